@@ -1,0 +1,1 @@
+"""The process that runs containers on one machine."""

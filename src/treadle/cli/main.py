@@ -1,0 +1,63 @@
+"""The entry point. A command's module is imported only when it runs: start-up is part of every job's latency."""
+
+import importlib
+import sys
+
+import click
+
+from treadle import __version__
+from treadle.cli.output import printable
+from treadle.model.errors import Forbidden, InputError, TreadleError
+
+MODULE_OF_COMMAND = {
+    "run": "submitting",
+    "submit": "submitting",
+    "wait": "controlling",
+    "cancel": "controlling",
+    "move": "controlling",
+    "logs": "logs",
+    "status": "jobs",
+    "why": "jobs",
+    "jobs": "jobs",
+    "queues": "queues",
+    "reload": "queues",
+    "nodes": "nodes",
+    "label": "nodes",
+    "tags": "nodes",
+    "usage": "usage",
+    "up": "daemons",
+    "down": "daemons",
+    "manager": "daemons",
+    "agent": "daemons",
+    "check": "check",
+    "hardware": "hardware",
+    "simulate": "simulate",
+}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(MODULE_OF_COMMAND)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in MODULE_OF_COMMAND:
+            return None
+        command: click.Command = getattr(
+            importlib.import_module(f"treadle.cli.{MODULE_OF_COMMAND[cmd_name]}"), cmd_name
+        )
+        return command
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(__version__, message="treadle %(version)s (plain Python)")
+@click.option("--cluster", metavar="DIR|URL", help="The cluster to talk to; each command takes this too.")
+def treadle(cluster: str | None) -> None:
+    """Share machines fairly. Try: treadle run -- echo hello"""
+
+
+def main() -> None:
+    try:
+        treadle(prog_name="treadle")
+    except TreadleError as error:
+        click.echo("treadle: " + "\n".join(map(printable, str(error).split("\n"))), err=True)
+        sys.exit(2 if isinstance(error, InputError | Forbidden) else 1)

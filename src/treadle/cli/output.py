@@ -1,0 +1,41 @@
+"""Printing for people and for scripts. Users' text stays text: no markup is read, and no escape code gets through."""
+
+from collections.abc import Iterable, Sequence
+
+import click
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+
+
+def printable(text: str) -> str:
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def print_json(value: object) -> None:
+    import msgspec
+
+    click.echo(msgspec.json.format(msgspec.json.encode(value), indent=2))
+
+
+def note(text: str) -> None:
+    """Treadle's own words, kept apart from a job's output and from what scripts read."""
+    click.echo(f"treadle: {printable(text)}", err=True)
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """One line a row, never cut or wrapped, so that `grep` works."""
+    from rich.cells import cell_len
+
+    lines = [list(headings), *([printable("-" if cell is None else str(cell)) for cell in row] for row in rows)]
+    widths = [max(cell_len(line[column]) for line in lines) for column in range(len(headings))]
+    for number, line in enumerate(lines):
+        padded = (cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
+        click.secho("  ".join(padded).rstrip(), bold=True if number == 0 else None)
+
+
+def print_fields(fields: Iterable[tuple[str, object]]) -> None:
+    """Names and values, without those that have no value."""
+    shown = [(name, value) for name, value in fields if value not in (None, "")]
+    width = max(len(name) for name, _ in shown)
+    for name, value in shown:
+        click.echo(f"{click.style(printable(name).ljust(width), bold=True)}  {printable(str(value))}")

@@ -1,0 +1,1 @@
+"""The lives of jobs, attempts and nodes: events and the time go in, effects come out."""

@@ -1,0 +1,1 @@
+"""Reading what operators write, and the layout of a state directory."""

@@ -1,0 +1,58 @@
+"""Everything that can be set on a daemon, with its default."""
+
+from pathlib import Path
+
+from msgspec import Struct
+
+from treadle.model.hardware import NumaNode
+from treadle.model.nodes import DEFAULT_RACK
+
+
+class ManagerSettings(Struct, frozen=True):
+    queues: Path | None = None
+    port: int = 0
+    preemption: bool = False
+    preemption_grace_s: float = 15.0
+    cancel_grace_s: float = 10.0
+    locality_wait_s: float = 3.0
+    node_timeout_s: float = 60.0
+    """How long a node may be silent before its tasks run again elsewhere."""
+    keep_jobs_s: float = 30 * 86400.0
+    keep_jobs: int = 100_000
+    idle_stop_s: float | None = None
+    """Stop after so long with no job and no request."""
+
+
+class HardwareSettings(Struct, frozen=True):
+    numa: tuple[NumaNode, ...] | None = None
+    """Declared NUMA nodes, in place of those in sysfs."""
+    fpgas: str | None = None
+    """Declared cards, as in YARN: `acl0/243:0,acl1/244:1`."""
+    fpga_script: Path | None = None
+    """A program that prints such a list."""
+    fpga_minors: tuple[int, ...] | None = None
+    """Offer only these cards."""
+    fpga_program_timeout_s: float = 300.0
+    exclude_gpus: tuple[str, ...] = ()
+    """By UUID or index."""
+    scan_interval_s: float = 30.0
+
+
+class AgentSettings(Struct, frozen=True):
+    name: str | None = None
+    rack: str = DEFAULT_RACK
+    memory_mib: int | None = None
+    vcores: int | None = None
+    resources: dict[str, int] = {}
+    labels: dict[str, str] = {}
+    max_pids: int = 32768
+    """Processes and threads in one container."""
+    task_log_mib: int = 64
+    """Of one stream of one attempt. Beyond it the start and the end are kept."""
+    total_logs_mib: int = 4096
+    hardware: HardwareSettings = HardwareSettings()
+
+
+class Settings(Struct, frozen=True):
+    manager: ManagerSettings = ManagerSettings()
+    agent: AgentSettings = AgentSettings()

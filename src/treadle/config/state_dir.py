@@ -1,0 +1,83 @@
+"""A daemon's state directory: private to its owner, and used by one daemon at a time."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from treadle.model.errors import InputError
+
+
+class StateDir:
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        self.store = self.path / "treadle.db"
+        self.token = self.path / "token"
+        self.endpoints = self.path / "endpoints.json"
+        self.join_file = self.path / "join.json"
+        self.api_socket = self.path / "api.sock"
+        self.agent_socket = self.path / "agents.sock"
+        self.agent = self.path / "agent"
+        self.daemon_log = self.path / "daemon.log"
+        self._lock = self.path / "lock"
+
+    @staticmethod
+    def personal() -> "StateDir":
+        """The user's own cluster. It is named for the machine, since a home may be shared by several."""
+        state_home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
+        return StateDir(state_home / "treadle" / os.uname().nodename)
+
+    def make_private(self) -> None:
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            found = self.path.stat()
+            if found.st_uid != os.geteuid():
+                raise InputError(f"{self.path} belongs to another user")
+            if found.st_mode & 0o022 and any(self.path.iterdir()):
+                raise InputError(f"others can write to {self.path}, so its contents cannot be trusted; name a new one")
+            self.path.chmod(0o700)
+        except OSError as error:
+            raise InputError(f"cannot use {self.path} as a state directory: {error.strerror}") from None
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Hold the directory. The kernel drops a POSIX lock with its process, and children never inherit one."""
+        self.make_private()
+        with self._lock.open("a+") as lock:
+            try:
+                fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except (BlockingIOError, PermissionError):
+                raise InputError(f"another Treadle daemon is already running on {self.path}") from None
+            yield
+
+    def is_claimed(self) -> bool:
+        """For other processes to ask: closing the file would drop the caller's own lock."""
+        try:
+            with self._lock.open("r+") as lock:
+                os.lockf(lock.fileno(), os.F_TEST, 0)
+        except FileNotFoundError:
+            return False
+        except (BlockingIOError, PermissionError):
+            return True
+        return False
+
+
+@contextmanager
+def short_path(socket_path: Path) -> Iterator[str]:
+    """A name for a Unix socket that fits the kernel's 108 bytes, however deep its directory lies."""
+    directory = os.open(socket_path.parent, os.O_PATH | os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{directory}/{socket_path.name}"
+    finally:
+        os.close(directory)
+
+
+def write_private(path: Path, content: bytes) -> None:
+    """Replace a file in one step, so that no reader and no crash ever finds half of it."""
+    draft = path.with_name(f".{path.name}.new")
+    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)

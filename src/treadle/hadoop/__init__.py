@@ -1,0 +1,1 @@
+"""Hadoop's files and names, translated into the model."""

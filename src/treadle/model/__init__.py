@@ -1,0 +1,1 @@
+"""Resources, specifications and records: the values that every layer shares."""

@@ -1,0 +1,34 @@
+"""How a container ends."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class Cause(StrEnum):
+    EXITED = "exited"
+    LAUNCH_FAILED = "launch_failed"
+    OUT_OF_MEMORY = "out_of_memory"
+    TIME_LIMIT = "time_limit"
+    CANCELLED = "cancelled"
+    PREEMPTED = "preempted"
+    LOST = "lost"
+    """Its node or supervisor went away, or the machine shut down."""
+    NEVER_STARTED = "never_started"
+    """It is certain that no process ran."""
+
+
+class Usage(Struct, frozen=True, omit_defaults=True):
+    cpu_s: float = 0.0
+    memory_mib: int = 0
+    peak_memory_mib: int = 0
+
+
+class Outcome(Struct, frozen=True, omit_defaults=True):
+    cause: Cause
+    exit_code: int | None = None
+    """As a shell gives it: 128 plus the number of a signal, 127 for a missing program, 126 for one that cannot run."""
+    message: str = ""
+    ended_at: float | None = None
+    """By the agent's clock; an outcome may reach the manager much later."""
+    usage: Usage = Usage()

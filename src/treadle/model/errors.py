@@ -1,0 +1,35 @@
+"""Failures that a user can act on. Their text is shown as it is, without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class TreadleError(Exception):
+    """Something went wrong, and the message says what."""
+
+
+class InputError(TreadleError):
+    """A file, option or request is wrong."""
+
+
+class Refused(InputError):
+    """A well-formed job or change that the cluster will not take."""
+
+
+class NotFound(InputError):
+    """No such job, queue or node."""
+
+
+class Forbidden(TreadleError):
+    """The caller may not do this."""
+
+
+class Unreachable(TreadleError):
+    """The cluster does not answer."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """`; did you mean 'x'?` for the known word closest to a mistyped one, or nothing."""
+    by_lower_case = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.7)
+    return f"; did you mean '{by_lower_case[close[0]]}'?" if close else ""

@@ -1,0 +1,21 @@
+"""A machine as its agent describes it."""
+
+from msgspec import Struct
+
+from treadle.model.hardware import Hardware
+from treadle.model.resources import Size
+
+DEFAULT_RACK = "/default-rack"
+
+
+class NodeSpec(Struct, frozen=True):
+    name: str
+    size: Size
+    """Memory, vcores and named resources. GPUs and FPGAs are counted from `hardware`."""
+    rack: str = DEFAULT_RACK
+    labels: dict[str, str] = {}
+    hardware: Hardware = Hardware()
+    address: str = "127.0.0.1"
+    """Where the tasks of a gang reach a task on this node."""
+    enforced: tuple[str, ...] = ()
+    """Which of memory, cpu, cpuset, pids and devices the kernel enforces. The rest are only counted."""

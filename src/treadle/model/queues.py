@@ -1,0 +1,196 @@
+"""What a queue file says, in either of its forms, and the settings that follow for each queue."""
+
+from __future__ import annotations
+
+import math
+from fractions import Fraction
+from typing import Final, Literal, TypeVar
+
+from msgspec import Struct
+
+from treadle.model.errors import InputError
+from treadle.model.principal import Acl, Principal
+from treadle.model.resources import MEMORY, VCORES, Resources, scale_of
+
+ROOT: Final = "root"
+DEFAULT_QUEUE: Final = "root.default"
+EVERY_RESOURCE: Final = "*"
+MAX_QUEUE_DEPTH: Final = 32
+MAX_QUEUE_NAME_LENGTH: Final = 255
+
+Policy = Literal["fair", "drf", "fifo"]
+RuleName = Literal[
+    "specified", "user", "primaryGroup", "secondaryGroupExistingQueue", "nestedUserQueue", "default", "reject"
+]
+T = TypeVar("T")
+
+
+class Bound(Struct, frozen=True, omit_defaults=True):
+    """A minimum or maximum. It says nothing about a resource that it does not name."""
+
+    amounts: dict[str, int] = {}
+    """In the units of `Resources`."""
+    percents: dict[str, float] = {}
+    """Of the cluster. `EVERY_RESOURCE` stands for all that are not named."""
+
+    def resolve(self, cluster: Resources) -> dict[str, int]:
+        """Amounts by resource. Percentages round down to whole MiB, CPUs and devices, as in YARN."""
+        percents = dict(self.percents)
+        if (every := percents.pop(EVERY_RESOURCE, None)) is not None:
+            percents = dict.fromkeys([MEMORY, VCORES, *cluster.named], every) | percents
+        return {
+            name: math.floor(Fraction(str(percent)) * cluster.get(name) / 100 / scale_of(name)) * scale_of(name)
+            for name, percent in percents.items()
+        } | self.amounts
+
+
+class QueueSpec(Struct, frozen=True, omit_defaults=True):
+    """One queue. `None` is "not said": `QueueConfig.settings` fills in what is inherited or has a default."""
+
+    is_parent: bool = False
+    weight: float = 1.0
+    policy: Policy | None = None
+    minimum: Bound | None = None
+    maximum: Bound | None = None
+    max_child: Bound | None = None
+    """The maximum of each child that is made on demand."""
+    max_container: Bound | None = None
+    max_running_jobs: int | None = None
+    max_master_share: float | None = None
+    """From 0 to 1; -1 turns the check off."""
+    submit_acl: Acl | None = None
+    admin_acl: Acl | None = None
+    min_share_timeout_s: float | None = None
+    fair_share_timeout_s: float | None = None
+    fair_share_threshold: float | None = None
+    preemptable: bool = True
+    usage_half_life_s: float | None = None
+    """Orders this queue's children, or a leaf's users, by past usage too. 0 turns an inherited value off."""
+    max_job_share: float | None = None
+    """The part of the queue's maximum that one job may hold, from 0 to 1."""
+    default_run_time_s: float | None = None
+    max_run_time_s: float | None = None
+
+    def limits(self, cluster: Resources) -> tuple[Resources, dict[str, int]]:
+        """The minimum and the maximum on a cluster. Where they cross, the minimum wins, as in YARN."""
+        minimum = self.minimum.resolve(cluster) if self.minimum else {}
+        maximum = self.maximum.resolve(cluster) if self.maximum else {}
+        return Resources.of(minimum), {name: max(amount, minimum.get(name, 0)) for name, amount in maximum.items()}
+
+
+class UserSpec(Struct, frozen=True, omit_defaults=True):
+    """Limits on one user, over all queues."""
+
+    max_running_jobs: int | None = None
+    maximum: Bound | None = None
+
+
+class Defaults(Struct, frozen=True, omit_defaults=True):
+    """For queues that do not say. The first four bind every queue, `root` too; the rest are `root`'s, and inherited."""
+
+    policy: Policy = "fair"
+    maximum: Bound | None = None
+    max_running_jobs: int | None = None
+    max_master_share: float = 0.5
+    min_share_timeout_s: float | None = None
+    fair_share_timeout_s: float | None = None
+    fair_share_threshold: float = 0.5
+
+
+class PlacementRule(Struct, frozen=True, omit_defaults=True):
+    name: RuleName
+    create: bool = True
+    queue: str | None = None
+    """For `default`: a full path."""
+    nested: PlacementRule | None = None
+    """For `nestedUserQueue`: the rule that gives the parent."""
+
+
+class QueueConfig(Struct, frozen=True):
+    queues: dict[str, QueueSpec]
+    """By full path, parents first. `root` is always there, and `root.default`."""
+    defaults: Defaults = Defaults()
+    users: dict[str, UserSpec] = {}
+    default_user: UserSpec = UserSpec()
+    rules: tuple[PlacementRule, ...] = (PlacementRule("specified"), PlacementRule("user"))
+
+    @staticmethod
+    def per_user() -> QueueConfig:
+        """What holds with no file: an equal queue for each user, under DRF."""
+        return QueueConfig({ROOT: QueueSpec(is_parent=True), DEFAULT_QUEUE: QueueSpec()}, Defaults(policy="drf"))
+
+    def settings(self, path: str) -> QueueSpec:
+        """What holds for a queue, declared or made on demand. What is still `None` is unlimited, or off."""
+        defaults = self.defaults
+        if path == ROOT:
+            above = QueueSpec(
+                min_share_timeout_s=defaults.min_share_timeout_s,
+                fair_share_timeout_s=defaults.fair_share_timeout_s,
+                fair_share_threshold=defaults.fair_share_threshold,
+            )
+        else:
+            above = self.settings(parent_path(path))
+        own = self.queues.get(path) or QueueSpec(maximum=above.max_child)
+        return QueueSpec(
+            is_parent=own.is_parent,
+            weight=own.weight,
+            policy=own.policy or defaults.policy,
+            minimum=own.minimum,
+            maximum=_either(own.maximum, defaults.maximum),
+            max_child=own.max_child,
+            max_container=_either(own.max_container, above.max_container),
+            max_running_jobs=_either(own.max_running_jobs, defaults.max_running_jobs),
+            max_master_share=_either(own.max_master_share, defaults.max_master_share),
+            submit_acl=_either(own.submit_acl, Acl(everyone=path == ROOT)),
+            admin_acl=_either(own.admin_acl, Acl()),
+            min_share_timeout_s=_either(own.min_share_timeout_s, above.min_share_timeout_s),
+            fair_share_timeout_s=_either(own.fair_share_timeout_s, above.fair_share_timeout_s),
+            fair_share_threshold=_either(own.fair_share_threshold, above.fair_share_threshold),
+            preemptable=own.preemptable and above.preemptable,
+            usage_half_life_s=_either(own.usage_half_life_s, above.usage_half_life_s),
+            max_job_share=_either(own.max_job_share, above.max_job_share),
+            default_run_time_s=_either(own.default_run_time_s, above.default_run_time_s),
+            max_run_time_s=_either(own.max_run_time_s, above.max_run_time_s),
+        )
+
+    def user(self, name: str) -> UserSpec:
+        own, default = self.users.get(name, self.default_user), self.default_user
+        return UserSpec(_either(own.max_running_jobs, default.max_running_jobs), _either(own.maximum, default.maximum))
+
+    def may_administer(self, who: Principal, path: str) -> bool:
+        """As in YARN, what a queue allows holds for all below it. Unlike YARN, `root` has no administrators unsaid."""
+        acls = (self.settings(step).admin_acl for step in lineage(path))
+        return any(acl is not None and acl.allows(who) for acl in acls)
+
+    def may_submit(self, who: Principal, path: str) -> bool:
+        acls = (self.settings(step).submit_acl for step in lineage(path))
+        return any(acl is not None and acl.allows(who) for acl in acls) or self.may_administer(who, path)
+
+
+def _either(own: T | None, fallback: T | None) -> T | None:
+    return fallback if own is None else own
+
+
+def parent_path(path: str) -> str:
+    return path.rpartition(".")[0]
+
+
+def lineage(path: str) -> list[str]:
+    """`root.a.b` gives `root`, `root.a` and `root.a.b`."""
+    names = path.split(".")
+    return [".".join(names[: depth + 1]) for depth in range(len(names))]
+
+
+def full_path(name: str) -> str:
+    """`etl` and `root.etl` name one queue."""
+    path = name if name == ROOT or name.startswith("root.") else f"root.{name}"
+    names = path.split(".")
+    if len(names) > MAX_QUEUE_DEPTH:
+        raise InputError(f"a queue may lie at most {MAX_QUEUE_DEPTH} levels deep")
+    for part in names:
+        if not part or part != part.strip() or not part.isprintable() or len(part) > MAX_QUEUE_NAME_LENGTH:
+            raise InputError(
+                f"{name[:300]!r} is not a queue name: each part between dots has 1 to {MAX_QUEUE_NAME_LENGTH} "
+                "printable characters, and no space at either end"
+            )
+    return path

@@ -1,0 +1,1 @@
+"""What Treadle's processes say to each other."""

@@ -1,0 +1,134 @@
+"""The messages between a manager and an agent.
+
+The agent dials two connections. The first opens with `Hello` and carries launches and outcomes. The second opens with
+`LogsHello` and carries logs, so that they never delay a heartbeat. Each is answered by `Welcome` or `Rejected`.
+Any message may come twice, or late, after a reconnect.
+"""
+
+from typing import Final, Literal
+
+from msgspec import Struct
+
+from treadle.model.containers import Cause, Outcome, Usage
+from treadle.model.hardware import Assignment, Hardware
+from treadle.model.nodes import NodeSpec
+from treadle.model.resources import Size
+
+PROTOCOL_VERSION: Final = 1
+HEARTBEAT_S: Final = 2.0
+MAX_LOG_CHUNK_BYTES: Final = 1 << 20
+
+Stream = Literal["stdout", "stderr"]
+
+
+class Message(Struct, tag=True, frozen=True):
+    pass
+
+
+class Hello(Message, frozen=True):
+    version: int
+    node: NodeSpec
+    agent_id: str
+    """Made once per state directory. It tells a returning agent from another that took the same name."""
+    boot_id: str
+    cluster_id: str | None
+    """The cluster that this agent's containers belong to, if it has joined one."""
+    containers: list[str]
+    """All that it has a record of, running or ended. Outcomes follow as `Ended`, after the welcome."""
+
+
+class LogsHello(Message, frozen=True):
+    node: str
+
+
+class Welcome(Message, frozen=True):
+    cluster_id: str
+    epoch: int
+
+
+class Rejected(Message, frozen=True):
+    reason: str
+
+
+class Bitstream(Struct, frozen=True):
+    path: str
+    sha256: str
+
+
+class Launch(Message, frozen=True):
+    container: str
+    job: str
+    task: int
+    attempt: int
+    user: str
+    command: list[str]
+    cwd: str | None
+    """`None` is the user's home."""
+    env: dict[str, str]
+    """Complete but for the variables that name devices, and defaults for PATH, HOME, USER and LOGNAME."""
+    size: Size
+    memory_is_limit: bool
+    """False where the job named no memory: it is counted, but not killed for passing the amount."""
+    assignment: Assignment = Assignment()
+    bitstream: Bitstream | None = None
+    time_limit_s: float | None = None
+    grace_s: float = 10.0
+    """From SIGTERM to SIGKILL, at the time limit and for what the first process leaves behind."""
+
+
+class Stop(Message, frozen=True):
+    """SIGTERM to the whole tree, then SIGKILL. The outcome has this cause unless the task had already exited."""
+
+    container: str
+    cause: Cause
+    message: str
+    """Written into the task's standard error."""
+    grace_s: float
+
+
+class Ended(Message, frozen=True):
+    """Sent once the whole process tree is gone, and again after each welcome until acknowledged."""
+
+    container: str
+    outcome: Outcome
+
+
+class Acknowledged(Message, frozen=True):
+    """These outcomes are in the manager's store."""
+
+    containers: list[str]
+
+
+class Heartbeat(Message, frozen=True):
+    usage: dict[str, Usage] = {}
+    idle_gpus: list[str] = []
+    """Held by a container, with nothing computing on them."""
+
+
+class HardwareChanged(Message, frozen=True):
+    hardware: Hardware
+
+
+class DropLogs(Message, frozen=True):
+    jobs: list[str]
+
+
+class ReadLog(Message, frozen=True):
+    request: int
+    job: str
+    task: int
+    attempt: int
+    stream: Stream
+    offset: int
+
+
+class LogChunk(Message, frozen=True):
+    request: int
+    offset: int
+    """Of the first byte. It lies past the one asked for where the bytes between were dropped."""
+    data: bytes
+    """Empty at the end of what has been written so far."""
+
+
+ToManager = Hello | LogsHello | Ended | Heartbeat | HardwareChanged | LogChunk
+ToAgent = Welcome | Rejected | Launch | Stop | Acknowledged | DropLogs | ReadLog

@@ -1,0 +1,1 @@
+"""Who runs where: queues, shares, placement, reservations, preemption and reasons."""

@@ -1,0 +1,1 @@
+"""Which NUMA nodes, GPUs and FPGAs a container gets."""
