@@ -9,7 +9,7 @@ MAX_MEMORY_MIB = 1 << 40
 MAX_DURATION_S = 100 * 365 * 86400
 
 _NUMBER = r"(\d{1,18}(?:\.\d{0,18})?|\.\d{1,18})"
-_MIB_PER_UNIT = {"k": Decimal(1) / 1024, "m": 1, "g": 1 << 10, "t": 1 << 20, "p": 1 << 30}
+_MIB_PER_UNIT: dict[str, Decimal | int] = {"k": Decimal(1) / 1024, "m": 1, "g": 1 << 10, "t": 1 << 20, "p": 1 << 30}
 _SECONDS_PER_UNIT = {
     spelling: seconds
     for spellings, seconds in [
