@@ -1,0 +1,98 @@
+"""One machine's NUMA nodes, GPUs and FPGAs, as the scheduler sees them."""
+
+from __future__ import annotations
+
+from treadle.model.hardware import Assignment, Hardware, Wants
+from treadle.model.resources import FPGAS, GPUS, MILLI, Resources
+from treadle.topology.fpgas import FpgaAllocator
+from treadle.topology.gpus import GpuAllocator
+from treadle.topology.numa import NumaAllocator
+
+
+class Machine:
+    """The tests and `choose` change nothing, and `take` and `release` undo each other, so plans can be tried.
+
+    `size` is the memory and CPUs that the node declares, which its NUMA nodes share in proportion.
+    """
+
+    __slots__ = ("fpgas", "gpus", "hardware", "numa", "size")
+
+    def __init__(self, hardware: Hardware, size: Resources) -> None:
+        self.hardware = hardware
+        self.size = Resources(size.memory, size.millicores)
+        self.numa = NumaAllocator(hardware.numa, size.memory, size.millicores)
+        self.gpus = GpuAllocator(hardware.gpus)
+        self.fpgas = FpgaAllocator(hardware.fpgas)
+
+    def update(self, hardware: Hardware, size: Resources | None = None) -> None:
+        """Take in a new scan, and a new declared size if one is given. What is held stays held."""
+        self.hardware = hardware
+        if size is not None:
+            self.size = Resources(size.memory, size.millicores)
+        self.numa.update(hardware.numa, self.size.memory, self.size.millicores)
+        self.gpus.update(hardware.gpus)
+        self.fpgas.update(hardware.fpgas)
+
+    def blank(self) -> Machine:
+        """The same hardware with nothing held."""
+        return Machine(self.hardware, self.size)
+
+    def devices(self) -> Resources:
+        """The usable cards. A withheld one counts until it is released, so `take` and `release` can change this."""
+        return Resources.of({GPUS: self.gpus.total(), FPGAS: self.fpgas.total()})
+
+    def free_devices(self) -> int:
+        """In thousandths of a card."""
+        return self.gpus.free + MILLI * self.fpgas.free
+
+    def has_devices(self, size: Resources, wants: Wants) -> bool:
+        gpus, fpgas = size.named.get(GPUS, 0), size.named.get(FPGAS, 0)
+        if gpus and not self.gpus.fits(gpus, wants.gpu_model):
+            return False
+        return not fpgas or self.fpgas.fits(fpgas, wants.fpga_type)
+
+    def has_numa(self, size: Resources, wants: Wants) -> bool:
+        """A machine that lists no NUMA nodes is one, so the test of its own room is all that it needs."""
+        if wants.numa is None or not self.numa.accounts:
+            return True
+        if wants.numa == "single":
+            return self.numa.fits_single(size.memory, size.millicores)
+        return self.numa.fits_spilled(size.memory, size.millicores)
+
+    def cards_to_program(self, size: Resources, wants: Wants) -> int:
+        return self.fpgas.cards_to_program(size.named.get(FPGAS, 0), wants.fpga_type, wants.bitstream_sha256)
+
+    def free_bitstreams(self) -> set[str]:
+        """The hashes on free cards, in lower case."""
+        return self.fpgas.free_bitstreams()
+
+    def choose(self, size: Resources, wants: Wants) -> Assignment:
+        """For a task that passes both tests: its cards, then the NUMA nodes nearest to them."""
+        gpu_amount, fpga_count = size.named.get(GPUS, 0), size.named.get(FPGAS, 0)
+        bound = wants.numa is not None and bool(self.numa.accounts)
+        roomy = self.numa.nodes_with_room(size.memory, size.millicores) if bound else set()
+        gpus = self.gpus.choose(gpu_amount, wants.gpu_model, roomy) if gpu_amount else {}
+        fpgas = self.fpgas.choose(fpga_count, wants.fpga_type, wants.bitstream_sha256, roomy) if fpga_count else ()
+        if not bound:
+            return Assignment((), gpus, fpgas)
+        near = self.gpus.numa_nodes(gpus) + self.fpgas.numa_nodes(fpgas)
+        return Assignment(self.numa.choose(size.memory, size.millicores, near), gpus, fpgas)
+
+    def take(self, holder: str, assignment: Assignment) -> list[str]:
+        """Hold an assignment, in place of any that `holder` had. Returns what is wrong with a saved one."""
+        problems = self.numa.take(holder, assignment.numa)
+        problems += self.gpus.take(holder, assignment.gpus)
+        return problems + self.fpgas.take(holder, assignment.fpgas)
+
+    def release(self, holder: str) -> None:
+        self.numa.release(holder)
+        self.gpus.release(holder)
+        self.fpgas.release(holder)
+
+    def load(self, assignment: Assignment, wants: Wants) -> int:
+        """Once a placement is final, record what its cards will contain. Returns how many are programmed."""
+        return self.fpgas.load(assignment.fpgas, wants.bitstream_sha256) if assignment.fpgas else 0
+
+    def holders(self) -> dict[str, list[str]]:
+        """Who holds each held card, by GPU UUID or FPGA key. `numa.accounts` has each NUMA node's use."""
+        return self.gpus.holders() | self.fpgas.holders()
