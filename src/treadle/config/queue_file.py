@@ -1,0 +1,32 @@
+"""Reading a queue file, in either of its forms."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from treadle.config.queue_checks import check_queues
+from treadle.config.queue_rules import check_rules
+from treadle.config.queue_toml import read_toml
+from treadle.config.queue_xml import read_xml
+from treadle.config.source import is_xml, read_source
+from treadle.config.toml_tree import parse_toml
+from treadle.model.errors import InputError
+from treadle.model.queues import QueueConfig
+from treadle.model.resources import Resources
+
+
+class QueueFile(NamedTuple):
+    config: QueueConfig
+    warnings: list[str]
+
+
+def read_queue_file(path: Path, cluster: Resources | None = None) -> QueueFile:
+    """`cluster` only adds warnings: it lets a percentage be compared with an amount."""
+    content = read_source(path)
+    if not content.strip():
+        # An editor empties a file before it writes it, and a reload must not take that for "no queues".
+        raise InputError(f"{path} is empty")
+    draft = read_xml(path, content) if is_xml(path, content) else read_toml(parse_toml(path, content))
+    config = draft.config()
+    check_queues(draft, config, cluster)
+    check_rules(draft, config)
+    return QueueFile(config, draft.warnings())
