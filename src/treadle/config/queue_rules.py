@@ -7,7 +7,6 @@ if it and its inner rule both may. A list that either version accepts is accepte
 from typing import cast, get_args
 
 from treadle.config.queue_draft import Draft
-from treadle.config.source import Place
 from treadle.config.values import parse_choice, parse_flag
 from treadle.model.errors import InputError, suggestion
 from treadle.model.queues import DEFAULT_QUEUE, PlacementRule, QueueConfig, RuleName, full_path, lineage

@@ -16,6 +16,7 @@ from treadle.model.errors import InputError, suggestion
 FORMAT_VERSION = 1
 MAX_DEPTH = 64
 MAX_TOKENS = 1_000_000
+MAX_WORD_LENGTH = 1000
 
 _Address = tuple[str | int, ...]
 _TOKEN = re.compile(
@@ -64,7 +65,8 @@ def parse_toml(path: Path, content: bytes) -> Node:
         raise Place(path, line).error("this is not UTF-8, which TOML requires; save the file as UTF-8") from None
     tokens = _tokens(path, text)
     try:
-        data = tomllib.loads(text)
+        # A float stays as it was typed, so that a label of 1.10 does not become 1.1.
+        data = tomllib.loads(text, parse_float=lambda typed: typed.replace("_", ""))
     except ValueError as error:
         raise _syntax_error(path, text, str(error)) from None
     document = _tree(path, data, (), _Locator(tokens).lines)
@@ -86,6 +88,8 @@ def _tokens(path: Path, text: str) -> deque[tuple[str, int]]:
             raise Place(path, line).error(f"tables and lists may be nested at most {MAX_DEPTH} deep")
         if len(tokens) > MAX_TOKENS:
             raise Place(path, line).error(f"a file may hold at most {MAX_TOKENS:,} keys, values and signs")
+        if len(token) > MAX_WORD_LENGTH and token[0] not in "\"'#":
+            raise Place(path, line).error(f"a key or number may have at most {MAX_WORD_LENGTH} characters")
         if not token.startswith("#"):
             tokens.append((token, line))
         line += token.count("\n")
@@ -101,11 +105,13 @@ def _syntax_error(path: Path, text: str, message: str) -> InputError:
     problem, number, column = found[1], int(found[2]), int(found[3])
     line = lines[number - 1].rstrip("\r")
     culprit = line[column - 1 : column]
-    if not culprit.isascii():
+    unquoted = re.fullmatch(r"\s*([\w.-]+)\s*=\s*([^\s\"'\[{#][^\"'#]{0,60})(#.*)?", line[:200])
+    if culprit.isalpha() and not culprit.isascii():
+        problem += f"; a name with {culprit!r} in it needs quotes"
+    elif not culprit.isascii():
         problem += f"; retype the {unicodedata.name(culprit, 'character').lower()} there"
-    elif bare := re.fullmatch(r"\s*([\w.-]+)\s*=\s*([^\s\"'\[{#][^\"'#]{0,60})(#.*)?", line[:200]):
-        if not problem.startswith("Cannot"):
-            problem += f'; text needs quotes, as in {bare[1]} = "{bare[2].strip()}"'
+    elif unquoted and not problem.startswith("Cannot"):
+        problem += f'; text needs quotes, as in {unquoted[1]} = "{unquoted[2].strip()}"'
     return Place(path, number).error(f"not valid TOML at column {column}: {problem}")
 
 

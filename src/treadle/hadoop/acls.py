@@ -10,7 +10,8 @@ _SYNTAX = "users come first, then one space, then groups, as in 'alice,bob staff
 
 def parse_acl(text: str, warn: Callable[[str], None]) -> Acl:
     """Exactly Hadoop's reading, so ` staff` is a group. Where that is unlikely to be what was meant, `warn` says so."""
-    before, _, after = re.sub(r"[^\S\t\r\n]", " ", text).partition(" ")
+    text = re.sub(r"[^\S\t\r\n]", " ", text)  # non-breaking spaces, pasted from a web page
+    before, _, after = text.partition(" ")
     if "*" in (before.strip(), after.strip()):
         if text.strip() != "*":
             warn(f"{text!r} admits everyone, because of the *")

@@ -1,0 +1,55 @@
+import json
+import subprocess
+
+from tests.support.needs import TREADLE
+
+
+def check(*arguments):
+    return subprocess.run([TREADLE, "check", *arguments], capture_output=True, text=True)
+
+
+def test_json_resolves_percentages_against_the_given_cluster(write):
+    path = write("[queues.a]\nmin = '25%'\nmax = {memory = '50%', gpus = 1.5}\nmax_running_jobs = 0")
+    assert json.loads(check(path, "--memory", "64G", "--vcores", "10", "--json").stdout)["queues"]["root.a"] == {
+        "leaf": True,
+        "weight": 1,
+        "policy": "fair",
+        "min": {"memory_mib": 16384, "vcores": 2},
+        "max": {"memory_mib": 32768, "vcores": None, "gpus": 1.5},
+        "max_running_jobs": 0,
+    }
+
+
+def test_people_get_a_tree_and_are_told_what_was_assumed(write):
+    result = check(write("[queues.a.b]\nmax = {memory = '50%', gpus = '25%'}\nsubmit_acl = ['alice']"))
+    assert result.returncode == 0
+    assert result.stdout.splitlines() == [
+        "QUEUE       WEIGHT  POLICY  MIN  MAX                     MAX JOBS  ALSO",
+        "root        1       fair    -    -                       -",
+        "|- a        1       fair    -    -                       -",
+        "|  `- b     1       fair    -    50000 MiB, 25% of gpus  -         submit_acl alice",
+        "`- default  1       fair    -    -                       -",
+        "",
+        "Placement: specified, then user",
+        "",
+        "Percentages are of a cluster of 100000 MiB, 100 vcores (assumed; see --memory and --vcores).",
+    ]
+    assert "line 3: queues.a.b.submit_acl: this keeps nobody out" in result.stderr
+
+
+def test_a_bad_file_exits_with_2_and_one_line(write):
+    path = write("[queues.a]\nwieght = 2")
+    result = check(path, "--json")
+    assert (result.returncode, result.stdout) == (2, "")
+    assert result.stderr == f"treadle: {path}, line 2: queues.a.wieght: unknown key; did you mean 'weight'?\n"
+
+
+def test_a_config_file_is_shown_with_its_defaults(samples):
+    shown = dict(line.split(maxsplit=1) for line in check(samples / "settings.toml").stdout.splitlines())
+    assert (shown["agent.memory"], shown["manager.cancel_grace"]) == ("8 GiB", "10s")
+
+
+def test_a_config_files_queue_file_is_checked_too(write):
+    write("<allocations><colour/></allocations>", "queues.xml")
+    result = json.loads(check(write("manager.queues = 'queues.xml'"), "--json").stdout)
+    assert "queues.xml, line 1: <colour>" in result["warnings"][0]
