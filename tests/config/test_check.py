@@ -53,3 +53,9 @@ def test_a_config_files_queue_file_is_checked_too(write):
     write("<allocations><colour/></allocations>", "queues.xml")
     result = json.loads(check(write("manager.queues = 'queues.xml'"), "--json").stdout)
     assert "queues.xml, line 1: <colour>" in result["warnings"][0]
+
+
+def test_declared_cards_are_checked_as_the_agent_would(write):
+    result = check(write("agent.hardware.fpgas = 'acl0/243:0,acl1'"))
+    assert result.returncode == 2
+    assert "'acl1' is not an FPGA" in result.stderr

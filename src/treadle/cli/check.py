@@ -9,7 +9,7 @@ import msgspec
 
 from treadle.cli.output import json_option, note, print_fields, print_json, print_table, printable
 from treadle.config.queue_file import QueueFile, read_queue_file
-from treadle.config.settings import Settings
+from treadle.config.settings import HardwareSettings
 from treadle.config.settings_file import is_settings_file, key_of, read_settings
 from treadle.model.errors import InputError
 from treadle.model.queues import EVERY_RESOURCE, ROOT, Bound, PlacementRule, QueueConfig, QueueSpec, parent_path
@@ -36,7 +36,7 @@ def check(file: Path, memory: str | None, vcores: int | None, as_json: bool) -> 
     if not cluster.memory:
         raise InputError("--memory must be more than 0")
     if is_settings_file(file):
-        _check_settings(read_settings(file), cluster, as_json)
+        _check_settings(file, cluster, as_json)
         return
     queue_file = read_queue_file(file, cluster)
     if as_json:
@@ -48,7 +48,9 @@ def check(file: Path, memory: str | None, vcores: int | None, as_json: bool) -> 
     _print_warnings(queue_file.warnings)
 
 
-def _check_settings(settings: Settings, cluster: Resources, as_json: bool) -> None:
+def _check_settings(file: Path, cluster: Resources, as_json: bool) -> None:
+    settings = read_settings(file)
+    _check_hardware(file, settings.agent.hardware)
     queues = settings.manager.queues
     warnings = read_queue_file(queues, cluster).warnings if queues else []
     values = msgspec.to_builtins(settings, enc_hook=str)
@@ -57,6 +59,19 @@ def _check_settings(settings: Settings, cluster: Resources, as_json: bool) -> No
     else:
         print_fields(_flattened(values, ""))
         _print_warnings(warnings)
+
+
+def _check_hardware(file: Path, hardware: HardwareSettings) -> None:
+    """The agent's own checks on what is declared. Its code is slow to import, and a queue file needs none of it."""
+    from treadle.agent.hardware.declared import parse_declared
+    from treadle.agent.hardware.numa import check_declared
+    from treadle.agent.hardware.vendors import load_vendors
+
+    try:
+        check_declared(hardware.numa or ())
+        parse_declared(hardware.fpgas or "", load_vendors())
+    except InputError as error:
+        raise InputError(f"{file}: [agent.hardware]: {error}") from None
 
 
 def _flattened(table: dict[str, object], prefix: str) -> Iterator[tuple[str, object]]:

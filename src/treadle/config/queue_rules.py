@@ -11,6 +11,8 @@ from treadle.config.values import parse_choice, parse_flag
 from treadle.model.errors import InputError, suggestion
 from treadle.model.queues import DEFAULT_QUEUE, PlacementRule, QueueConfig, RuleName, full_path, lineage
 
+MAX_RULES = 32
+
 
 def make_rule(name: str, create: str | None, queue: str | None, nested: PlacementRule | None) -> PlacementRule:
     kind = cast(RuleName, parse_choice(name, get_args(RuleName)))
@@ -27,6 +29,8 @@ def make_rule(name: str, create: str | None, queue: str | None, nested: Placemen
 
 
 def check_rules(draft: Draft, config: QueueConfig) -> None:
+    if len(draft.rules) > MAX_RULES:
+        raise draft.rules[MAX_RULES][1].error(f"a file may have at most {MAX_RULES} placement rules")
     for (rule, place), (_, next_place) in zip(draft.rules, draft.rules[1:], strict=False):
         if _decides_in_old_yarn(rule) and _decides_in_new_yarn(rule):
             raise next_place.error(f"this rule can never be reached: {rule.name}, on line {place.line}, always decides")

@@ -106,7 +106,9 @@ def _syntax_error(path: Path, text: str, message: str) -> InputError:
     line = lines[number - 1].rstrip("\r")
     culprit = line[column - 1 : column]
     unquoted = re.fullmatch(r"\s*([\w.-]+)\s*=\s*([^\s\"'\[{#][^\"'#]{0,60})(#.*)?", line[:200])
-    if culprit.isalpha() and not culprit.isascii():
+    if culprit == "\r":
+        problem = "a line ends in CR alone; save the file with LF or CRLF"
+    elif culprit.isalpha() and not culprit.isascii():
         problem += f"; a name with {culprit!r} in it needs quotes"
     elif not culprit.isascii():
         problem += f"; retype the {unicodedata.name(culprit, 'character').lower()} there"
