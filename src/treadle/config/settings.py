@@ -26,6 +26,8 @@ class ManagerSettings(Struct, frozen=True):
 class HardwareSettings(Struct, frozen=True):
     numa: tuple[NumaNode, ...] | None = None
     """Declared NUMA nodes, in place of those in sysfs."""
+    numa_listing: Path | None = None
+    """The saved output of `numactl --hardware`, in place of sysfs."""
     fpgas: str | None = None
     """Declared cards, as in YARN: `acl0/243:0,acl1/244:1`."""
     fpga_script: Path | None = None
@@ -33,9 +35,11 @@ class HardwareSettings(Struct, frozen=True):
     fpga_minors: tuple[int, ...] | None = None
     """Offer only these cards."""
     fpga_program_timeout_s: float = 300.0
-    exclude_gpus: tuple[str, ...] = ()
+    exclude_gpus: tuple[str | int, ...] = ()
     """By UUID or index."""
     scan_interval_s: float = 30.0
+    scan_timeout_s: float = 60.0
+    """For each vendor's tool."""
 
 
 class AgentSettings(Struct, frozen=True):
@@ -45,6 +49,8 @@ class AgentSettings(Struct, frozen=True):
     vcores: int | None = None
     resources: dict[str, int] = {}
     labels: dict[str, str] = {}
+    cgroups: bool = True
+    """Off, limits are only counted, even where the kernel could enforce them."""
     max_pids: int = 32768
     """Processes and threads in one container."""
     task_log_mib: int = 64

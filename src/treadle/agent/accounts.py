@@ -1,0 +1,35 @@
+"""Whom a task runs as."""
+
+import asyncio
+import os
+import pwd
+
+from treadle.agent.plan import Account, Credentials
+from treadle.model.errors import TreadleError
+
+
+class Accounts:
+    def __init__(self, owner_only: bool) -> None:
+        self._owner_only = owner_only
+        try:
+            entry = pwd.getpwuid(os.geteuid())
+            self._owner = Account(entry.pw_name, entry.pw_dir)
+        except KeyError:
+            self._owner = Account(str(os.geteuid()), os.environ.get("HOME", "/"))
+
+    async def find(self, user: str) -> Account:
+        if user == self._owner.name:
+            return self._owner
+        if self._owner_only or os.geteuid() != 0:
+            why = "serves one user" if self._owner_only else "is not root"
+            raise TreadleError(f"this node's agent {why}: it runs the jobs of {self._owner.name}, not those of {user}")
+        return await asyncio.to_thread(_look_up, user)  # The answer may come from a directory server.
+
+
+def _look_up(user: str) -> Account:
+    try:
+        entry = pwd.getpwnam(user)
+    except (KeyError, ValueError):
+        raise TreadleError(f"this node has no user {user!r}") from None
+    groups = os.getgrouplist(entry.pw_name, entry.pw_gid)
+    return Account(entry.pw_name, entry.pw_dir, Credentials(entry.pw_uid, entry.pw_gid, groups))

@@ -1,0 +1,183 @@
+"""Every container that the agent has accepted, until the manager has stored its outcome."""
+
+import asyncio
+import logging
+import time
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Final
+
+from msgspec.structs import replace
+
+from treadle.agent import log_files, machine
+from treadle.agent.cgroup_home import CgroupHome
+from treadle.agent.container import Container
+from treadle.agent.log_store import LogStore, is_plain_name
+from treadle.agent.preparation import Preparer
+from treadle.agent.processes import ProcessTable
+from treadle.agent.record import Accepted, Record
+from treadle.agent.supervisor_pool import SupervisorPool
+from treadle.model.containers import Cause, Outcome, Usage
+from treadle.model.errors import TreadleError
+from treadle.protocol.agent import Ended, Launch, Stop
+
+_REMEMBER_ACKNOWLEDGED: Final = 10_000
+
+log = logging.getLogger(__name__)
+
+
+class Containers:
+    def __init__(
+        self,
+        records: Path,
+        prefix: str,
+        preparer: Preparer,
+        pool: SupervisorPool,
+        cgroups: CgroupHome,
+        logs: LogStore,
+        tasks: asyncio.TaskGroup,
+        report: Callable[[Ended], None],
+    ) -> None:
+        """`prefix` sets this agent's containers apart from all others on the machine."""
+        self.live: dict[str, Container] = {}
+        self.ended: dict[str, Outcome] = {}
+        self._acknowledged: OrderedDict[str, None] = OrderedDict()
+        self._peaks_mib: dict[str, int] = {}
+        self._records = records
+        self._prefix = prefix
+        self._preparer = preparer
+        self._pool = pool
+        self._cgroups = cgroups
+        self._logs = logs
+        self._tasks = tasks
+        self._report = report
+        self._boot_id = machine.boot_id()
+
+    def recover(self) -> None:
+        self._records.mkdir(exist_ok=True)
+        found = [(path, accepted) for path in sorted(self._records.iterdir()) if (accepted := _read_or_discard(path))]
+        for path, accepted in found:
+            container = Container(path, accepted, self._logs.directory(accepted.launch))
+            self._follow(container, lambda taken: taken.take_back(self._boot_id))
+        self._logs.take_stock({container.log_directory for container in self.live.values()})
+
+    def launch(self, launch: Launch) -> None:
+        name = launch.container
+        if name in self.live or name in self.ended or name in self._acknowledged:
+            return
+        if not (is_plain_name(name) and is_plain_name(launch.job)):
+            self._end(name, _refusal(f"{name[:200]!r} or {launch.job[:200]!r} is not a valid id"))
+            return
+        path, marker, log_directory = self._records / name, f"{self._prefix}-{name}", self._logs.directory(launch)
+        try:
+            self._check_cards_are_free(launch)
+            limits = self._preparer.limits(launch)
+            accepted = Accepted(launch, self._boot_id, marker, self._cgroups.cgroup(marker, limits))
+            record = Record.create(path, accepted)
+        except (TreadleError, OSError) as error:
+            reason = (
+                f"cannot record the launch in {self._records}: {error.strerror}"
+                if isinstance(error, OSError)
+                else str(error)
+            )
+            log_files.append_note(log_directory, reason)
+            self._logs.finished(log_directory)
+            self._end(name, _refusal(reason))
+            return
+        container = Container(path, accepted, log_directory)
+        task = self._follow(container, lambda new: new.run(record, limits, self._preparer, self._pool))
+        task.add_done_callback(lambda _: record.close())  # It may be cancelled before its first step.
+
+    def stop(self, stop: Stop) -> None:
+        if container := self.live.get(stop.container):
+            try:
+                container.stop(stop)
+            except OSError as error:
+                log.error("cannot stop container %s: %s", stop.container, error)
+
+    def acknowledge(self, names: Iterable[str]) -> None:
+        for name in names:
+            if self.ended.pop(name, None):
+                self._acknowledged[name] = None
+                if len(self._acknowledged) > _REMEMBER_ACKNOWLEDGED:
+                    self._acknowledged.popitem(last=False)
+                if is_plain_name(name):
+                    with suppress(OSError):
+                        (self._records / name).unlink()
+
+    def forget_all(self) -> None:
+        self.acknowledge(list(self.ended))
+        self._acknowledged.clear()
+
+    def supervisors(self) -> set[int]:
+        return {pid for container in self.live.values() if (pid := container.supervisor())}
+
+    async def usage(self) -> dict[str, Usage]:
+        running = [(container, pid) for container in self.live.values() if (pid := container.supervisor())]
+        measured = await asyncio.to_thread(_measure, running) if running else {}
+        usage = {}
+        for name in measured.keys() & self.live.keys():
+            now = measured[name]
+            self._peaks_mib[name] = max(self._peaks_mib.get(name, 0), now.peak_memory_mib, now.memory_mib)
+            usage[name] = Usage(now.cpu_s, now.memory_mib, self._peaks_mib[name])
+        return usage
+
+    def _check_cards_are_free(self, launch: Launch) -> None:
+        for card in launch.assignment.fpgas:
+            for name, container in self.live.items():
+                if card in container.launch.assignment.fpgas:
+                    raise TreadleError(f"the FPGA {card} is still held by container {name}")
+
+    def _follow(self, container: Container, life: Callable[[Container], Awaitable[Outcome]]) -> asyncio.Task[None]:
+        name = container.launch.container
+
+        async def follow() -> None:
+            try:
+                outcome = await life(container)
+            except FileNotFoundError:
+                outcome = Outcome(Cause.LOST, message="its record on the node was deleted", ended_at=time.time())
+            del self.live[name]
+            peak_mib = max(outcome.usage.peak_memory_mib, self._peaks_mib.pop(name, 0))
+            self._logs.finished(container.log_directory)
+            self._end(name, replace(outcome, usage=replace(outcome.usage, peak_memory_mib=peak_mib)))
+
+        self.live[name] = container
+        return self._tasks.create_task(follow())
+
+    def _end(self, name: str, outcome: Outcome) -> None:
+        self.ended[name] = outcome
+        self._report(Ended(name, outcome))
+
+
+def _refusal(reason: str) -> Outcome:
+    return Outcome(Cause.LAUNCH_FAILED, message=reason, ended_at=time.time())
+
+
+def _read_or_discard(path: Path) -> Accepted | None:
+    """A crash can cut a record short only before its task starts, or by taking the whole machine down."""
+    try:
+        with Record.open(path) as record:
+            accepted = record.accepted()
+            if accepted is None and record.is_held():
+                raise TreadleError("it is damaged, and its task is still running")
+    except (TreadleError, OSError) as error:
+        raise TreadleError(f"cannot read the container record {path}: {error}") from None
+    if accepted is None:
+        log.warning("discarding the incomplete container record %s", path)
+        path.unlink()
+    return accepted
+
+
+def _measure(running: list[tuple[Container, int]]) -> dict[str, Usage]:
+    table = cache(ProcessTable)
+    usage = {}
+    for container, supervisor in running:
+        cgroup = container.accepted.cgroup
+        counted = cgroup.usage() if cgroup and "memory" in cgroup.directories else None
+        usage[container.launch.container] = (
+            counted if counted and counted != Usage() else table().usage_below(supervisor)
+        )
+    return usage

@@ -1,0 +1,124 @@
+"""From the supervisor's fork to the user's program: confine, become the user, and only then touch what is theirs."""
+
+import errno
+import os
+import signal
+from contextlib import suppress
+from pathlib import Path
+from typing import Final, NoReturn
+
+from treadle.agent import linux
+from treadle.agent.cgroups import Cgroup
+from treadle.agent.plan import Plan
+from treadle.agent.processes import MARKER
+from treadle.agent.record import MAX_MESSAGE_LENGTH, Accepted
+
+DEFAULT_PATH: Final = "/usr/local/bin:/usr/bin:/bin"
+CANNOT_RUN: Final = 126
+NOT_FOUND: Final = 127
+
+
+class _CannotStart(Exception):
+    def __init__(self, message: str, exit_code: int = CANNOT_RUN) -> None:
+        super().__init__(message)
+        self.exit_code = exit_code
+
+
+class FirstProcess:
+    """All that can be worked out is, before the fork: each page that the child touches has to be copied."""
+
+    def __init__(self, accepted: Accepted, plan: Plan, cgroup: Cgroup | None) -> None:
+        account = plan.account
+        self._launch = accepted.launch
+        self._plan = plan
+        self._cgroup = cgroup
+        defaults = {"PATH": DEFAULT_PATH, "HOME": account.home, "USER": account.name, "LOGNAME": account.name}
+        self._env = defaults | self._launch.env | plan.device_env | {MARKER: accepted.marker}
+
+    def start(self, stdout: int, stderr: int, complaints: int) -> int:
+        """Returns the pid. If the program cannot start, the reason is written to `complaints`."""
+        if credentials := self._plan.account.credentials:
+            for pipe in (stdout, stderr):
+                os.fchown(pipe, credentials.uid, credentials.gid)  # Or the task could not open /dev/stdout.
+        if pid := os.fork():
+            return pid
+        exit_code = CANNOT_RUN
+        try:
+            os.dup2(stdout, 1)
+            os.dup2(stderr, 2)
+            self._confine()
+            self._become_user()
+            self._enter_directory()
+            self._execute()
+        except Exception as error:
+            exit_code = error.exit_code if isinstance(error, _CannotStart) else CANNOT_RUN
+            message = str(error) if isinstance(error, _CannotStart) else f"cannot start the task: {error}"
+            os.write(complaints, message[:MAX_MESSAGE_LENGTH].encode(errors="replace"))
+        finally:
+            os._exit(exit_code)
+
+    def _confine(self) -> None:
+        os.setsid()
+        os.umask(0o022)
+        if self._cgroup:
+            self._cgroup.join()
+        limits = self._plan.limits
+        if limits.cpus:  # These need no privilege, and hold where there is no cpuset.
+            with suppress(OSError):
+                os.sched_setaffinity(0, limits.cpus)
+                linux.bind_memory(limits.mems)
+        if not limits.memory_mib:
+            with suppress(OSError):  # When the machine is full, tasks that named no amount go first.
+                linux.write_setting("/proc/self/oom_score_adj", 500)
+
+    def _become_user(self) -> None:
+        if credentials := self._plan.account.credentials:
+            os.setgroups(credentials.groups)
+            os.setgid(credentials.gid)
+            os.setuid(credentials.uid)
+        linux.die_with_parent()  # A change of user would clear it.
+
+    def _enter_directory(self) -> None:
+        cwd = self._launch.cwd
+        try:
+            os.chdir(cwd or self._plan.account.home)
+        except OSError as error:
+            if cwd:
+                raise _CannotStart(f"cannot enter the directory {cwd!r}: {error.strerror}") from None
+            # Like login, carry on in / for a user who has no home here.
+
+    def _execute(self) -> NoReturn:
+        """Search PATH as a shell does."""
+        command = self._launch.command
+        name = command[0] if command else ""
+        on_path = (f"{place or '.'}/{name}" for place in self._env["PATH"].split(":"))
+        problem = _CannotStart(f"cannot run {name!r}: no such program", NOT_FOUND)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        for path in [name] if "/" in name else filter(os.path.isfile, on_path):
+            try:
+                os.execve(path, command, self._env)
+            except OSError as error:
+                if error.errno == errno.ENOEXEC and _is_text(path):
+                    os.execve("/bin/sh", ["sh", path, *command[1:]], self._env)
+                if error.errno != errno.ENOENT:
+                    problem = _CannotStart(f"cannot run {path!r}: {error.strerror}")
+                elif Path(path).exists():
+                    problem = _CannotStart(f"cannot run {path!r}: {_missing_interpreter(path)}", NOT_FOUND)
+        raise problem
+
+
+def _first_line(path: str) -> bytes:
+    return os.read(os.open(path, os.O_RDONLY), 256).partition(b"\n")[0]
+
+
+def _is_text(path: str) -> bool:
+    return b"\0" not in _first_line(path)
+
+
+def _missing_interpreter(path: str) -> str:
+    line = _first_line(path)
+    if not line.startswith(b"#!"):
+        return "the loader that it was built for is missing"
+    if line.endswith(b"\r"):
+        return "it has Windows line endings, so its #! line names no program"
+    return f"its interpreter {line[2:].strip().decode(errors='replace')!r} is missing"

@@ -1,0 +1,126 @@
+"""One stream of one attempt on disk: segments named `stdout.OFFSET`, by the place of their first byte in the stream.
+
+Dropping output is deleting a segment. Offsets never shift, so a reader that follows the stream sees a gap.
+"""
+
+import os
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+from typing import Final, NamedTuple
+
+from treadle.protocol.agent import MAX_LOG_CHUNK_BYTES, Stream
+
+_DROPPED: Final = ".dropped"
+_DROPPED_NOTICE: Final = b"treadle: this log was deleted to keep the node's logs within total_logs_mib\n"
+
+
+class Segment(NamedTuple):
+    start: int
+    end: int
+    path: Path
+
+
+class LogWriter:
+    """Keeps at most `limit_bytes`: the first half of that, and the newest output in eighths. It never raises."""
+
+    def __init__(self, directory: str, stream: Stream, limit_bytes: int, offset: int = 0) -> None:
+        self.lost_bytes = 0
+        self.lost_because = ""
+        self._directory = directory
+        self._stream = stream
+        self._head_bytes = limit_bytes // 2
+        self._segment_bytes = max(1, limit_bytes // 8)
+        self._offset = offset
+        self._fd: int | None = None
+        self._path = ""
+        self._segment_end = 0
+        self._tail: deque[str] = deque()
+        self._mid_line = False
+
+    def write(self, data: bytes) -> None:
+        self._mid_line = not data.endswith(b"\n")
+        try:
+            while data:
+                fd = self._open_segment() if self._fd is None or self._offset == self._segment_end else self._fd
+                written = os.write(fd, data[: self._segment_end - self._offset])
+                self._offset += written
+                data = data[written:]
+        except OSError as error:
+            self.close()
+            self._offset += len(data)
+            self.lost_bytes += len(data)
+            self.lost_because = error.strerror or str(error)
+
+    def note(self, message: str) -> None:
+        """Treadle's own words, on a line of their own."""
+        self.write(b"\n" * self._mid_line + f"treadle: {message}\n".encode(errors="replace"))
+
+    def close(self) -> None:
+        if self._fd is not None:
+            with suppress(OSError):
+                if not os.fstat(self._fd).st_size:  # A full disk must not collect empty segments.
+                    Path(self._tail.pop() if self._tail else self._path).unlink()
+            os.close(self._fd)
+            self._fd = None
+
+    def _open_segment(self) -> int:
+        self.close()
+        in_head = self._offset < self._head_bytes
+        while not in_head and len(self._tail) >= 4:
+            Path(self._tail.popleft()).unlink(missing_ok=True)
+        self._path = f"{self._directory}/{self._stream}.{self._offset}"
+        Path(self._directory).mkdir(parents=True, exist_ok=True)
+        self._fd = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+        self._segment_end = self._head_bytes if in_head else self._offset + self._segment_bytes
+        if not in_head:
+            self._tail.append(self._path)
+        return self._fd
+
+
+def segments(directory: Path, stream: Stream) -> list[Segment]:
+    found = []
+    with suppress(FileNotFoundError):
+        for path in directory.iterdir():
+            name, _, offset = path.name.removesuffix(_DROPPED).partition(".")
+            if name == stream and offset.isdecimal():
+                with suppress(FileNotFoundError):
+                    size = len(_DROPPED_NOTICE) if path.suffix == _DROPPED else path.stat().st_size
+                    found.append(Segment(int(offset), int(offset) + size, path))
+    return sorted(found)
+
+
+def read(directory: Path, stream: Stream, offset: int) -> tuple[int, bytes]:
+    """The first bytes kept at or after `offset`, and where they lie."""
+    while segment := next((found for found in segments(directory, stream) if found.end > offset), None):
+        start = max(offset, segment.start)
+        if segment.path.suffix == _DROPPED:
+            return start, _DROPPED_NOTICE[start - segment.start :]
+        with suppress(FileNotFoundError), segment.path.open("rb") as file:  # The writer may just have dropped it.
+            return start, os.pread(file.fileno(), min(segment.end - start, MAX_LOG_CHUNK_BYTES), start - segment.start)
+    return offset, b""
+
+
+def append_note(directory: Path, message: str) -> None:
+    """Add to the standard error of an attempt that no supervisor is writing."""
+    with suppress(OSError):
+        end = max((segment.end for segment in segments(directory, "stderr")), default=0)
+        writer = LogWriter(str(directory), "stderr", MAX_LOG_CHUNK_BYTES, end)
+        writer.note(message)
+        writer.close()
+
+
+def kept(directory: Path) -> list[Segment]:
+    both = segments(directory, "stdout") + segments(directory, "stderr")
+    return [segment for segment in both if segment.path.suffix != _DROPPED]
+
+
+def drop(directory: Path) -> None:
+    """Leave an empty file for each stream, so that a reader can tell a dropped log from a silent task."""
+    doomed = kept(directory)
+    ends = {segment.path.stem: segment.end for segment in doomed}
+    for stream, end in ends.items():
+        with suppress(OSError):
+            (directory / f"{stream}.{end}{_DROPPED}").touch()
+    for segment in doomed:
+        segment.path.unlink(missing_ok=True)

@@ -1,0 +1,98 @@
+"""All of an agent's logs, as `JOB/TASK.ATTEMPT/`, and the limit on their total."""
+
+import asyncio
+import logging
+import re
+import shutil
+from collections import OrderedDict
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Final
+
+from treadle.agent import log_files
+from treadle.protocol.agent import Launch, LogChunk, ReadLog
+
+_BLOCK_BYTES: Final = 4096
+
+log = logging.getLogger(__name__)
+
+
+def is_plain_name(name: str) -> bool:
+    """Whether an id is safe as the name of a file or a cgroup."""
+    return re.fullmatch(r"\w[\w.:@+-]{0,127}", name, re.ASCII) is not None
+
+
+class LogStore:
+    """One thread does all the counting and deleting, in order, so the event loop never waits for either."""
+
+    def __init__(self, root: Path, limit_mib: int) -> None:
+        self._root = root
+        self._limit_bytes = limit_mib << 20
+        self._keeper = ThreadPoolExecutor(1, "treadle-logs")
+        self._finished: OrderedDict[Path, int] = OrderedDict()
+        """Sizes, oldest first."""
+        self._total_bytes = 0
+
+    def directory(self, of: Launch | ReadLog) -> Path:
+        return self._root / f"{of.job}/{of.task}.{of.attempt}"
+
+    def take_stock(self, running: Collection[Path]) -> None:
+        self._later(lambda: self._count_all(running))
+
+    def finished(self, directory: Path) -> None:
+        if directory.exists():
+            self._later(lambda: self._count(directory))
+
+    def drop_jobs(self, jobs: Collection[str]) -> None:
+        self._later(lambda: self._drop_jobs({job for job in jobs if is_plain_name(job)}))
+
+    async def drop_all(self) -> None:
+        def drop() -> None:
+            self._drop_jobs({job.name for job in self._root.glob("*")})
+
+        await asyncio.wrap_future(self._keeper.submit(drop))
+
+    async def read(self, request: ReadLog) -> LogChunk:
+        offset, data = max(0, request.offset), b""
+        if is_plain_name(request.job):
+            try:
+                offset, data = await asyncio.to_thread(log_files.read, self.directory(request), request.stream, offset)
+            except OSError as error:
+                log.warning("cannot read a log of job %s: %s", request.job, error)
+        return LogChunk(request.request, offset, data)
+
+    def close(self) -> None:
+        self._keeper.shutdown(wait=False, cancel_futures=True)
+
+    def _later(self, work: Callable[[], None]) -> None:
+        def attempt() -> None:
+            try:
+                work()
+            except OSError as error:
+                log.warning("cannot tidy the logs: %s", error)
+
+        self._keeper.submit(attempt)
+
+    def _count_all(self, running: Collection[Path]) -> None:
+        ended = [
+            (kept, path) for path in self._root.glob("*/*") if path not in running and (kept := log_files.kept(path))
+        ]
+        for _, directory in sorted((max(s.path.stat().st_mtime for s in kept), path) for kept, path in ended):
+            self._count(directory)
+
+    def _count(self, directory: Path) -> None:
+        size = sum(max(segment.end - segment.start, _BLOCK_BYTES) for segment in log_files.kept(directory))
+        self._total_bytes += size - self._finished.pop(directory, 0)
+        self._finished[directory] = size
+        # The newest stays whatever its size: its submitter may be reading it now.
+        while self._total_bytes > self._limit_bytes and len(self._finished) > 1:
+            oldest, size = self._finished.popitem(last=False)
+            self._total_bytes -= size
+            log_files.drop(oldest)
+
+    def _drop_jobs(self, jobs: Collection[str]) -> None:
+        for job in jobs:
+            for directory in (self._root / job).glob("*"):
+                self._total_bytes -= self._finished.pop(directory, 0)
+            shutil.rmtree(self._root / job, ignore_errors=True)

@@ -1,0 +1,46 @@
+"""What this machine offers, where the settings do not say."""
+
+import os
+from pathlib import Path
+from typing import Final
+
+from treadle.agent.cgroup_home import own_memory_limit_mib
+from treadle.config.settings import AgentSettings
+from treadle.model.resources import MEMORY, VCORES, Size
+
+_MIN_HEADROOM_MIB: Final = 256
+_MAX_HEADROOM_MIB: Final = 8192
+
+
+def node_name(settings: AgentSettings) -> str:
+    return settings.name or os.uname().nodename.partition(".")[0]
+
+
+def node_size(settings: AgentSettings) -> Size:
+    memory_mib = _spare_memory_mib() if settings.memory_mib is None else settings.memory_mib
+    vcores = len(usable_cpus()) if settings.vcores is None else settings.vcores
+    return {**settings.resources, MEMORY: memory_mib, VCORES: vcores}
+
+
+def _spare_memory_mib() -> int:
+    """A tenth is left for the system, within bounds."""
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
+    total = min(installed, own_memory_limit_mib() or installed)
+    return total - min(max(total // 10, _MIN_HEADROOM_MIB), _MAX_HEADROOM_MIB, total // 2)
+
+
+def usable_cpus() -> tuple[int, ...]:
+    return tuple(sorted(os.sched_getaffinity(0)))
+
+
+def usable_mems() -> tuple[int, ...]:
+    """The NUMA nodes from which this process may take memory."""
+    for line in Path("/proc/self/status").read_bytes().splitlines():
+        if line.startswith(b"Mems_allowed:"):
+            mask = int(line.split()[1].replace(b",", b""), 16)
+            return tuple(node for node in range(mask.bit_length()) if mask >> node & 1)
+    return (0,)
+
+
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()

@@ -1,0 +1,306 @@
+"""The process that runs one container at a time, and needs no agent to finish it.
+
+It is a child subreaper: whatever the task forks stays below it, so "no children" means that the whole tree is gone.
+"""
+
+import fcntl
+import math
+import os
+import resource
+import select
+import signal
+import socket
+import time
+from contextlib import ExitStack, suppress
+from typing import Final
+
+import msgspec
+
+from treadle.agent import linux
+from treadle.agent.cgroups import Cgroup
+from treadle.agent.first_process import FirstProcess
+from treadle.agent.log_files import LogWriter
+from treadle.agent.plan import Plan
+from treadle.agent.processes import ProcessTable, signal_all
+from treadle.agent.record import Accepted, Record, Started
+from treadle.model.containers import Cause, Outcome, Usage
+from treadle.model.units import format_duration, format_memory
+from treadle.protocol.agent import Stop
+
+DOORBELL: Final = signal.SIGURG
+"""Says that the record has changed. A stranger that got the supervisor's pid would ignore it."""
+MAX_MESSAGE_BYTES: Final = 1 << 16
+
+_SHUTDOWN: Final = frozenset({signal.SIGTERM, signal.SIGINT, signal.SIGHUP})
+_LOOK_EVERY_S: Final = 1.0
+_KILL_EVERY_S: Final = 0.05
+_SHUTDOWN_SPREAD_S: Final = 0.25
+_PIPE_BYTES: Final = 1 << 16
+
+
+def serve(agent: socket.socket) -> None:
+    """Run containers until the agent hangs up, or the machine shuts down."""
+    os.setsid()
+    linux.adopt_orphans()
+    signals = linux.SignalQueue({*_SHUTDOWN, DOORBELL, signal.SIGCHLD, signal.SIGPIPE, signal.SIGXFSZ})
+    idle = select.poll()
+    idle.register(agent, select.POLLIN)
+    idle.register(signals.fd, select.POLLIN)
+    while True:
+        ready = dict(idle.poll())
+        if signals.fd in ready and signals.take() & _SHUTDOWN:
+            return
+        if agent.fileno() not in ready:
+            continue
+        message, fds, _, _ = socket.recv_fds(agent, MAX_MESSAGE_BYTES, 1)
+        if not fds:
+            return
+        os.set_inheritable(fds[0], False)
+        with Record(fds[0]) as record:
+            accepted = record.accepted()
+            assert accepted, "the agent hands over only whole records"
+            run = Run(record, accepted, msgspec.msgpack.decode(message, type=Plan), signals)
+            outcome = run.to_the_end()
+            with suppress(OSError):  # The agent, if it is there, still hears of it.
+                record.put(outcome)
+        if run.shutting_down:
+            return
+        agent.send(msgspec.msgpack.encode(outcome))
+
+
+class Run:
+    """One container, from before its fork until its last process is gone."""
+
+    def __init__(self, record: Record, accepted: Accepted, plan: Plan, signals: linux.SignalQueue) -> None:
+        self.shutting_down = False
+        self._record = record
+        self._accepted = accepted
+        self._launch = accepted.launch
+        self._plan = plan
+        self._signals = signals
+        self._stdout = LogWriter(plan.log_directory, "stdout", plan.log_limit_bytes)
+        self._stderr = LogWriter(plan.log_directory, "stderr", plan.log_limit_bytes)
+        self._pipes: dict[int, LogWriter] = {}
+        self._cleanup = ExitStack()
+        self._cgroup: Cgroup | None = None
+        self._first_pid = 0
+        self._exit_code: int | None = None
+        self._verdict: tuple[Cause, str] | None = None
+        """Why Treadle ended the task. The first reason stands."""
+        self._time_is_up_at = math.inf
+        self._kill_at = math.inf
+        self._cpu_s = 0.0
+        self._largest_process_kib = 0
+
+    def to_the_end(self) -> Outcome:
+        with self._cleanup:
+            self._cleanup.callback(self._stdout.close)
+            self._cleanup.callback(self._stderr.close)
+            try:
+                complaints = self._start()
+            except OSError as error:
+                self._decide(Cause.LAUNCH_FAILED, f"cannot start the task: {error}")
+            else:
+                if complaints is not None:
+                    self._watch()
+                    self._explain_exit(complaints)
+            return self._outcome()
+
+    def _start(self) -> int | None:
+        """Returns the pipe on which the child complains if it cannot run the program, or `None` if stopped first."""
+        # The agent writes a stop and then looks for a supervisor to ring. This order is the mirror of that one.
+        self._record.put(Started(os.getpid()))
+        if stop := self._record.get(Stop):
+            self._decide(stop.cause, stop.message)
+            return None
+        self._make_cgroup()
+        with ExitStack() as write_ends:
+            (stdout, to_stdout), (stderr, to_stderr), (complaints, to_complaints) = (
+                self._pipe(write_ends) for _ in range(3)
+            )
+            first = FirstProcess(self._accepted, self._plan, self._cgroup)
+            self._first_pid = first.start(to_stdout, to_stderr, to_complaints)
+        self._pipes = {stdout: self._stdout, stderr: self._stderr}
+        if self._launch.time_limit_s is not None:
+            self._time_is_up_at = time.monotonic() + self._launch.time_limit_s
+        return complaints
+
+    def _pipe(self, write_ends: ExitStack) -> tuple[int, int]:
+        read_end, write_end = os.pipe()
+        self._cleanup.callback(os.close, read_end)
+        write_ends.callback(os.close, write_end)
+        os.set_blocking(read_end, False)
+        return read_end, write_end
+
+    def _make_cgroup(self) -> None:
+        if not (cgroup := self._accepted.cgroup):
+            return
+        self._cleanup.callback(_clear_away, cgroup)
+        try:
+            cgroup.create(self._plan.limits)
+            self._cgroup = cgroup
+        except OSError as error:
+            if self._plan.limits.denied_devices and "devices" in cgroup.directories:
+                raise  # Other tasks' cards are worth more than this launch.
+            self._stderr.note(f"this task's limits are not enforced, because its cgroup could not be made: {error}")
+
+    def _watch(self) -> None:
+        alarm = self._cgroup.oom_alarm() if self._cgroup and self._plan.limits.memory_mib else None
+        poll = select.poll()
+        for fd in (self._signals.fd, *self._pipes):
+            poll.register(fd, select.POLLIN)
+        if alarm is not None:
+            self._cleanup.callback(os.close, alarm)
+            poll.register(alarm, select.POLLIN)
+        look_at = time.monotonic() + _LOOK_EVERY_S
+        while True:
+            wait_s = min(look_at, self._time_is_up_at, self._kill_at) - time.monotonic()
+            for fd, _ in poll.poll(max(0.0, wait_s) * 1000):
+                if fd == alarm:
+                    self._await_oom_kill(fd)
+                elif fd in self._pipes:
+                    if not self._pump(fd):
+                        poll.unregister(fd)
+                        del self._pipes[fd]
+                elif not self._handle(self._signals.take()):
+                    return
+            now = time.monotonic()
+            if now >= look_at:
+                look_at = now + _LOOK_EVERY_S
+                self._check_memory()
+                self._check_for_stop()
+            if now >= self._time_is_up_at:
+                self._time_is_up_at = math.inf
+                limit = format_duration(self._launch.time_limit_s or 0)
+                self._stop(Cause.TIME_LIMIT, f"the task reached its time limit of {limit}", self._launch.grace_s)
+            if now >= self._kill_at:
+                self._kill()
+
+    def _pump(self, pipe: int, most_bytes: int = _PIPE_BYTES) -> bool:
+        """False at the end of the stream."""
+        with suppress(BlockingIOError):
+            if not (data := os.read(pipe, most_bytes)):
+                return False
+            self._pipes[pipe].write(data)
+        return True
+
+    def _handle(self, signals: set[int]) -> bool:
+        """False once the tree is gone."""
+        if signals & _SHUTDOWN:
+            self.shutting_down = True
+            self._stop(Cause.LOST, "the task was interrupted: its node is shutting down", self._launch.grace_s)
+        if not self._reap():
+            return False
+        if self._exit_code is not None and self._kill_at == math.inf:
+            self._terminate(self._launch.grace_s)  # What the first process left behind.
+        if DOORBELL in signals:
+            self._check_for_stop()
+        return True
+
+    def _reap(self) -> bool:
+        """False when no child is left."""
+        while True:
+            try:
+                pid, status, used = os.wait4(-1, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if not pid:
+                return True
+            self._cpu_s += used.ru_utime + used.ru_stime
+            self._largest_process_kib = max(self._largest_process_kib, used.ru_maxrss)
+            if pid == self._first_pid and self._exit_code is None:
+                code = os.waitstatus_to_exitcode(status)
+                if code in (-signal.SIGTERM, 128 + signal.SIGTERM) and not self._verdict:
+                    self._await_shutdown()
+                self._check_memory()
+                self._exit_code = code if code >= 0 else 128 - code
+
+    def _await_shutdown(self) -> None:
+        """A shutdown signals every process in turn, and may have reached the task before its supervisor."""
+        if signal.sigtimedwait(_SHUTDOWN, _SHUTDOWN_SPREAD_S):
+            self.shutting_down = True
+            self._decide(Cause.LOST, "the task was interrupted: its node is shutting down")
+
+    def _check_for_stop(self) -> None:
+        if stop := self._record.get(Stop):
+            self._stop(stop.cause, stop.message, stop.grace_s)
+
+    def _await_oom_kill(self, alarm: int) -> None:
+        """The alarm comes before the kill, and also when the victim is another container under the same limit."""
+        os.eventfd_read(alarm)
+        for _ in range(100):
+            if self._check_memory():
+                return
+            time.sleep(0.001)
+
+    def _check_memory(self) -> bool:
+        """If the kernel killed any process for memory, the rest follow it."""
+        if not (self._cgroup and self._cgroup.oom_kills()):
+            return False
+        self._cgroup.kill()
+        self._kill_at = 0.0
+        peak, limit_mib = format_memory(self._cgroup.usage().peak_memory_mib), self._plan.limits.memory_mib
+        if limit_mib and self._cgroup.reached_memory_limit():
+            why = f"it needed more than its memory limit of {format_memory(limit_mib)} (peak use {peak})"
+        else:
+            why = f"{'its NUMA nodes' if self._plan.limits.mems else 'the machine'} ran out of memory (peak use {peak})"
+        self._decide(Cause.OUT_OF_MEMORY, f"the task was killed: {why}")
+        return True
+
+    def _stop(self, cause: Cause, message: str, grace_s: float) -> None:
+        self._decide(cause, message)
+        self._terminate(grace_s)
+
+    def _decide(self, cause: Cause, message: str) -> None:
+        if self._verdict is None and self._exit_code is None:
+            self._verdict = cause, message
+            self._drain()
+            if message:
+                self._stderr.note(message)
+
+    def _terminate(self, grace_s: float) -> None:
+        """SIGTERM goes out once. A later call can only bring SIGKILL forward."""
+        if self._kill_at == math.inf:
+            tree = self._tree()
+            signal_all(tree, signal.SIGTERM)
+            signal_all(tree, signal.SIGCONT)
+        self._kill_at = min(self._kill_at, time.monotonic() + grace_s)
+
+    def _kill(self) -> None:
+        if self._cgroup:
+            self._cgroup.kill()
+        signal_all(self._tree(), signal.SIGKILL)
+        self._kill_at = time.monotonic() + _KILL_EVERY_S
+
+    def _tree(self) -> list[int]:
+        return [process.pid for process in ProcessTable().below(os.getpid())]
+
+    def _drain(self) -> None:
+        """One read takes all that a pipe holds. The end of the stream may never come, if a stranger was given it."""
+        for pipe in self._pipes:
+            self._pump(pipe, fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ))
+
+    def _explain_exit(self, complaints: int) -> None:
+        self._drain()
+        if (complaint := os.read(complaints, _PIPE_BYTES).decode()) and not self._verdict:
+            self._verdict = Cause.LAUNCH_FAILED, complaint
+            self._stderr.note(complaint)
+
+    def _outcome(self) -> Outcome:
+        cause, message = self._verdict or (Cause.EXITED, "")
+        for log in (self._stdout, self._stderr):
+            if log.lost_bytes and not message:
+                lost = self._stdout.lost_bytes + self._stderr.lost_bytes
+                message = f"{lost} bytes of output could not be kept: {log.lost_because}"
+        counted = self._cgroup.usage() if self._cgroup else Usage()
+        # A child starts as a copy of the supervisor, so a peak no larger than that says nothing about the task.
+        is_own = self._largest_process_kib > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        peak_mib = counted.peak_memory_mib or (self._largest_process_kib >> 10 if is_own else 0)
+        usage = Usage(round(counted.cpu_s or self._cpu_s, 3), 0, peak_mib)
+        return Outcome(cause, self._exit_code, message, time.time(), usage)
+
+
+def _clear_away(cgroup: Cgroup) -> None:
+    while not cgroup.remove():
+        cgroup.kill()
+        time.sleep(0.005)
