@@ -12,6 +12,8 @@ class NumaNode(Struct, frozen=True):
     cpus: tuple[int, ...]
     memory_mib: int
     distances: dict[int, int] = {}
+    merged: tuple[int, ...] = ()
+    """Other nodes that claim the same CPUs, and whose memory is counted here."""
 
 
 class Gpu(Struct, frozen=True):
@@ -22,6 +24,9 @@ class Gpu(Struct, frozen=True):
     numa_node: int | None = None
     problem: str | None = None
     """Why the card is withheld."""
+    pci_address: str | None = None
+    device_numbers: tuple[tuple[int, int], ...] = ()
+    """Major and minor of each character device that a process opens to use it."""
 
 
 class Fpga(Struct, frozen=True):
@@ -37,17 +42,23 @@ class Fpga(Struct, frozen=True):
     """Of the loaded bitstream, in lower case; `None` for a card that is blank or whose contents are unknown."""
     problem: str | None = None
     """Why the card is withheld."""
+    fixed_id: str | None = None
+    """For a vendor whose listing gives the PCI address only at times: what it always gives."""
+    temperature_c: float | None = None
+    power_w: float | None = None
 
     @property
     def key(self) -> str:
         """What tells this card from the machine's others. Aliases move between boots, so they come last."""
-        return f"{self.type}/{self.pci_address or self.name or self.alias}"
+        return f"{self.type}/{self.fixed_id or self.pci_address or self.name or self.alias}"
 
 
 class Hardware(Struct, frozen=True):
     numa: tuple[NumaNode, ...] = ()
     gpus: tuple[Gpu, ...] = ()
     fpgas: tuple[Fpga, ...] = ()
+    warnings: tuple[str, ...] = ()
+    """What an operator should know of the scan."""
 
 
 class Wants(Struct, frozen=True, omit_defaults=True):

@@ -90,10 +90,7 @@ class NumaAllocator:
             self._count(shares, 1)
 
     def fits_single(self, memory: int, millicores: int) -> bool:
-        for cpus, home in self._seats:
-            if millicores <= cpus.free_millicores() and memory <= home.free_memory():
-                return True
-        return False
+        return any(millicores <= cpus.free_millicores() and memory <= home.free_memory() for cpus, home in self._seats)
 
     def fits_spilled(self, memory: int, millicores: int) -> bool:
         for account in self.accounts.values():

@@ -1,0 +1,38 @@
+"""What Treadle needs of an FPGA vendor, and how a package adds one."""
+
+from pathlib import Path
+from typing import Protocol
+
+from treadle.agent.hardware.amd import AmdVendor
+from treadle.agent.hardware.intel import IntelVendor
+from treadle.model.errors import InputError
+from treadle.model.hardware import Fpga, Hardware
+from treadle.topology.fpgas import pool_name
+
+ENTRY_POINT_GROUP = "treadle.fpga_vendors"
+
+
+class FpgaVendor(Protocol):
+    """The coroutines run on the agent's loop, so they must not block. They are cancelled when their time is up."""
+
+    def is_installed(self) -> bool:
+        """Whether the vendor's tools are on this machine. Asked at every scan."""
+
+    async def discover(self) -> Hardware:
+        """The vendor's cards, those with a problem too, and any warnings."""
+
+    async def program(self, card: Fpga, bitstream: Path) -> None:
+        """Load the file, or raise an exception that gives the cause."""
+
+
+def load_vendors() -> dict[str, FpgaVendor]:
+    """By type. An entry point's name is its type, and it may replace one of ours."""
+    from importlib.metadata import entry_points
+
+    vendors: dict[str, FpgaVendor] = {"intel": IntelVendor(), "amd": AmdVendor()}
+    for entry in entry_points(group=ENTRY_POINT_GROUP):
+        try:
+            vendors[pool_name(entry.name)] = entry.load()()
+        except Exception as error:
+            raise InputError(f"cannot load the FPGA vendor {entry.name!r} from {entry.value}: {error}") from error
+    return vendors
