@@ -69,11 +69,11 @@ def _read_saved_sysfs(directory: Path) -> Hardware:
 
 
 async def _scan_this_machine() -> tuple[list[Hardware], list[Offer]]:
-    settings, sysfs = HardwareSettings(), Path("/sys")
-    gpu_finder = GpuFinder(settings, sysfs, Path("/proc"))
+    settings, sysfs, proc = HardwareSettings(), Path("/sys"), Path("/proc")
+    gpu_finder = GpuFinder(settings, sysfs, proc)
     # Only an agent can tell its containers' processes, so here all are shown and none withholds a card.
     cards = await asyncio.gather(gpu_finder.scan(lambda pid: True), FpgaFinder(settings, load_vendors(), sysfs).scan())
-    return [NumaFinder(settings, sysfs).scan(), *cards], gpu_finder.offers
+    return [NumaFinder(settings, sysfs, proc).scan(), *cards], gpu_finder.offers
 
 
 def _print_json(found: Hardware, processes: dict[str, list[str]]) -> None:

@@ -32,8 +32,9 @@ def combined(parts: Iterable[Hardware]) -> Hardware:
 
 
 class NumaFinder:
-    def __init__(self, settings: HardwareSettings, sysfs: Path) -> None:
+    def __init__(self, settings: HardwareSettings, sysfs: Path, proc: Path) -> None:
         self._sysfs = sysfs
+        self._proc = proc
         self._declared: Hardware | None = None
         self.real: tuple[NumaNode, ...] = ()
         """What the kernel would bind a container to, whatever is declared."""
@@ -48,7 +49,7 @@ class NumaFinder:
     def scan(self) -> Hardware:
         try:
             found = numa.read_sysfs(self._sysfs)
-            self.real = numa.within_own_limits(found.numa)
+            self.real = numa.within_own_limits(found.numa, self._proc)
         except InputError as error:
             found = Hardware(warnings=(str(error),))
         if self._declared is None:

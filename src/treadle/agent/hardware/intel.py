@@ -21,9 +21,8 @@ _SDK_ROOTS = ("INTELFPGAOCLSDKROOT", "ALTERAOCLSDKROOT")
 
 
 class IntelVendor:
-    def __init__(self, sysfs: Path = Path("/sys"), dev: Path = Path("/dev")) -> None:
+    def __init__(self, sysfs: Path) -> None:
         self._sysfs = sysfs
-        self._dev = dev
 
     def is_installed(self) -> bool:
         return _aocl() is not None
@@ -37,7 +36,7 @@ class IntelVendor:
 
     def _with_device_number(self, card: Fpga) -> Fpga:
         """The older drivers name a device file after the card; OPAE ends the name with its port's number, in hex."""
-        file = self._dev / card.name
+        file = Path("/dev", card.name)
         if file.exists() and stat.S_ISCHR((found := file.stat()).st_mode):
             return replace(card, major=os.major(found.st_rdev), minor=os.minor(found.st_rdev))
         if object_id := re.search(r"_([0-9a-f]{1,3})([0-9a-f]{5})$", card.name):
@@ -108,7 +107,9 @@ def _failed(text: str) -> str | None:
 
 def _pci_address(information: str) -> str | None:
     """Some board packages print the bus in decimal and some in hex, so `PCIe 29:00.0` is left for sysfs to settle."""
-    match = re.search(r"(bus:slot\.func =|PCIe) ([0-9a-fA-F]{1,2}|1\d\d|2[0-5]\d):([0-9a-fA-F]{2})\.0?([0-7])", information)
+    match = re.search(
+        r"(bus:slot\.func =|PCIe) ([0-9a-fA-F]{1,2}|1\d\d|2[0-5]\d):([0-9a-fA-F]{2})\.0?([0-7])", information
+    )
     if not match:
         return None
     label, bus, slot, function = match.groups()

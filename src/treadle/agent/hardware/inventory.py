@@ -26,8 +26,8 @@ class Inventory:
             if not getattr(settings, name) > 0:
                 raise InputError(f"{name} must be more than 0")
         self._settings = settings
-        self._vendors = load_vendors()
-        self._numa_finder = NumaFinder(settings, sysfs)
+        self._vendors = load_vendors(sysfs)
+        self._numa_finder = NumaFinder(settings, sysfs, proc)
         self._gpu_finder = GpuFinder(settings, sysfs, proc)
         self._fpga_finder = FpgaFinder(settings, self._vendors, sysfs)
         self._contents = Contents(directory / "fpgas.json", (proc / "sys/kernel/random/boot_id").read_text().strip())

@@ -162,10 +162,10 @@ def check_declared(nodes: Sequence[NumaNode]) -> None:
         raise InputError("the declared NUMA nodes need some CPUs and some memory between them")
 
 
-def within_own_limits(nodes: Sequence[NumaNode]) -> tuple[NumaNode, ...]:
+def within_own_limits(nodes: Sequence[NumaNode], proc: Path) -> tuple[NumaNode, ...]:
     """Without the CPUs and memory that this process's own cpuset or affinity leaves out."""
     cpus = os.sched_getaffinity(0)
-    allowed = re.search(r"Mems_allowed_list:\s*(\S+)", Path("/proc/self/status").read_text())
+    allowed = re.search(r"Mems_allowed_list:\s*(\S+)", (proc / "self/status").read_text())
     mems = parse_ids(allowed[1]) if allowed else range(MAX_NODES)
     return tuple(
         replace(

@@ -40,38 +40,51 @@ class Output(NamedTuple):
             raise (self.failure() if self.exit_code else TreadleError(f"{self.program}: {error}")) from None
 
 
+class _Capture(asyncio.SubprocessProtocol):
+    def __init__(self) -> None:
+        self.printed = {1: bytearray(), 2: bytearray()}
+        self.flooded = False
+        self.exited = asyncio.Event()
+        self.done = asyncio.Event()
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        if len(self.printed[fd]) + len(data) > MAX_LISTING_BYTES:
+            self.flooded = True
+            self.done.set()
+        else:
+            self.printed[fd] += data
+
+    def process_exited(self) -> None:
+        self.exited.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.done.set()
+
+
 async def run_tool(*command: str | Path) -> Output:
     """Run a program with no shell. If the caller is cancelled or times out, its whole process group is killed."""
     program = Path(command[0]).name
     try:
-        process = await asyncio.create_subprocess_exec(
-            *map(str, command),
-            stdin=asyncio.subprocess.DEVNULL,
-            stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.PIPE,
-            start_new_session=True,
+        process, capture = await asyncio.get_running_loop().subprocess_exec(
+            _Capture, *map(str, command), stdin=asyncio.subprocess.DEVNULL, start_new_session=True
         )
     except OSError as error:
         raise TreadleError(f"cannot run {command[0]}: {error.strerror}") from None
     try:
-        stdout, stderr = await asyncio.gather(_read_all(process.stdout, program), _read_all(process.stderr, program))
-        return Output(program, await process.wait(), stdout, stderr)
+        await capture.done.wait()
+        exit_code = process.get_returncode()
+        if capture.flooded or exit_code is None:
+            raise TreadleError(f"{program} printed more than {MAX_LISTING_BYTES >> 20} MiB")
+        return Output(program, exit_code, _text(capture.printed[1]), _text(capture.printed[2]))
     except BaseException:
         with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
+            os.killpg(process.get_pid(), signal.SIGKILL)
         # A process that is stuck in a driver never dies.
         with suppress(TimeoutError):
-            await asyncio.wait_for(process.wait(), _KILL_WAIT_S)
+            await asyncio.wait_for(capture.exited.wait(), _KILL_WAIT_S)
         raise
-
-
-async def _read_all(stream: asyncio.StreamReader | None, program: str) -> str:
-    assert stream is not None
-    try:
-        await stream.readexactly(MAX_LISTING_BYTES + 1)
-    except asyncio.IncompleteReadError as ended:
-        return _text(ended.partial)
-    raise TreadleError(f"{program} printed more than {MAX_LISTING_BYTES >> 20} MiB")
+    finally:
+        process.close()
 
 
 @asynccontextmanager
@@ -101,5 +114,5 @@ def lines_of(listing: str) -> list[str]:
     return [" ".join(line[:65536].split()) for line in listing.splitlines()]
 
 
-def _text(content: bytes) -> str:
+def _text(content: bytes | bytearray) -> str:
     return content.decode("utf-8-sig", errors="replace")

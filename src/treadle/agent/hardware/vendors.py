@@ -25,11 +25,11 @@ class FpgaVendor(Protocol):
         """Load the file, or raise an exception that gives the cause."""
 
 
-def load_vendors() -> dict[str, FpgaVendor]:
+def load_vendors(sysfs: Path = Path("/sys")) -> dict[str, FpgaVendor]:
     """By type. An entry point's name is its type, and it may replace one of ours."""
     from importlib.metadata import entry_points
 
-    vendors: dict[str, FpgaVendor] = {"intel": IntelVendor(), "amd": AmdVendor()}
+    vendors: dict[str, FpgaVendor] = {"intel": IntelVendor(sysfs), "amd": AmdVendor()}
     for entry in entry_points(group=ENTRY_POINT_GROUP):
         try:
             vendors[pool_name(entry.name)] = entry.load()()

@@ -1,0 +1,56 @@
+import json
+import shlex
+import sys
+
+import pytest
+
+from tests.hardware import stand_ins
+from treadle.agent.hardware.inventory import Inventory
+from treadle.config.settings import HardwareSettings
+
+
+class Bench:
+    """A made-up machine: its /sys, its /proc, and vendors' tools that are alone on the PATH."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.state = {}
+        self.write("proc/sys/kernel/random/boot_id", "first boot\n")
+        self.write("proc/self/status", "")
+        self.set()
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        return path
+
+    def script(self, name, body):
+        path = self.write(f"bin/{name}", f"#!/bin/sh\n{body}\n")
+        path.chmod(0o755)
+        return path
+
+    def install(self, *tools, **state):
+        for tool in tools:
+            command = shlex.join([sys.executable, "-IS", stand_ins.__file__, str(self.folder), tool])
+            self.script(tool, f'exec {command} "$@"')
+        self.set(**state)
+
+    def set(self, **state):
+        self.state |= state
+        self.write("state.json", json.dumps(self.state))
+
+    def programmed(self):
+        log = self.folder / "programmed"
+        return log.read_text().splitlines() if log.exists() else []
+
+    def inventory(self, **settings):
+        return Inventory(HardwareSettings(**settings), self.folder / "agent", self.folder / "sys", self.folder / "proc")
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    for name in ("INTELFPGAOCLSDKROOT", "ALTERAOCLSDKROOT", "XILINX_XRT"):
+        monkeypatch.delenv(name, raising=False)
+    return Bench(tmp_path)

@@ -1,0 +1,119 @@
+import asyncio
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.hardware.stand_ins import gpu_xml
+from tests.support.needs import lacking, program
+from treadle.model.hardware import Assignment, Hardware
+
+A, B = gpu_xml("GPU-a", 1), gpu_xml("GPU-b", 0)
+TRAINING = (4242, "C", "python", None)
+
+
+def problems(inventory, ours=()):
+    return {gpu.uuid: gpu.problem for gpu in asyncio.run(inventory.scan(lambda pid: pid in ours)).gpus}
+
+
+def test_a_machine_with_no_tools_has_no_cards_and_no_warnings(bench):
+    inventory = bench.inventory()
+    assert asyncio.run(inventory.scan(lambda pid: False)) == Hardware()
+    assert inventory.environment(Assignment()) == {"CUDA_VISIBLE_DEVICES": ""}
+    assert not (bench.folder / "agent").exists()
+
+
+def test_a_task_sees_its_card_by_uuid_and_is_denied_the_others_by_minor(bench):
+    bench.install("nvidia-smi", gpus=[A, B])
+    bench.write("sys/bus/pci/devices/0000:a1:00.0/numa_node", "1\n")
+    bench.write("sys/bus/pci/devices/0000:a0:00.0/numa_node", "-1\n")
+    inventory = bench.inventory()
+    assert problems(inventory) == {"GPU-a": None, "GPU-b": None}
+    assert [gpu.numa_node for gpu in inventory.hardware.gpus] == [1, None]
+    assert inventory.environment(Assignment(gpus={"GPU-a": 250})) == {"CUDA_VISIBLE_DEVICES": "GPU-a"}
+    assert inventory.denied_devices(Assignment(gpus={"GPU-a": 250})) == [(195, 0)]
+    assert inventory.denied_devices(Assignment()) == [(195, 0), (195, 1)]
+
+
+def test_a_card_on_which_a_stranger_computes_is_withheld_until_it_stops(bench):
+    drawing = gpu_xml("GPU-b", 0, processes=[(700, "G", "Xorg", None)])
+    bench.install("nvidia-smi", gpus=[gpu_xml("GPU-a", 1, processes=[TRAINING], busy=90), drawing])
+    inventory = bench.inventory()
+    assert problems(inventory, ours=[4242]) == {"GPU-a": None, "GPU-b": None}
+    assert inventory.busy_gpus == {"GPU-a"}
+    assert problems(inventory) == {"GPU-a": "in use outside Treadle by python (pid 4242)", "GPU-b": None}
+    bench.set(gpus=[A, B])
+    assert problems(inventory) == {"GPU-a": None, "GPU-b": None}
+    assert inventory.busy_gpus == set()
+
+
+def test_a_task_that_ends_during_the_scan_is_not_taken_for_a_stranger(bench):
+    bench.install("nvidia-smi", gpus=[gpu_xml("GPU-a", 1, processes=[TRAINING])], gpus_next=[A])
+    assert problems(bench.inventory()) == {"GPU-a": None}
+
+
+@pytest.mark.parametrize("name", [0, "0", "gpu-A"])
+def test_an_exclusion_stays_with_its_card_when_indexes_shift(bench, name):
+    bench.install("nvidia-smi", gpus=[A, B])
+    inventory = bench.inventory(exclude_gpus=(name, 7))
+    assert problems(inventory) == {"GPU-a": "it is in exclude_gpus", "GPU-b": None}
+    assert inventory.hardware.warnings == ("exclude_gpus names 7, which is not here",)
+    bench.set(gpus=[B])
+    assert problems(inventory) == {"GPU-a": "the last scan did not find it", "GPU-b": None}
+    assert inventory.denied_devices(Assignment(gpus={"GPU-b": 1000})) == [(195, 1)]
+
+
+def test_cards_are_withheld_while_the_tool_fails(bench):
+    bench.install("nvidia-smi", gpus=[A])
+    inventory = bench.inventory()
+    problems(inventory)
+    bench.set(broken="nvidia-smi")
+    assert problems(inventory) == {
+        "GPU-a": "the scan for GPUs failed: nvidia-smi exited with 1: the driver is not loaded"
+    }
+    bench.set(broken=None)
+    assert problems(inventory) == {"GPU-a": None}
+
+
+def test_mig_slices_are_named_withheld_and_denied_one_by_one(bench):
+    brief = """GPU 0: NVIDIA A100 (UUID: GPU-a)
+      MIG 1g.10gb     Device  0: (UUID: MIG-x)
+      MIG 2g.10gb     Device  1: (UUID: MIG-y)"""
+    sliced = gpu_xml("GPU-a", 1, slices=[3, 5], processes=[(4242, "C", "python", 5)])
+    bench.install("nvidia-smi", gpus=[sliced, B], brief=brief)
+    bench.write("proc/devices", "Character devices:\n195 nvidia\n234 nvidia-caps-imex-channels\n235 nvidia-caps\n")
+    minors = "config 1\ngpu1/gi3/access 30\ngpu1/gi3/ci0/access 31\ngpu1/gi5/access 50\ngpu1/gi5/ci0/access 51\n"
+    bench.write("proc/driver/nvidia-caps/mig-minors", minors)
+    inventory = bench.inventory()
+    assert problems(inventory) == {"MIG-x": None, "MIG-y": "in use outside Treadle by python (pid 4242)", "GPU-b": None}
+    assert inventory.hardware.gpus[0].model == "NVIDIA A100 MIG 1g.10gb"
+    assert inventory.busy_gpus == {"MIG-y"}
+    assert inventory.denied_devices(Assignment(gpus={"MIG-x": 1000})) == [(195, 0), (235, 50), (235, 51)]
+
+
+@pytest.fixture
+def nvml(tmp_path, monkeypatch):
+    """Puts a stand-in for the driver's library under the real binding."""
+    try:
+        import pynvml  # noqa: F401
+    except ImportError:
+        lacking("nvidia-ml-py")
+    source = Path(__file__).with_name("nvml_stand_in.c")
+    subprocess.run([program("cc"), "-shared", "-fPIC", "-o", tmp_path / "libnvidia-ml.so.1", source], check=True)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+
+
+def test_nvml_gives_cards_slices_and_processes_and_a_lost_card_costs_no_other(nvml, bench):
+    bench.write("proc/driver/nvidia/version", "")
+    inventory = bench.inventory()
+    assert problems(inventory) == {
+        "GPU-0": None,
+        "MIG-10": None,
+        "MIG-12": "in use outside Treadle by train (pid 4242)",
+    }
+    assert [(gpu.model, gpu.pci_address, gpu.device_numbers) for gpu in inventory.hardware.gpus[:2]] == [
+        ("NVIDIA A100", "0000:a0:00.0", ((195, 2),)),
+        ("NVIDIA A100 MIG 1g.10gb", "0000:a2:00.0", ((195, 0),)),
+    ]
+    assert inventory.hardware.warnings == ("GPU 1 is unusable: GPU is lost",)
+    assert inventory.busy_gpus == {"GPU-0", "MIG-12"}
