@@ -1,5 +1,7 @@
 """A machine as its agent describes it."""
 
+from enum import StrEnum
+
 from msgspec import Struct
 
 from treadle.model.hardware import Hardware
@@ -19,3 +21,18 @@ class NodeSpec(Struct, frozen=True):
     """Where the tasks of a gang reach a task on this node."""
     enforced: tuple[str, ...] = ()
     """Which of memory, cpu, cpuset, pids and devices the kernel enforces. The rest are only counted."""
+
+
+class NodeRecord(Struct, omit_defaults=True):
+    spec: NodeSpec
+    agent_id: str = ""
+    boot_id: str = ""
+    labels: dict[str, str | None] = {}
+    """An operator's changes to the agent's own labels; `None` takes one away."""
+
+
+class NodeState(StrEnum):
+    UP = "up"
+    SILENT = "silent"
+    """Its agent is out of touch. It gets nothing new, and what it runs still counts."""
+    LOST = "lost"

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from treadle.model.containers import Cause, Outcome, Usage
 from treadle.model.hardware import Assignment, Hardware
+from treadle.model.jobs import Bitstream
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import Size
 
@@ -48,11 +49,6 @@ class Welcome(Message, frozen=True):
 
 class Rejected(Message, frozen=True):
     reason: str
-
-
-class Bitstream(Struct, frozen=True):
-    path: str
-    sha256: str
 
 
 class Launch(Message, frozen=True):

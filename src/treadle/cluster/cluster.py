@@ -1,0 +1,246 @@
+"""The whole state of a cluster. Events and the time go in; `step` says what to store, launch and stop.
+
+The manager and the simulator both drive this class, so a simulation is the real thing on another clock.
+"""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from treadle.cluster import vetting
+from treadle.cluster.effects import Effects
+from treadle.cluster.job_run import JobRun, array_of, shape_of
+from treadle.cluster.jobs import Jobs
+from treadle.cluster.roster import KnownNode, Roster
+from treadle.model.containers import Cause, Outcome
+from treadle.model.errors import Refused
+from treadle.model.hardware import Hardware
+from treadle.model.jobs import JobSpec, JobState, Progress, Submission
+from treadle.model.nodes import NodeRecord, NodeSpec, NodeState
+from treadle.model.principal import Principal
+from treadle.model.queues import QueueConfig, full_path
+from treadle.model.resources import MEMORY, Resources, Size
+from treadle.scheduling.routing import check_open, route
+from treadle.scheduling.scheduler import Scheduler
+
+
+@dataclass(frozen=True)
+class Rules:
+    preemption: bool = False
+    preemption_grace_s: float = 15.0
+    preemption_interval_s: float = 0.0
+    """The least time between two looks at who is starved."""
+    locality_wait_s: float = 3.0
+    node_timeout_s: float = 60.0
+    refuse_oversized: bool = True
+    """Off in a simulation, where nodes may join and limits may be reloaded."""
+
+
+class Cluster:
+    def __init__(self, config: QueueConfig, rules: Rules, epoch: int = 0) -> None:
+        self.rules = rules
+        self.scheduler = Scheduler(config, epoch=epoch, locality_wait_s=rules.locality_wait_s)
+        self.roster = Roster()
+        self.jobs = Jobs(self.scheduler)
+        self._last_preemption = -math.inf
+        self._next_preemption = math.inf
+
+    def step(self, now: float, budget: float = math.inf) -> Effects:
+        """Call it after any event, and again at `next_step`."""
+        while self.roster.next_loss() <= now:
+            self.lose_node(next(iter(self.roster.lost_at)), now)
+        self._schedule(now, budget)
+        if not self.scheduler.unfinished and self.jobs.expire(now):
+            self._schedule(now, budget)
+        if self.rules.preemption and not self.scheduler.unfinished:
+            self._preempt(now, budget)
+        effects, self.jobs.effects = self.jobs.effects, Effects()
+        return effects
+
+    def next_step(self) -> float:
+        if self.scheduler.unfinished:
+            return -math.inf
+        return min(
+            self.roster.next_loss(), self.jobs.next_deadline(), self.scheduler.next_timer(), self._next_preemption
+        )
+
+    def reload(self, config: QueueConfig, now: float) -> None:
+        self.scheduler.reload(config, now)
+
+    # Jobs
+
+    def vet(
+        self, job_id: str, spec: JobSpec, who: Principal, now: float, master: Size | None = None
+    ) -> tuple[Submission, Progress]:
+        """The records that a job would start with. Nothing changes."""
+        vetting.check_spec(spec)
+        tree = self.scheduler.tree
+        path = route(tree, who, spec.queue)
+        size = vetting.size_of(spec, self.roster)
+        if spec.memory_mib is None:
+            ceiling = vetting.memory_ceiling(tree.config, path, who.user, self._cluster_for(spec, size))
+            size[MEMORY] = max(1, min(size[MEMORY], ceiling))
+        submission = Submission(job_id, who.user, now, spec, size, array_of(spec).count, master)
+        self._check_fits(submission, path)
+        time_limit_s = vetting.time_limit_in(path, tree.config.settings(path), spec.time_limit_s)
+        return submission, Progress(path, spec.priority, time_limit_s)
+
+    def submit(
+        self,
+        job_id: str,
+        spec: JobSpec,
+        who: Principal,
+        now: float,
+        *,
+        ended: Mapping[str, JobState] | None = None,
+        master: Size | None = None,
+    ) -> JobRun:
+        """`ended` has the states of those of `spec.after` that have left memory."""
+        return self.jobs.add(*self.vet(job_id, spec, who, now, master), ended or {}, now)
+
+    def move(self, run: JobRun, queue: str, who: Principal, now: float) -> None:
+        tree, path = self.scheduler.tree, full_path(queue)
+        if path == run.progress.queue:
+            return
+        if route(tree, who, path) != path:
+            tree.get(path)  # Only the placement rules make queues.
+        check_open(tree, who, path)
+        self.scheduler.settle()
+        self._check_fits(run.submission, path)
+        vetting.check_can_move(run.job, tree, path)
+        time_limit_s = vetting.time_limit_in(path, tree.config.settings(path), run.progress.time_limit_s)
+        if time_limit_s != run.progress.time_limit_s and run.running:
+            raise Refused(f"job {run.id} runs with no time limit, and {path} sets one")
+        self.jobs.move(run, path, time_limit_s, now)
+
+    def container_ended(self, node_name: str, container: str, outcome: Outcome, now: float) -> None:
+        """A repeated outcome changes nothing, and nor does that of an attempt that was given up."""
+        attempt = self.jobs.attempts.get(container)
+        if attempt is not None and attempt.node == node_name:
+            self.jobs.end_attempt(attempt, outcome, now)
+        elif (node := self.roster.by_name.get(node_name)) and container in node.strays:
+            node.strays.remove(container)
+            self._update_service(node)
+
+    # Nodes
+
+    def restore_node(self, record: NodeRecord, now: float) -> None:
+        """After a restart. It may still run what the store says, so it is silent, not lost."""
+        node = self.roster.put(record)
+        self.scheduler.put_node(node.spec)
+        self.node_silent(record.spec.name, now)
+
+    def node_reported(
+        self, spec: NodeSpec, now: float, agent_id: str = "", boot_id: str = "", containers: Iterable[str] = ()
+    ) -> None:
+        """An agent has connected, and lists every container that it has a record of."""
+        known = self.roster.by_name.get(spec.name)
+        if known and known.state is NodeState.UP and known.record.agent_id != agent_id:
+            raise Refused(f"another agent is connected as {spec.name}; give this one another --name")
+        former = self.roster.by_agent.get(agent_id) if agent_id else known
+        has_memory = former is not None and former.record.boot_id == boot_id
+        foreign = set() if former is known else {attempt.container for attempt in self.jobs.attempts_on(spec.name)}
+        earlier = former or known
+        node = self._describe(
+            replace(earlier.record, spec=spec, agent_id=agent_id, boot_id=boot_id)
+            if earlier
+            else NodeRecord(spec, agent_id, boot_id)
+        )
+        if former is not None and former is not node:
+            for attempt in self.jobs.attempts_on(former.record.spec.name):
+                self.jobs.rehome(attempt, spec.name, now)
+            self.forget_node(former.record.spec.name, now)
+            self.roster.put(node.record)
+        listed = set(containers)
+        for attempt in self.jobs.attempts_on(spec.name):
+            if attempt.container in listed:
+                self.jobs.repeat_stop(attempt)
+            elif has_memory and attempt.container not in foreign:
+                self.jobs.end_attempt(attempt, Outcome(Cause.NEVER_STARTED, message="its launch did not arrive"), now)
+            else:
+                self.jobs.end_attempt(attempt, Outcome(Cause.LOST, message=f"{spec.name} was restarted"), now)
+        node.strays = {container for container in listed if container not in self.jobs.attempts}
+        for container in node.strays:
+            self.jobs.stop_stray(container, spec.name)
+        node.state = NodeState.UP
+        self.roster.lost_at.pop(spec.name, None)
+        self._update_service(node)
+
+    def node_silent(self, name: str, now: float) -> None:
+        node = self.roster.by_name.get(name)
+        if node is not None and node.state is not NodeState.LOST:
+            node.state = NodeState.SILENT
+            self.roster.lost_at.setdefault(name, now + self.rules.node_timeout_s)
+            self._update_service(node)
+
+    def lose_node(self, name: str, now: float) -> None:
+        self.roster.get(name).state = NodeState.LOST
+        self.roster.lost_at.pop(name, None)
+        for attempt in self.jobs.attempts_on(name):
+            self.jobs.end_attempt(attempt, Outcome(Cause.LOST, message=f"the node {name} was lost"), now)
+        if node := self.scheduler.index.by_name.get(name):
+            self.scheduler.remove_node(node)
+
+    def forget_node(self, name: str, now: float) -> None:
+        self.lose_node(name, now)
+        self.roster.remove(name)
+        self.jobs.effects.nodes[name] = None
+
+    def hardware_changed(self, name: str, hardware: Hardware) -> None:
+        record = self.roster.get(name).record
+        self._describe(replace(record, spec=replace(record.spec, hardware=hardware)))
+
+    def set_labels(self, name: str, labels: Mapping[str, str | None]) -> None:
+        record = self.roster.get(name).record
+        node = self.roster.put(replace(record, labels={**record.labels, **labels}))
+        self.jobs.effects.nodes[name] = node.record
+        if node.state is not NodeState.LOST:
+            self.scheduler.put_node(node.spec)
+
+    def _describe(self, record: NodeRecord) -> KnownNode:
+        node = self.roster.put(record)
+        self.jobs.effects.nodes[record.spec.name] = record
+        self.scheduler.put_node(node.spec)
+        return node
+
+    def _update_service(self, node: KnownNode) -> None:
+        if scheduled := self.scheduler.index.by_name.get(node.record.spec.name):
+            self.scheduler.set_usable(scheduled, node.in_service)
+
+    def _schedule(self, now: float, budget: float) -> None:
+        self.jobs.begin(self.scheduler.schedule(now, budget), now)
+        # A master that has started asks for its tasks at the same instant.
+        while self.jobs.masters_started and not self.scheduler.unfinished:
+            self.jobs.begin(self.scheduler.schedule(now, budget), now)
+
+    def _preempt(self, now: float, budget: float) -> None:
+        if now < self._last_preemption + self.rules.preemption_interval_s:
+            self._next_preemption = self._last_preemption + self.rules.preemption_interval_s
+            return
+        preemption = self.scheduler.preempt(now, self.rules.preemption_grace_s)
+        self._last_preemption, self._next_preemption = now, preemption.next_timeout
+        for eviction in preemption.evictions:
+            winner = eviction.for_job
+            message = f"preempted for job {winner.id} of {winner.leaf.path}, which was below its share"
+            self.jobs.stop(self.jobs.attempts[eviction.container.id], Cause.PREEMPTED, message)
+        if preemption.held_any:
+            self._schedule(now, budget)
+
+    def _cluster_for(self, spec: JobSpec, size: Size) -> Resources:
+        """What percentages are taken of when a job is vetted."""
+        nodes, cluster = self.roster.at_best()
+        return cluster if nodes and not spec.wait_for_nodes else vetting.boundless(Resources.from_size(size))
+
+    def _check_fits(self, submission: Submission, path: str) -> None:
+        spec, config, shape = submission.spec, self.scheduler.tree.config, shape_of(submission)
+        batch = submission.tasks if spec.gang else 1
+        if not self.rules.refuse_oversized:
+            for size in (shape.size, Resources.from_size(submission.master or {})):
+                vetting.check_container(config, path, size, vetting.boundless(size))
+            return
+        if self.roster.by_name and not spec.wait_for_nodes:
+            vetting.check_nodes_could_hold(shape, batch, self.roster)
+        cluster = self._cluster_for(spec, submission.size)
+        vetting.check_queue_could_hold(config, path, submission.user, shape.size, batch, cluster)

@@ -1,0 +1,182 @@
+"""One job's tasks: which turn comes next, and what the end of a turn means for the job."""
+
+import math
+from enum import Enum, auto
+from typing import Final
+
+from treadle.model.arrays import TaskArray
+from treadle.model.constraints import parse_constraint
+from treadle.model.containers import Cause, Outcome
+from treadle.model.hardware import Wants
+from treadle.model.jobs import Attempt, Event, JobSpec, JobState, Progress, Submission, Turn
+from treadle.model.resources import Resources
+from treadle.scheduling.work import Ask, Job, Shape
+
+MAX_TIMELINE: Final = 40
+MASTER_TURN: Final = Turn(task=-1)
+
+
+class Verdict(Enum):
+    SUCCEEDED = auto()
+    FAILED = auto()
+    """It runs again if it has a retry left."""
+    INTERRUPTED = auto()
+    """No fault of its own: it runs again, and uses no retry."""
+    UNTRIED = auto()
+    """The same turn is handed out again."""
+
+
+VERDICTS: Final = {
+    Cause.EXITED: Verdict.FAILED,  # but for exit code 0
+    Cause.LAUNCH_FAILED: Verdict.FAILED,
+    Cause.OUT_OF_MEMORY: Verdict.FAILED,
+    Cause.TIME_LIMIT: Verdict.FAILED,
+    Cause.CANCELLED: Verdict.INTERRUPTED,
+    Cause.PREEMPTED: Verdict.INTERRUPTED,
+    Cause.LOST: Verdict.INTERRUPTED,
+    Cause.NEVER_STARTED: Verdict.UNTRIED,
+}
+
+
+def verdict_on(outcome: Outcome) -> Verdict:
+    return Verdict.SUCCEEDED if (outcome.cause, outcome.exit_code) == (Cause.EXITED, 0) else VERDICTS[outcome.cause]
+
+
+def array_of(spec: JobSpec) -> TaskArray:
+    return (
+        TaskArray([range(1 if spec.count is None else spec.count)])
+        if spec.array is None
+        else TaskArray.parse(spec.array)
+    )
+
+
+def shape_of(submission: Submission) -> Shape:
+    spec = submission.spec
+    wants = Wants(spec.numa, spec.gpu_model, spec.fpga_type, spec.bitstream.sha256.lower() if spec.bitstream else None)
+    return Shape(Resources.from_size(submission.size), spec.labels, wants)
+
+
+class JobRun:
+    def __init__(self, submission: Submission, progress: Progress, job: Job) -> None:
+        spec = submission.spec
+        self.id = submission.id
+        self.submission = submission
+        self.progress = progress
+        self.job = job
+        self.array = array_of(spec)
+        self.running: dict[str, Attempt] = {}
+        """Its tasks, by container."""
+        self.master: Attempt | None = None
+        self.stopped_for: tuple[JobState | None, Turn | None] | None = None
+        """The ending or restart for which its containers have been told to stop."""
+        self.master_ask: Ask | None = None
+        if submission.master is not None:
+            self.master_ask = Ask(job, Shape(Resources.from_size(submission.master)), is_master=True)
+        self.task_ask = Ask(
+            job,
+            shape_of(submission),
+            priority=1,
+            gang=spec.gang,
+            time_limit_s=math.inf if progress.time_limit_s is None else progress.time_limit_s,
+            tags=tuple(dict.fromkeys(spec.tags)),
+            constraint=None if spec.constraint is None else parse_constraint(spec.constraint),
+            prefer_nodes=frozenset(spec.prefer_nodes),
+            prefer_racks=frozenset(spec.prefer_racks),
+            avoid_nodes=frozenset(spec.avoid_nodes),
+        )
+
+    @property
+    def unstarted(self) -> int:
+        return 0 if self.progress.ending else self.array.count - self.progress.begun + len(self.progress.again)
+
+    def attempts(self) -> list[Attempt]:
+        return [*self.running.values(), *([self.master] if self.master else [])]
+
+    def wanted(self) -> list[tuple[Ask, int]]:
+        """How many containers each of its asks should want now."""
+        tasks = self.unstarted
+        if self.array.throttle is not None:
+            tasks = min(tasks, self.array.throttle - len(self.running))
+        if self.master_ask is None:
+            return [(self.task_ask, tasks)]
+        lacks_master = self.master is None and not self.progress.ending
+        return [(self.master_ask, int(lacks_master)), (self.task_ask, 0 if self.master is None else tasks)]
+
+    def begin(self, container: str, ask: Ask, node: str, now: float) -> Attempt:
+        progress = self.progress
+        if ask.is_master:
+            turn = MASTER_TURN
+        elif progress.again:
+            turn = progress.again.pop()
+        else:
+            turn = Turn(self.array.index(progress.begun))
+            progress.begun += 1
+        attempt = Attempt(container, self.id, progress.attempts, turn, node, now, ask.is_master)
+        progress.attempts += 1
+        if progress.started_at is None:
+            progress.state, progress.started_at = JobState.RUNNING, now
+            self.note(now, f"started on {node}")
+        self.adopt(attempt)
+        return attempt
+
+    def adopt(self, attempt: Attempt) -> None:
+        if attempt.is_master:
+            self.master = attempt
+        else:
+            self.running[attempt.container] = attempt
+
+    def end(self, attempt: Attempt, outcome: Outcome, now: float) -> None:
+        progress, verdict = self.progress, verdict_on(outcome)
+        if attempt.is_master:
+            self.master = None
+            return
+        del self.running[attempt.container]
+        progress.preempted += outcome.cause is Cause.PREEMPTED
+        progress.cpu_s += outcome.usage.cpu_s
+        progress.peak_memory_mib = max(progress.peak_memory_mib, outcome.usage.peak_memory_mib)
+        if verdict is Verdict.SUCCEEDED:
+            progress.succeeded += 1
+        elif progress.ending:
+            progress.exit_code = outcome.exit_code if progress.exit_code is None else progress.exit_code
+        elif progress.restarting is None:
+            self._set_back(attempt, outcome, verdict, now)
+        if progress.restarting is not None and not self.running:
+            self._restart_gang(progress.restarting)
+        if not progress.ending and progress.succeeded + progress.failed == self.array.count:
+            progress.ending = JobState.FAILED if progress.failed else JobState.SUCCEEDED
+
+    def note(self, now: float, text: str) -> None:
+        """The first events and the latest are kept."""
+        timeline = self.progress.timeline
+        timeline.append(Event(now, text))
+        if len(timeline) > MAX_TIMELINE:
+            del timeline[MAX_TIMELINE // 4]
+
+    def _set_back(self, attempt: Attempt, outcome: Outcome, verdict: Verdict, now: float) -> None:
+        progress, spec, turn = self.progress, self.submission.spec, attempt.turn
+        what = outcome.message or f"exited with code {outcome.exit_code}"
+        if self.array.count > 1:
+            what = f"task {turn.task}: {what}"
+        if verdict is Verdict.FAILED and turn.failures >= spec.retries:
+            self.note(now, what)
+            progress.failed += 1
+            if progress.failed == 1:
+                progress.exit_code, progress.message = outcome.exit_code, what
+            if spec.gang or progress.failed == spec.max_failures:
+                progress.ending = JobState.FAILED
+            return
+        if verdict is not Verdict.UNTRIED or spec.gang:
+            turn = Turn(turn.task, turn.number + 1, turn.failures + (verdict is Verdict.FAILED))
+            self.note(now, f"{what}; {'the gang' if spec.gang else 'it'} runs again as attempt {turn.number}")
+        if spec.gang:
+            progress.restarting = turn
+        else:
+            progress.again.append(turn)
+
+    def _restart_gang(self, turn: Turn) -> None:
+        progress = self.progress
+        progress.restarting = None
+        if not progress.ending:
+            tasks = map(self.array.index, reversed(range(self.array.count)))
+            progress.again = [Turn(task, turn.number, turn.failures) for task in tasks]
+            progress.succeeded = 0

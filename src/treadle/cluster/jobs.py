@@ -1,0 +1,224 @@
+"""The life of jobs: from submission, through dependencies and attempts, to a final state."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from heapq import heappop, heappush
+
+from msgspec.structs import replace
+
+from treadle.cluster.effects import Effects, StopOrder
+from treadle.cluster.job_run import JobRun
+from treadle.cluster.reasons import why_waiting
+from treadle.model.containers import Cause, Outcome
+from treadle.model.errors import NotFound
+from treadle.model.jobs import Attempt, JobState, Progress, Submission
+from treadle.model.units import format_duration
+from treadle.scheduling.explain import Explainer
+from treadle.scheduling.scheduler import Scheduler
+from treadle.scheduling.work import Container
+
+
+class Jobs:
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        self.effects = Effects()
+        self.by_id: dict[str, JobRun] = {}
+        """Oldest first. An ended job stays until `forget`."""
+        self.attempts: dict[str, Attempt] = {}
+        """Those that have not ended, by container."""
+        self.ended_in: dict[str, Counter[JobState]] = defaultdict(Counter)
+        """By the path of the leaf, which may since have gone."""
+        self.masters_started = False
+        self._stopping: dict[str, StopOrder] = {}
+        self._dependents: dict[str, list[JobRun]] = defaultdict(list)
+        self._deadlines: list[tuple[float, str]] = []
+
+    def add(self, submission: Submission, progress: Progress, ended: Mapping[str, JobState], now: float) -> JobRun:
+        before = self.states_before(submission, ended)
+        progress.waiting_for = [job_id for job_id, state in before.items() if not state.is_final]
+        run = self._enter(submission, progress, now)
+        run.note(now, f"submitted to {progress.queue}")
+        self.effects.submitted.append(run)
+        for job_id, state in before.items():
+            _hear_of(run, job_id, state)
+        self._advance(run, now)
+        return run
+
+    def states_before(self, submission: Submission, ended: Mapping[str, JobState]) -> dict[str, JobState]:
+        for job_id in submission.spec.after:
+            if job_id not in self.by_id and job_id not in ended:
+                raise NotFound(f"there is no job {job_id} to run after")
+        return {i: self.by_id[i].progress.state if i in self.by_id else ended[i] for i in submission.spec.after}
+
+    def restore(self, jobs: Iterable[tuple[Submission, Progress, list[Attempt]]], now: float) -> None:
+        """Oldest first, after their nodes."""
+        scheduler = self._scheduler
+        for submission, progress, attempts in jobs:
+            run = self._enter(submission, progress, now)
+            if progress.started_at is not None:
+                scheduler.admit(run.job, now)
+            for attempt in attempts:
+                run.adopt(attempt)
+                self._take_back(run, attempt)
+        for run in list(self.by_id.values()):
+            self._advance(run, now)
+
+    def forget(self, run: JobRun) -> None:
+        self.by_id.pop(run.id, None)
+
+    def cancel(self, run: JobRun, message: str, now: float) -> None:
+        if not run.progress.ending:
+            run.progress.ending, run.progress.message = JobState.CANCELLED, message
+            self._advance(run, now)
+
+    def move(self, run: JobRun, path: str, time_limit_s: float | None, now: float) -> None:
+        self._scheduler.move_job(run.job, path, now)
+        if time_limit_s is not None:
+            self._scheduler.set_count(run.task_ask, 0, now)
+            run.task_ask.time_limit_s = run.progress.time_limit_s = time_limit_s
+        run.note(now, f"moved from {run.progress.queue} to {path}")
+        run.progress.queue = path
+        self._advance(run, now)
+
+    def begin(self, containers: list[Container], now: float) -> None:
+        """Give each new container the next turn of its job."""
+        gangs: dict[str, list[Attempt]] = defaultdict(list)
+        with_new_master = []
+        for container in containers:
+            run = self.effects.changed[container.ask.job.id] = self.by_id[container.ask.job.id]
+            attempt = self.attempts[container.id] = run.begin(container.id, container.ask, container.node.name, now)
+            attempt.assignment = container.assignment
+            if container.ask.gang:
+                gangs[run.id].append(attempt)
+            else:
+                self.effects.launches.append([attempt])
+            if attempt.is_master:
+                with_new_master.append(run)
+        self.effects.launches += gangs.values()
+        self.masters_started = bool(with_new_master)
+        for run in with_new_master:
+            self._advance(run, now)
+
+    def end_attempt(self, attempt: Attempt, outcome: Outcome, now: float) -> None:
+        run = self.by_id[attempt.job]
+        del self.attempts[attempt.container]
+        self._stopping.pop(attempt.container, None)
+        self._scheduler.release(run.job.containers[attempt.container], now)
+        attempt.outcome = outcome if outcome.ended_at is not None else replace(outcome, ended_at=now)
+        self.effects.ended.append(attempt)
+        run.end(attempt, outcome, now)
+        self._advance(run, now)
+
+    def attempts_on(self, node_name: str) -> list[Attempt]:
+        node = self._scheduler.index.by_name.get(node_name)
+        return [self.attempts[container] for container in node.containers] if node else []
+
+    def rehome(self, attempt: Attempt, node_name: str, now: float) -> None:
+        """Its agent came back under another name."""
+        run = self.effects.changed[attempt.job] = self.by_id[attempt.job]
+        self._scheduler.release(run.job.containers[attempt.container], now)
+        attempt.node = node_name
+        self._take_back(run, attempt)
+        self.effects.updated.append(attempt)
+
+    def stop(self, attempt: Attempt, cause: Cause, message: str) -> None:
+        """The first cause stands."""
+        if attempt.container not in self._stopping:
+            self._stopping[attempt.container] = StopOrder(attempt.container, attempt.node, cause, message)
+            self.repeat_stop(attempt)
+
+    def repeat_stop(self, attempt: Attempt) -> None:
+        if order := self._stopping.get(attempt.container):
+            self.effects.stops.append(StopOrder(order.container, attempt.node, order.cause, order.message))
+
+    def stop_stray(self, container: str, node_name: str) -> None:
+        message = "this attempt was given up while its node was out of touch"
+        self.effects.stops.append(StopOrder(container, node_name, Cause.LOST, message))
+
+    def next_deadline(self) -> float:
+        return self._deadlines[0][0] if self._deadlines else math.inf
+
+    def expire(self, now: float) -> bool:
+        """Fail the jobs that have not started by their deadline, each with the reason that it waited."""
+        expired = False
+        while self.next_deadline() <= now:
+            run = self.by_id.get(heappop(self._deadlines)[1])
+            if run is not None and run.progress.state is JobState.WAITING:
+                why = why_waiting(run, Explainer(self._scheduler, now, detailed=False))
+                within = format_duration(run.submission.spec.start_within_s or 0)
+                run.progress.ending = JobState.FAILED
+                run.progress.message = f"it did not start within {within}" + (f": {why.message}" if why else "")
+                self._advance(run, now)
+                expired = True
+        return expired
+
+    def _enter(self, submission: Submission, progress: Progress, now: float) -> JobRun:
+        spec = submission.spec
+        tags = tuple(dict.fromkeys(spec.job_tags))
+        job = self._scheduler.add_job(
+            submission.id, progress.queue, submission.user, now, priority=progress.priority, tags=tags
+        )
+        run = self.by_id[submission.id] = JobRun(submission, progress, job)
+        for job_id in progress.waiting_for:
+            self._dependents[job_id].append(run)
+        if spec.start_within_s is not None:
+            heappush(self._deadlines, (submission.submitted_at + spec.start_within_s, run.id))
+        return run
+
+    def _take_back(self, run: JobRun, attempt: Attempt) -> None:
+        ask = run.master_ask if attempt.is_master and run.master_ask else run.task_ask
+        node = self._scheduler.index.by_name[attempt.node]
+        self._scheduler.restore(attempt.container, ask, node, attempt.started_at, attempt.assignment)
+        self.attempts[attempt.container] = attempt
+
+    def _advance(self, first: JobRun, now: float) -> None:
+        """Do what the job's progress now calls for. One end can end a long chain of dependents, hence no recursion."""
+        pending = [first]
+        while pending:
+            run = pending.pop()
+            progress = run.progress
+            if progress.state.is_final:
+                continue
+            self.effects.changed[run.id] = run
+            for ask, count in run.wanted():
+                self._scheduler.set_count(ask, count, now)
+            if progress.ending and not (run.running or run.master):
+                pending += self._finish(run, progress.ending, now)
+            elif progress.ending or progress.restarting:
+                self._stop_the_rest(run)
+            elif not progress.waiting_for and not run.job.offered:
+                self._scheduler.offer(run.job)
+
+    def _stop_the_rest(self, run: JobRun) -> None:
+        progress = run.progress
+        phase = (progress.ending, progress.restarting)
+        if run.stopped_for != phase:
+            run.stopped_for = phase
+            message = (progress.message or "its job has ended") if progress.ending else "its gang starts again"
+            for attempt in run.attempts() if progress.ending else run.running.values():
+                self.stop(attempt, Cause.CANCELLED, message)
+
+    def _finish(self, run: JobRun, state: JobState, now: float) -> list[JobRun]:
+        progress = run.progress
+        progress.state, progress.finished_at, progress.again = state, now, []
+        if state is JobState.SUCCEEDED:
+            progress.exit_code = 0
+        elif state is JobState.FAILED and progress.failed > 1:
+            progress.message = f"{progress.failed} of {run.array.count} tasks failed, first {progress.message}"
+        run.note(now, state.value)
+        self.ended_in[progress.queue][state] += 1
+        self._scheduler.remove_job(run.job, now)
+        dependents = self._dependents.pop(run.id, [])
+        for dependent in dependents:
+            dependent.progress.waiting_for.remove(run.id)
+            _hear_of(dependent, run.id, state)
+        return dependents
+
+
+def _hear_of(run: JobRun, job_id: str, state: JobState) -> None:
+    if state.is_final and state is not JobState.SUCCEEDED and not run.progress.ending:
+        run.progress.ending = JobState.FAILED
+        run.progress.message = (
+            f"its dependency, job {job_id}, {'was cancelled' if state is JobState.CANCELLED else 'failed'}"
+        )

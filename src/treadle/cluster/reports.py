@@ -1,0 +1,199 @@
+"""The cluster's state, in the form that users and scripts read."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
+
+from treadle.cluster.cluster import Cluster
+from treadle.cluster.job_run import JobRun
+from treadle.cluster.reasons import why_waiting
+from treadle.cluster.roster import KnownNode
+from treadle.model.constraints import Namespace
+from treadle.model.containers import Usage
+from treadle.model.jobs import Attempt, JobState, Progress, Submission
+from treadle.model.queues import lineage
+from treadle.model.reports import (
+    ContainerCounts,
+    JobCounts,
+    JobReport,
+    NodeReport,
+    QueueReport,
+    TagReport,
+    TaskCounts,
+    Why,
+)
+from treadle.model.resources import MEMORY, MILLI, VCORES, Resources, Size, in_user_units
+from treadle.scheduling.explain import Explainer
+from treadle.scheduling.nodes import Node
+from treadle.scheduling.queues import Queue
+from treadle.scheduling.scheduler import Scheduler
+from treadle.scheduling.starvation import Standing
+
+LIMITS = ("memory", "cpu", "cpuset", "pids", "devices")
+
+
+def job_report(
+    submission: Submission,
+    progress: Progress,
+    running: Collection[Attempt] = (),
+    why: Why | None = None,
+    usage: Mapping[str, Usage] | None = None,
+) -> JobReport:
+    """`usage` is that of running containers, as their agents last measured it."""
+    measured = [usage[attempt.container] for attempt in running if usage and attempt.container in usage]
+    waiting = 0 if progress.ending else submission.tasks - progress.succeeded - progress.failed - len(running)
+    return JobReport(
+        id=submission.id,
+        name=submission.spec.name or submission.spec.command[0].rpartition("/")[2][:255],
+        user=submission.user,
+        queue=progress.queue,
+        state=progress.state,
+        priority=progress.priority,
+        size=submission.size,
+        time_limit_s=progress.time_limit_s,
+        submitted_s=submission.submitted_at,
+        started_s=progress.started_at,
+        finished_s=progress.finished_at,
+        tasks=TaskCounts(submission.tasks, waiting, len(running), progress.succeeded, progress.failed),
+        running=len(running),
+        preempted=progress.preempted,
+        nodes=dict(sorted(Counter(attempt.node for attempt in running).items())),
+        why=why,
+        exit_code=progress.exit_code,
+        message=progress.message,
+        usage=Usage(
+            round(progress.cpu_s + sum(part.cpu_s for part in measured), 3),
+            sum(part.memory_mib for part in measured),
+            max([progress.peak_memory_mib, *(part.peak_memory_mib for part in measured)]),
+        ),
+        timeline=progress.timeline,
+    )
+
+
+def run_report(run: JobRun, explainer: Explainer, usage: Mapping[str, Usage] | None = None) -> JobReport:
+    return job_report(run.submission, run.progress, run.running.values(), why_waiting(run, explainer), usage)
+
+
+class _Totals:
+    def __init__(self) -> None:
+        self.allocated = Resources()
+        self.pending = Resources()
+        self.reserved = Resources()
+        self.containers = ContainerCounts()
+        self.states: Counter[JobState] = Counter()
+        self.users: set[str] = set()
+
+
+def queue_reports(cluster: Cluster, now: float) -> dict[str, QueueReport]:
+    """Each queue before its children, and siblings by name."""
+    scheduler = cluster.scheduler
+    scheduler.settle()
+    totals: dict[str, _Totals] = defaultdict(_Totals)
+    reservation = scheduler.reserver.current(now)
+    for job in scheduler.jobs.values():
+        running = Counter(container.ask for container in job.containers.values())
+        for queue in job.leaf.lineage:
+            total = totals[queue.path]
+            total.states[cluster.jobs.by_id[job.id].progress.state] += 1
+            total.users.add(job.user.name)
+            for ask in job.asks:
+                pending = ask.count if job.offered else 0
+                reserved = max(ask.held, ask.batch if reservation and reservation.ask is ask else 0)
+                total.allocated.add(ask.shape.size, running[ask])
+                total.pending.add(ask.shape.size, pending)
+                total.reserved.add(ask.shape.size, reserved)
+                total.containers.allocated += running[ask]
+                total.containers.pending += pending
+                total.containers.reserved += reserved
+    for path, states in cluster.jobs.ended_in.items():
+        for step in lineage(path):
+            totals[step].states.update(states)
+    queues = sorted(scheduler.tree.by_path.values(), key=lambda queue: queue.path.split("."))
+    return {queue.path: _queue_report(queue, totals[queue.path], scheduler) for queue in queues}
+
+
+def _queue_report(queue: Queue, total: _Totals, scheduler: Scheduler) -> QueueReport:
+    cluster, share, states = scheduler.tree.cluster, scheduler.shares.instantaneous(queue), total.states
+    available = {
+        name: max(
+            0,
+            min(
+                [
+                    whole - scheduler.tree.root.used.get(name),
+                    *(q.maximum[name] - q.used.get(name) for q in queue.capped if name in q.maximum),
+                ]
+            ),
+        )
+        for name, whole in cluster.amounts().items()
+    }
+    share_used = Standing(scheduler.tree, scheduler.shares).of_leaf(queue)
+    maximum = {name: in_user_units(name, amount) for name, amount in queue.maximum.items()}
+    return QueueReport(
+        leaf=queue.is_leaf,
+        state="draining" if queue.draining else "declared" if queue.declared else "on_demand",
+        weight=queue.weight,
+        policy=queue.policy,
+        min=queue.minimum.to_size(),
+        max={MEMORY: None, VCORES: None, **maximum} if maximum else None,
+        max_running_jobs=queue.settings.max_running_jobs,
+        fair_share=_in_whole_cores(share),
+        steady_fair_share=_in_whole_cores(scheduler.shares.steady(queue)),
+        cluster_share=round(share.memory / cluster.memory, 4) if cluster.memory else 0.0,
+        share_used=round(share_used, 4) if share_used < float("inf") else None,
+        allocated=total.allocated.to_size(),
+        pending=total.pending.to_size(),
+        reserved=total.reserved.to_size(),
+        available=Resources.of(available).to_size(),
+        containers=total.containers,
+        running_jobs=queue.admitted_jobs,
+        jobs=JobCounts(
+            submitted=states.total(),
+            pending=states[JobState.WAITING],
+            running=states[JobState.RUNNING],
+            completed=states[JobState.SUCCEEDED],
+            killed=states[JobState.CANCELLED],
+            failed=states[JobState.FAILED],
+        ),
+        active_users=sorted(total.users),
+    )
+
+
+def _in_whole_cores(share: Resources) -> Size:
+    return Resources(share.memory, share.millicores // MILLI * MILLI, share.named).to_size()
+
+
+def node_report(cluster: Cluster, known: KnownNode) -> NodeReport:
+    spec = known.spec
+    node = cluster.scheduler.index.by_name.get(spec.name) or Node(spec)
+    return NodeReport(
+        state=known.state,
+        rack=spec.rack,
+        labels=spec.labels,
+        capacity=node.capacity.to_size(),
+        allocated=Resources.total(container.ask.shape.size for container in node.containers.values()).to_size(),
+        containers=len(node.containers),
+        tags=cluster.scheduler.ledger.tags.counts(Namespace("all"), "", "node", spec.name),
+        enforced=list(spec.enforced),
+        counted=[limit for limit in LIMITS if limit not in spec.enforced],
+        hardware=spec.hardware,
+        numa_allocated={
+            numa_id: Resources(account.used_memory, account.used_millicores).to_size()
+            for numa_id, account in node.machine.numa.accounts.items()
+        },
+        card_holders={
+            card: [node.containers[holder].ask.job.id for holder in holders]
+            for card, holders in node.machine.holders().items()
+        },
+        idle_gpus=known.idle_gpus,
+    )
+
+
+def tag_report(cluster: Cluster, namespace: Namespace, job_id: str) -> TagReport:
+    index, tags = cluster.scheduler.index, cluster.scheduler.ledger.tags
+    return TagReport(
+        nodes={
+            name: found for name in sorted(index.by_name) if (found := tags.counts(namespace, job_id, "node", name))
+        },
+        racks={
+            name: found for name in sorted(index.by_rack) if (found := tags.counts(namespace, job_id, "rack", name))
+        },
+    )

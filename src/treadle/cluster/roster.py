@@ -1,0 +1,76 @@
+"""Every node that the cluster knows, those that are down included."""
+
+import math
+
+from msgspec.structs import replace
+
+from treadle.model.errors import NotFound, suggestion
+from treadle.model.hardware import Hardware
+from treadle.model.nodes import NodeRecord, NodeSpec, NodeState
+from treadle.model.resources import Resources
+from treadle.scheduling.nodes import Node
+
+
+class KnownNode:
+    def __init__(self, record: NodeRecord) -> None:
+        self.record = record
+        self.state = NodeState.SILENT
+        self.strays: set[str] = set()
+        """Containers that it runs and that no longer count. They hold room, so it gets nothing until they are gone."""
+        self.idle_gpus: list[str] = []
+
+    @property
+    def spec(self) -> NodeSpec:
+        """The agent's description, with the operator's labels."""
+        labels = {**self.record.spec.labels, **self.record.labels}
+        return replace(self.record.spec, labels={key: value for key, value in labels.items() if value is not None})
+
+    @property
+    def in_service(self) -> bool:
+        return self.state is NodeState.UP and not self.strays
+
+
+class Roster:
+    def __init__(self) -> None:
+        self.by_name: dict[str, KnownNode] = {}
+        self.by_agent: dict[str, KnownNode] = {}
+        self.lost_at: dict[str, float] = {}
+        """When each silent node is given up, soonest first."""
+        self._ideal: tuple[list[Node], Resources] | None = None
+
+    def get(self, name: str) -> KnownNode:
+        if name not in self.by_name:
+            raise NotFound(f"there is no node {name}{suggestion(name, self.by_name)}")
+        return self.by_name[name]
+
+    def put(self, record: NodeRecord) -> KnownNode:
+        node = self.by_name.setdefault(record.spec.name, KnownNode(record))
+        self.by_agent.pop(node.record.agent_id, None)
+        node.record = record
+        self.by_agent[record.agent_id] = node
+        self._ideal = None
+        return node
+
+    def remove(self, name: str) -> None:
+        self.by_agent.pop(self.by_name.pop(name).record.agent_id, None)
+        self.lost_at.pop(name, None)
+        self._ideal = None
+
+    def next_loss(self) -> float:
+        return next(iter(self.lost_at.values()), math.inf)
+
+    def at_best(self) -> tuple[list[Node], Resources]:
+        """One empty node of each kind, and the size of the whole, with every node up and every card well."""
+        if self._ideal is None:
+            nodes = [Node(_mended(node.record.spec)) for node in self.by_name.values()]
+            self._ideal = (
+                list({node.kind(): node for node in nodes}.values()),
+                Resources.total(n.capacity for n in nodes),
+            )
+        return self._ideal
+
+
+def _mended(spec: NodeSpec) -> NodeSpec:
+    gpus = tuple(replace(gpu, problem=None) for gpu in spec.hardware.gpus)
+    fpgas = tuple(replace(fpga, problem=None) for fpga in spec.hardware.fpgas)
+    return replace(spec, hardware=Hardware(spec.hardware.numa, gpus, fpgas))

@@ -1,0 +1,165 @@
+"""What is checked before a job is taken or moved. A refusal gives both numbers: what was asked, and what there is."""
+
+import math
+from typing import Final
+
+from treadle.cluster.job_run import array_of
+from treadle.cluster.roster import Roster
+from treadle.model.constraints import parse_constraint
+from treadle.model.errors import InputError, Refused, suggestion
+from treadle.model.jobs import MAX_GANG, JobSpec
+from treadle.model.queues import QueueConfig, QueueSpec, lineage
+from treadle.model.resources import FPGAS, GPUS, MEMORY, VCORES, Resources, Size, describe_amount
+from treadle.model.units import format_duration
+from treadle.scheduling.feasibility import Rejection, shortage
+from treadle.scheduling.limits import exceeds
+from treadle.scheduling.nodes import Node
+from treadle.scheduling.queues import QueueTree
+from treadle.scheduling.work import Job, Shape
+
+MEMORY_PER_VCORE_UNKNOWN_MIB: Final = 1024
+"""For a job that names no memory, while no node is known."""
+_BOUNDLESS: Final = 1 << 50
+
+
+def check_spec(spec: JobSpec) -> None:
+    """What the types of its fields cannot say."""
+    if spec.count is not None and spec.array is not None:
+        raise InputError("give a count or an array, not both")
+    array = array_of(spec)
+    if spec.gang and array.throttle is not None:
+        raise InputError("a gang's tasks run together, so it cannot have a throttle")
+    if spec.gang and array.count > MAX_GANG:
+        raise InputError(f"a gang may have at most {MAX_GANG:,} tasks")
+    if spec.gpus > 1 and spec.gpus % 1:
+        raise InputError(f"{spec.gpus:g} GPUs: ask for whole cards, or for a part of one")
+    if any(not math.isclose(amount, round(amount, 3)) for amount in (spec.vcores, spec.gpus)):
+        raise InputError("vcores and GPUs are counted in thousandths, and no finer")
+    if own_field := spec.resources.keys() & {MEMORY, VCORES, GPUS, FPGAS}:
+        raise InputError(f"{min(own_field)} has an option of its own; it is not a named resource")
+    if spec.gpu_model and not spec.gpus:
+        raise InputError("a GPU model needs a number of GPUs")
+    if (spec.fpga_type or spec.bitstream) and not spec.fpgas:
+        raise InputError("an FPGA type or a bitstream needs a number of FPGAs")
+    if spec.cwd is not None and not spec.cwd.startswith("/"):
+        raise InputError(f"the working directory {spec.cwd!r} must be an absolute path")
+    if spec.constraint is not None:
+        parse_constraint(spec.constraint)
+
+
+def size_of(spec: JobSpec, roster: Roster) -> Size:
+    """A job that names no memory counts as its cores' share of the leanest node, so memory never stops it first."""
+    memory_mib = spec.memory_mib
+    if memory_mib is None:
+        capacities = [node.capacity for node in roster.at_best()[0] if node.capacity.millicores]
+        millicores = round(spec.vcores * 1000)
+        shares = (capacity.memory * millicores // capacity.millicores for capacity in capacities)
+        memory_mib = max(1, min(shares, default=math.ceil(MEMORY_PER_VCORE_UNKNOWN_MIB * spec.vcores)))
+    size = {MEMORY: memory_mib, VCORES: spec.vcores, GPUS: spec.gpus, FPGAS: spec.fpgas, **spec.resources}
+    return Resources.from_size(size).to_size()
+
+
+def memory_ceiling(config: QueueConfig, path: str, user: str, cluster: Resources) -> int:
+    """The most memory that the limits leave one task."""
+    return min(
+        [_BOUNDLESS, *(maximum[MEMORY] for *_, maximum in _maximums(config, path, user, cluster) if MEMORY in maximum)]
+    )
+
+
+def time_limit_in(path: str, settings: QueueSpec, asked_s: float | None) -> float | None:
+    longest_s = settings.max_run_time_s
+    if asked_s is None:
+        return min((limit for limit in (settings.default_run_time_s, longest_s) if limit is not None), default=None)
+    if longest_s is not None and asked_s > longest_s:
+        raise Refused(f"the time limit is {format_duration(asked_s)}; {path} allows {format_duration(longest_s)}")
+    return asked_s
+
+
+def check_container(config: QueueConfig, path: str, size: Resources, cluster: Resources) -> None:
+    if bound := config.settings(path).max_container:
+        _check_within(size, 1, bound.resolve(cluster), f"maxContainerAllocation of {path}")
+
+
+def check_queue_could_hold(
+    config: QueueConfig, path: str, user: str, size: Resources, batch: int, cluster: Resources
+) -> None:
+    for setting, is_per_task, maximum in _maximums(config, path, user, cluster):
+        _check_within(size, 1 if is_per_task else batch, maximum, setting)
+
+
+def boundless(size: Resources) -> Resources:
+    """A cluster in which no percentage binds: for a job that waits for nodes that are not known yet."""
+    return Resources.of(dict.fromkeys(size.amounts(), _BOUNDLESS))
+
+
+def check_nodes_could_hold(shape: Shape, batch: int, roster: Roster) -> None:
+    nodes, cluster = roster.at_best()
+    failures = [shortage(node, shape) for node in nodes]
+    if None not in failures:
+        furthest = max(failure for failure in failures if failure)
+        problem = _too_large(shape, nodes, furthest)
+    elif short := shape.size.times(batch).short_in(cluster):
+        wanted, there = (describe_amount(short[0], r.get(short[0])) for r in (shape.size.times(batch), cluster))
+        problem = f"the gang needs {wanted} at once, and the whole cluster has {there}"
+    else:
+        return
+    raise Refused(f"{problem}; use --wait-for-nodes if another node will join")
+
+
+def check_can_move(job: Job, tree: QueueTree, path: str) -> None:
+    """A move passes no maximum and no `maxRunningApps`. Queues that already count the job are not affected."""
+    for step in lineage(path):
+        queue, settings = tree.by_path.get(step), tree.config.settings(step)
+        if queue in job.leaf.lineage or not job.containers:
+            continue
+        used, admitted = (queue.used, queue.admitted_jobs) if queue else (Resources(), 0)
+        if exceeds(used, job.used, 1, settings.limits(tree.cluster)[1]):
+            raise Refused(f"job {job.id} holds {job.used}, which would take {step} over its maxResources")
+        if settings.max_running_jobs is not None and admitted >= settings.max_running_jobs:
+            raise Refused(f"{step} already runs the {settings.max_running_jobs} jobs that its maxRunningApps allows")
+
+
+def _maximums(config: QueueConfig, path: str, user: str, cluster: Resources) -> list[tuple[str, bool, dict[str, int]]]:
+    """Each setting that binds the job, whether it binds one task alone, and its amounts."""
+    maximums = [(f"maxResources of {step}", False, config.settings(step).limits(cluster)[1]) for step in lineage(path)]
+    if bound := config.user(user).maximum:
+        maximums.append((f"maxResources of user {user}", False, bound.resolve(cluster)))
+    if bound := config.settings(path).max_container:
+        maximums.append((f"maxContainerAllocation of {path}", True, bound.resolve(cluster)))
+    return maximums
+
+
+def _check_within(size: Resources, batch: int, maximum: dict[str, int], setting: str) -> None:
+    for name, limit in maximum.items():
+        if size.get(name) * batch > limit:
+            wanted, allowed = describe_amount(name, size.get(name) * batch), describe_amount(name, limit)
+            if name == MEMORY:
+                wanted, allowed = _in_mib(size.memory * batch), _in_mib(limit)
+            raise Refused(f"{'the gang' if batch > 1 else 'a task'} asks for {wanted}, and {setting} allows {allowed}")
+
+
+def _too_large(shape: Shape, nodes: list[Node], furthest: Rejection) -> str:
+    size, wants = shape.size, shape.wants
+    for name, amount in size.amounts().items():
+        most = max(node.capacity.get(name) for node in nodes)
+        if amount > most and name == MEMORY:
+            return f"a task asks for {_in_mib(amount)}, and the largest node has {_in_mib(most)}"
+        if amount > most:
+            hint = "" if most else suggestion(name, {known for node in nodes for known in node.capacity.named})
+            wanted, there = describe_amount(name, amount), describe_amount(name, most)
+            return f"a task asks for {wanted}, and the largest node has {there}{hint}"
+    if furthest is Rejection.NUMA:
+        accounts = (account for node in nodes for account in node.machine.numa.accounts.values())
+        largest = max((Resources(a.memory, a.millicores) for a in accounts), key=lambda r: (r.millicores, r.memory))
+        return f"a task asks for {size} on one NUMA node, and the largest has {largest}"
+    if furthest is Rejection.DEVICES and (kind := wants.gpu_model or wants.fpga_type):
+        hardware = [node.spec.hardware for node in nodes]
+        kinds = {gpu.model for h in hardware for gpu in h.gpus} | {fpga.type for h in hardware for fpga in h.fpgas}
+        return f"no node has {size} with cards of the kind {kind!r}; the kinds here are {', '.join(sorted(kinds))}"
+    largest = max((node.capacity for node in nodes), key=lambda capacity: capacity.memory)
+    return f"a task asks for {size}, and no one node has all of that; the one with most memory has {largest}"
+
+
+def _in_mib(mib: int) -> str:
+    shown = describe_amount(MEMORY, mib)
+    return f"{shown} of memory" if shown.endswith("MiB") else f"{shown} ({mib} MiB) of memory"

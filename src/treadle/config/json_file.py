@@ -1,0 +1,46 @@
+"""A JSON file that a person wrote."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from treadle.config.source import read_source
+from treadle.model.errors import InputError, suggestion
+
+T = TypeVar("T")
+
+
+def read_json(path: Path, kind: type[T]) -> T:
+    content = read_source(path)
+    try:
+        return msgspec.convert(json.loads(content, object_pairs_hook=_without_repeats), kind)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{path}, line {error.lineno}: not JSON: {error.msg.lower()} at column {error.colno}"
+        ) from None
+    except msgspec.ValidationError as error:
+        unknown = re.search(r"unknown field `(.*?)`", str(error))
+        hint = suggestion(unknown[1], _field_names(kind)) if unknown else ""
+        raise InputError(f"{path}: {error}{hint}") from None
+    except RecursionError:
+        raise InputError(f"{path} is nested too deeply") from None
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    if len(fields := dict(pairs)) < len(pairs):
+        raise ValueError(
+            f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} stands twice in one object"
+        )
+    return fields
+
+
+def _field_names(kind: type) -> Iterator[str]:
+    for schema in msgspec.json.schema_components([kind])[1].values():
+        yield from schema.get("properties", ())

@@ -1,0 +1,57 @@
+"""The indexes of a job's tasks, kept as ranges, so that a million tasks cost no more than one."""
+
+import re
+from bisect import bisect_right
+from heapq import merge
+from itertools import accumulate, pairwise
+from typing import Final
+
+from treadle.model.errors import InputError
+
+MAX_TASKS: Final = 10_000_000
+MAX_RANGES: Final = 10_000
+
+
+class TaskArray:
+    def __init__(self, ranges: list[range], throttle: int | None = None) -> None:
+        self._ranges = ranges
+        self._ends = list(accumulate(map(len, ranges)))
+        self.count = self._ends[-1]
+        self.throttle = throttle
+        """How many may run at once."""
+
+    @staticmethod
+    def parse(text: str) -> "TaskArray":
+        """Slurm's syntax: `1-100`, `0-15:4`, `1,3,7-9`, each with an optional `%THROTTLE`."""
+        listed, percent, throttle = text.strip().partition("%")
+        if percent and not (re.fullmatch(r"\s*[0-9]{1,9}", throttle) and int(throttle)):
+            raise InputError(f"in the array {text[:80]!r}, the throttle after % must be a whole number above 0")
+        if listed.count(",") >= MAX_RANGES:
+            raise InputError(f"an array may list at most {MAX_RANGES:,} ranges")
+        array = TaskArray([_range(part) for part in listed.split(",")], int(throttle) if percent else None)
+        if array.count > MAX_TASKS:
+            raise InputError(f"the array has {array.count:,} tasks; a job may have {MAX_TASKS:,}")
+        if (index := array._repeated()) is not None:
+            raise InputError(f"the array {text[:80]!r} names the index {index} twice")
+        return array
+
+    def index(self, position: int) -> int:
+        part = bisect_right(self._ends, position)
+        return self._ranges[part][position - self._ends[part]]
+
+    def _repeated(self) -> int | None:
+        ordered = sorted(self._ranges, key=lambda part: part.start)
+        if all(one[-1] < other.start for one, other in pairwise(ordered)):
+            return None
+        indexes = merge(*ordered)
+        return next((one for one, other in pairwise(indexes) if one == other), None)
+
+
+def _range(text: str) -> range:
+    match = re.fullmatch(r"([0-9]{1,15})(?:\s*-\s*([0-9]{1,15})(?::([0-9]{1,15}))?)?", text.strip())
+    if not match:
+        raise InputError(f"{text[:80]!r} is not part of an array; write it like 1-100, 1,3,5, 0-15:4 or 1-100%4")
+    first, last, step = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)
+    if last < first or not step:
+        raise InputError(f"the range {text.strip()} of the array is empty: it must count upwards")
+    return range(first, last + 1, step)

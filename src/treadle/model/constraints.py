@@ -1,0 +1,177 @@
+"""Placement constraints, and YARN's expression syntax for them.
+
+NOTIN,NODE,web    IN,RACK,all/db    CARDINALITY,NODE,a,b,0,2    AND(x:y)    OR(x:y)    os=debian    os!=debian
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Final, Literal, NoReturn
+
+from msgspec import Struct
+
+from treadle.model.errors import InputError, suggestion
+
+MAX_EXPRESSION_LENGTH: Final = 4096
+MAX_NESTING: Final = 16
+NAME_PATTERN: Final = r"[^\s,:()/=!\x00-\x1f\x7f]{1,255}"
+"""Tags hold none of the expression syntax's own characters."""
+
+Scope = Literal["node", "rack"]
+NAMESPACES: Final = ("self", "not-self", "all", "app-id", "app-tag")
+
+
+class Namespace(Struct, frozen=True):
+    """Whose containers count."""
+
+    kind: str = "self"
+    name: str = ""
+    """The id for `app-id`, the job tag for `app-tag`."""
+
+    @staticmethod
+    def parse(text: str) -> Namespace:
+        kind, slash, name = text.partition("/")
+        kind = kind.lower()
+        if kind not in NAMESPACES:
+            known = "self, not-self, all, app-id/ID or app-tag/TAG"
+            raise InputError(f"{kind!r} is not a namespace ({known}){suggestion(kind, NAMESPACES)}")
+        if kind.startswith("app-") and not re.fullmatch(NAME_PATTERN, name):
+            raise InputError(f"the namespace {kind} needs one name after it, as in {kind}/NAME")
+        if slash and not kind.startswith("app-"):
+            raise InputError(f"the namespace {kind} takes no name")
+        return Namespace(kind, name)
+
+
+class Cardinality(Struct, frozen=True):
+    """The count of one tag lies within bounds, before the new container is counted."""
+
+    scope: Scope
+    namespace: Namespace
+    tag: str
+    at_least: int
+    at_most: int | None
+
+
+class LabelTest(Struct, frozen=True):
+    key: str
+    value: str
+    equal: bool
+
+
+class AllOf(Struct, frozen=True):
+    parts: tuple[Constraint, ...]
+
+
+class AnyOf(Struct, frozen=True):
+    parts: tuple[Constraint, ...]
+
+
+Constraint = Cardinality | LabelTest | AllOf | AnyOf
+
+
+def cardinalities(constraint: Constraint | None) -> Iterator[Cardinality]:
+    if isinstance(constraint, Cardinality):
+        yield constraint
+    elif isinstance(constraint, AllOf | AnyOf):
+        for part in constraint.parts:
+            yield from cardinalities(part)
+
+
+def parse_constraint(text: str) -> Constraint:
+    if len(text) > MAX_EXPRESSION_LENGTH:
+        raise InputError(f"a constraint may be at most {MAX_EXPRESSION_LENGTH} characters long")
+    return _Parser(text).whole()
+
+
+class _Word(Struct):
+    text: str
+    column: int
+
+
+class _Parser:
+    def __init__(self, text: str) -> None:
+        self._text = text
+        found = re.finditer(r"[,:()]|[^\s,:()]+", text)
+        self._words = [_Word("", len(text)), *reversed([_Word(match[0], match.start()) for match in found])]
+
+    def whole(self) -> Constraint:
+        constraint = self._expression(depth=0)
+        if (extra := self._words[-1]).text:
+            self._fail(extra, f"unexpected {extra.text!r}; join several constraints as AND(one:other)")
+        return constraint
+
+    def _expression(self, depth: int) -> Constraint:
+        head = self._word("IN, NOTIN, CARDINALITY, AND, OR or KEY=VALUE")
+        operator = head.text.upper()
+        if label := re.fullmatch(r"([^=!]+)(!?)=([^=]+)", head.text):
+            return LabelTest(label[1], label[3], equal=not label[2])
+        if operator in ("AND", "OR"):
+            if depth == MAX_NESTING:
+                self._fail(head, f"constraints may nest at most {MAX_NESTING} deep")
+            self._expect("(")
+            parts = [self._expression(depth + 1)]
+            while self._accept(":"):
+                parts.append(self._expression(depth + 1))
+            self._expect(")")
+            return AllOf(tuple(parts)) if operator == "AND" else AnyOf(tuple(parts))
+        operators = ("IN", "NOTIN", "CARDINALITY", "AND", "OR")
+        if operator not in operators:
+            self._fail(head, f"expected {', '.join(operators)} or KEY=VALUE{suggestion(operator, operators)}")
+        return self._tag_test(operator)
+
+    def _tag_test(self, operator: str) -> Constraint:
+        self._expect(",")
+        word = self._word("NODE or RACK")
+        if word.text.lower() not in ("node", "rack"):
+            self._fail(word, "expected NODE or RACK")
+        scope: Scope = "node" if word.text.lower() == "node" else "rack"
+        self._expect(",")
+        tags = [self._word("a tag")]
+        while self._accept(","):
+            tags.append(self._word("a tag"))
+        at_least, at_most = (1, None) if operator == "IN" else (0, 0)
+        if operator == "CARDINALITY":
+            if len(tags) < 3:
+                self._fail(self._words[-1], "expected tags, then a minimum and a maximum")
+            *tags, low, high = tags
+            at_least, at_most = self._count(low), self._count(high)
+            if at_most < at_least:
+                self._fail(high, "the maximum is below the minimum")
+        tests = tuple(Cardinality(scope, *self._tag(tag), at_least, at_most) for tag in tags)
+        return tests[0] if len(tests) == 1 else AllOf(tests)
+
+    def _tag(self, word: _Word) -> tuple[Namespace, str]:
+        prefix, slash, tag = word.text.rpartition("/")
+        if not re.fullmatch(NAME_PATTERN, tag):
+            self._fail(word, "expected a tag, or NAMESPACE/TAG")
+        try:
+            return Namespace.parse(prefix) if slash else Namespace(), tag
+        except InputError as error:
+            self._fail(word, str(error))
+
+    def _count(self, word: _Word) -> int:
+        if not re.fullmatch(r"[0-9]{1,10}", word.text):
+            self._fail(word, "expected a whole number")
+        return int(word.text)
+
+    def _word(self, wanted: str) -> _Word:
+        if self._words[-1].text in ("", ",", ":", "(", ")"):
+            self._fail(self._words[-1], f"expected {wanted}")
+        return self._words.pop()
+
+    def _accept(self, mark: str) -> bool:
+        found = self._words[-1].text == mark
+        if found:
+            self._words.pop()
+        return found
+
+    def _expect(self, mark: str) -> None:
+        if not self._accept(mark):
+            self._fail(self._words[-1], f"expected '{mark}'")
+
+    def _fail(self, word: _Word, problem: str) -> NoReturn:
+        pointer = " " * word.column + "^"
+        raise InputError(
+            f"bad constraint at column {word.column + 1}: {problem}\n  {self._text}\n  {pointer}"
+        ) from None

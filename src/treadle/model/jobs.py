@@ -1,0 +1,152 @@
+"""A job as it is asked for, and the records of its life."""
+
+from enum import StrEnum
+from typing import Annotated, Final
+
+from msgspec import Meta, Struct
+
+from treadle.model.arrays import MAX_TASKS
+from treadle.model.constraints import NAME_PATTERN
+from treadle.model.containers import Outcome
+from treadle.model.hardware import Assignment, NumaMode
+from treadle.model.resources import Size
+from treadle.model.units import MAX_DURATION_S, MAX_MEMORY_MIB
+
+MAX_GANG: Final = 10_000
+
+Name = Annotated[str, Meta(min_length=1, max_length=255)]
+Names = Annotated[tuple[Name, ...], Meta(max_length=10_000)]
+Argument = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
+Tags = Annotated[tuple[Annotated[str, Meta(pattern=rf"^{NAME_PATTERN}$(?!\n)")], ...], Meta(max_length=64)]
+Seconds = Annotated[float, Meta(gt=0, le=MAX_DURATION_S)]
+Amount = Annotated[int, Meta(ge=0, le=1 << 40)]
+Priority = Annotated[int, Meta(ge=-(1 << 31), lt=1 << 31)]
+
+
+class Bitstream(Struct, frozen=True, forbid_unknown_fields=True):
+    path: Argument
+    sha256: Name
+
+
+class JobSpec(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """What to run. Sizes, time limits and retries are for each task."""
+
+    command: Annotated[list[Argument], Meta(min_length=1)]
+    name: Name | None = None
+    queue: Annotated[str, Meta(min_length=1, max_length=4096)] | None = None
+    cwd: Argument | None = None
+    env: dict[Annotated[str, Meta(pattern=r"^[^=\x00]+$")], Argument] = {}
+
+    count: Annotated[int, Meta(ge=1, le=MAX_TASKS)] | None = None
+    array: str | None = None
+    gang: bool = False
+    after: Names = ()
+    priority: Priority = 0
+    retries: Annotated[int, Meta(ge=0, le=1_000_000)] = 0
+    max_failures: Annotated[int, Meta(ge=1, le=MAX_TASKS)] | None = None
+    """The job is stopped once so many tasks have failed for good."""
+    time_limit_s: Seconds | None = None
+    start_within_s: Seconds | None = None
+    wait_for_nodes: bool = False
+
+    memory_mib: Annotated[int, Meta(ge=1, le=MAX_MEMORY_MIB)] | None = None
+    vcores: Annotated[float, Meta(ge=0.001, le=1_000_000)] = 1
+    gpus: Annotated[float, Meta(ge=0, le=1_000_000)] = 0
+    fpgas: Annotated[int, Meta(ge=0, le=1_000_000)] = 0
+    resources: Annotated[dict[Name, Amount], Meta(max_length=64)] = {}
+    numa: NumaMode | None = None
+    gpu_model: Name | None = None
+    fpga_type: Name | None = None
+    bitstream: Bitstream | None = None
+
+    tags: Tags = ()
+    job_tags: Tags = ()
+    constraint: str | None = None
+    labels: Annotated[dict[Name, str], Meta(max_length=64)] = {}
+    prefer_nodes: Names = ()
+    prefer_racks: Names = ()
+    avoid_nodes: Names = ()
+
+
+class JobState(StrEnum):
+    WAITING = "waiting"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    REJECTED = "rejected"
+    """Only in a simulation. A live cluster keeps no record of a job that it refused."""
+
+    @property
+    def is_final(self) -> bool:
+        return self not in (JobState.WAITING, JobState.RUNNING)
+
+
+class Submission(Struct, frozen=True, omit_defaults=True):
+    """What never changes about a job."""
+
+    id: str
+    user: str
+    submitted_at: float
+    spec: JobSpec
+    size: Size
+    tasks: int
+    master: Size | None = None
+    """A container that starts before the tasks, and ends with the last."""
+
+
+class Event(Struct, frozen=True):
+    at_s: float
+    text: str
+
+
+class Turn(Struct, frozen=True, array_like=True):
+    """One go at one task."""
+
+    task: int
+    number: int = 1
+    failures: int = 0
+    """Earlier goes that used up a retry. One that was preempted or lost did not."""
+
+
+class Progress(Struct, omit_defaults=True):
+    """What does change. Its size does not grow with the number of tasks."""
+
+    queue: str
+    priority: int = 0
+    time_limit_s: float | None = None
+    state: JobState = JobState.WAITING
+    ending: JobState | None = None
+    """The state that it takes once its containers, which have been told to stop, are gone."""
+    waiting_for: list[str] = []
+    started_at: float | None = None
+    finished_at: float | None = None
+    begun: int = 0
+    """How many of its tasks, counted in the array's order, have had a first turn."""
+    again: list[Turn] = []
+    restarting: Turn | None = None
+    """The next turn of a gang whose tasks are being stopped."""
+    succeeded: int = 0
+    failed: int = 0
+    preempted: int = 0
+    attempts: int = 0
+    exit_code: int | None = None
+    message: str = ""
+    peak_memory_mib: int = 0
+    cpu_s: float = 0.0
+    timeline: list[Event] = []
+
+
+class Attempt(Struct, omit_defaults=True):
+    """A turn in a container. It is on disk before the agent hears of it."""
+
+    container: str
+    job: str
+    serial: int
+    """Its place among the job's attempts, from 0."""
+    turn: Turn
+    node: str
+    started_at: float
+    is_master: bool = False
+    assignment: Assignment = Assignment()
+    outcome: Outcome | None = None

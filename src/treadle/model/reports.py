@@ -1,0 +1,133 @@
+"""What the cluster says about itself. These are the JSON fields that scripts rely on."""
+
+from msgspec import Struct
+
+from treadle.model.containers import Usage
+from treadle.model.hardware import Hardware
+from treadle.model.jobs import Event, JobState
+from treadle.model.nodes import NodeState
+from treadle.model.resources import Size
+
+
+class Holder(Struct):
+    job: str
+    user: str
+    queue: str
+    size: Size
+
+
+class Why(Struct, omit_defaults=True):
+    reason: str
+    message: str
+    waiting_helps: bool
+    """False if nothing will start it but a change to the job, the queues or the nodes."""
+    setting: str | None = None
+    limit: Size | None = None
+    used: Size | None = None
+    requested: Size | None = None
+    holders: list[Holder] = []
+    """The largest of the jobs that hold what it waits for."""
+    nodes_failed: dict[str, int] = {}
+    """By the first test that each node failed."""
+    estimated_start_s: float | None = None
+    """By time limits, if no job that comes before it takes the room first."""
+
+
+class JobCounts(Struct):
+    submitted: int = 0
+    pending: int = 0
+    running: int = 0
+    completed: int = 0
+    killed: int = 0
+    failed: int = 0
+
+
+class ContainerCounts(Struct):
+    allocated: int = 0
+    pending: int = 0
+    reserved: int = 0
+
+
+class QueueReport(Struct):
+    """Every figure of a parent covers all below it."""
+
+    leaf: bool
+    state: str
+    """`declared`, `on_demand` or `draining`."""
+    weight: float
+    policy: str
+    min: Size
+    max: dict[str, int | float | None] | None
+    max_running_jobs: int | None
+    fair_share: Size
+    steady_fair_share: Size
+    cluster_share: float
+    """Its instantaneous share, as a part of the cluster."""
+    share_used: float | None
+    allocated: Size
+    pending: Size
+    reserved: Size
+    available: Size
+    """What it could still be given: the cluster's free room, as far as its own and its ancestors' maximums allow."""
+    containers: ContainerCounts
+    running_jobs: int
+    """Those that `maxRunningApps` has admitted."""
+    jobs: JobCounts
+    active_users: list[str]
+
+
+class TaskCounts(Struct):
+    total: int
+    waiting: int
+    running: int
+    succeeded: int
+    failed: int
+
+
+class JobReport(Struct):
+    """Times are seconds since 1970, or since the start of a simulation."""
+
+    id: str
+    name: str
+    user: str
+    queue: str
+    state: JobState
+    priority: int
+    size: Size
+    time_limit_s: float | None
+    submitted_s: float
+    started_s: float | None
+    finished_s: float | None
+    tasks: TaskCounts
+    running: int
+    preempted: int
+    nodes: dict[str, int]
+    why: Why | None
+    exit_code: int | None
+    message: str
+    usage: Usage
+    timeline: list[Event]
+
+
+class NodeReport(Struct):
+    state: NodeState
+    rack: str
+    labels: dict[str, str]
+    capacity: Size
+    allocated: Size
+    containers: int
+    tags: dict[str, int]
+    enforced: list[str]
+    counted: list[str]
+    """Limits that the node cannot enforce."""
+    hardware: Hardware
+    numa_allocated: dict[int, Size]
+    card_holders: dict[str, list[str]]
+    """Job ids, by GPU UUID or FPGA key."""
+    idle_gpus: list[str]
+    """Held, with nothing computing on them."""
+
+
+class TagReport(Struct):
+    nodes: dict[str, dict[str, int]]
+    racks: dict[str, dict[str, int]]

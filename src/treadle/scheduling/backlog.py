@@ -1,0 +1,192 @@
+"""The asks that wait. One that cannot start is parked, and costs nothing until a change that could help it.
+
+An ask in the backlog is in one of three states:
+    ready     worth trying; it has a place in the order
+    blocked   parked for lack of room; it keeps a place in the order, because the first of these reserves
+    parked    held back by anything else
+Waking too early costs a test. Waking too late is a fault, which the tests' slow twin would find.
+"""
+
+from bisect import insort
+from collections.abc import Iterable
+
+from treadle.model.constraints import cardinalities
+from treadle.scheduling.limits import Limit, exceeds, queue_at_maximum
+from treadle.scheduling.node_index import NodeIndex
+from treadle.scheduling.order import Order
+from treadle.scheduling.queues import Queue
+from treadle.scheduling.tags import Owner, owner_of, owners_of
+from treadle.scheduling.work import Ask, Job, Lot
+
+TagChange = tuple[Owner, str, int]
+"""A tally, a tag, and whether its count rises (+1) or falls (-1)."""
+
+
+class Backlog:
+    def __init__(self, order: Order, index: NodeIndex) -> None:
+        self._order = order
+        self._index = index
+        self._parked: Lot = {}
+        self._on_tags: dict[TagChange, Lot] = {}
+        self._full: set[Queue] = set()
+        self._relieved: dict[Job, None] = {}
+        self.on_shares: Lot = {}
+        self.on_holds: Lot = {}
+        self.deferred: Lot = {}
+        """They would fit, but for a reservation."""
+
+    def update(self, ask: Ask) -> None:
+        """After a change to the ask's count, or to its job's usage or admission."""
+        waits = ask.count > ask.held and ask.job.admitted
+        if waits != (ask.vacancies is not None):
+            (self._enter if waits else self._leave)(ask)
+        else:
+            self._order.rekey(ask.job)
+
+    def _enter(self, ask: Ask) -> None:
+        vacancies = ask.vacancies = self._index.vacancies_for(ask.shape)
+        vacancies.asks += 1
+        vacancies.time_limits[ask.time_limit_s] += 1
+        for queue in ask.job.leaf.lineage:
+            queue.wanted[vacancies] = queue.wanted.get(vacancies, 0) + 1
+            queue.is_full = False
+        self._order.set_waiting(ask.job, True)
+        self._make_ready(ask)
+
+    def _leave(self, ask: Ask) -> None:
+        vacancies, job = ask.vacancies, ask.job
+        assert vacancies is not None
+        self._take_out(ask)
+        ask.vacancies = None
+        vacancies.asks -= 1
+        if not vacancies.asks:
+            del self._index.vacancies[ask.shape.key]
+        vacancies.time_limits[ask.time_limit_s] -= 1
+        if not vacancies.time_limits[ask.time_limit_s]:
+            del vacancies.time_limits[ask.time_limit_s]
+        for queue in job.leaf.lineage:
+            queue.wanted[vacancies] -= 1
+            if not queue.wanted[vacancies]:
+                del queue.wanted[vacancies]
+        if all(other.vacancies is None for other in job.asks):
+            self._order.set_waiting(job, False)
+            job.starved_since = None
+        ask.blocked_since = None
+        self._order.rekey(job)
+
+    def park_for_room(self, ask: Ask, allowed: int, reserving: bool) -> None:
+        """Until room is freed on an allowed node, or a tag moves its way."""
+        assert ask.vacancies is not None
+        ask.allowed = allowed
+        lots = [ask.vacancies.parked] if reserving else [ask.vacancies.parked, self.on_holds]
+        self._park(ask, lots if allowed else [], reserving, _watched_tags(ask))
+
+    def park_at(self, ask: Ask, limit: Limit) -> None:
+        if limit is Limit.QUEUE_MAX:
+            queue = queue_at_maximum(ask, ask.batch)
+            assert queue is not None
+            if all(exceeds(queue.used, wanted.shape.size, 1, queue.maximum) for wanted in queue.wanted):
+                queue.is_full = True
+                self._full.add(queue)
+                self._order.rekey_path(queue)
+            else:
+                self._park(ask, [queue.parked])
+        elif limit is Limit.MASTER_SHARE:
+            self._park(ask, [self.on_shares])
+        elif limit is Limit.JOB_MAX:
+            self._park(ask, [ask.job.parked])
+        else:
+            self._park(ask, [ask.job.user.parked] if limit is Limit.USER_MAX else [])
+
+    def defer(self, ask: Ask) -> None:
+        self._park(ask, [self.deferred])
+
+    def wake(self, asks: Iterable[Ask]) -> None:
+        for ask in list(asks):
+            if ask.lots:
+                self._take_out(ask)
+                self._make_ready(ask)
+
+    def wake_all(self) -> None:
+        self.wake(self._parked)
+        for queue in list(self._full):
+            self._reopen(queue)
+
+    def note_relieved(self, job: Job) -> None:
+        """The job holds less than it did, and so do its user and its queues."""
+        self._relieved[job] = None
+
+    def wake_for_tags(self, ask: Ask, direction: int) -> None:
+        """After a container of `ask` came (+1) or went (-1)."""
+        if self._on_tags:
+            for owner in owners_of(ask.job.id, ask.job.tags):
+                for tag in ask.tags:
+                    self.wake(self._on_tags.get((owner, tag, direction), ()))
+
+    def wake_for_releases(self) -> None:
+        """Once a pass, for all that was released since the last."""
+        freed, self._index.freed = self._index.freed, 0
+        for vacancies in self._index.vacancies.values() if freed else ():
+            vacancies.candidates |= freed & vacancies.capable
+            if vacancies.parked and any(self._index.with_room(vacancies, freed)):
+                self.wake(ask for ask in vacancies.parked if ask.allowed & freed)
+        relieved, self._relieved = self._relieved, {}
+        for job in relieved:
+            self.wake(job.parked)
+        for user in {job.user: None for job in relieved}:
+            self.wake(ask for ask in user.parked if not exceeds(user.used, ask.shape.size, ask.batch, user.maximum))
+        for queue in {queue: None for job in relieved for queue in job.leaf.capped}:
+            self._reopen(queue)
+            self.wake(ask for ask in queue.parked if not exceeds(queue.used, ask.shape.size, ask.batch, queue.maximum))
+
+    def _reopen(self, queue: Queue) -> None:
+        self._full.discard(queue)
+        if queue.is_full:
+            queue.is_full = False
+            self._order.rekey_path(queue)
+
+    def _park(self, ask: Ask, lots: list[Lot], reserving: bool = False, tags: Iterable[TagChange] = ()) -> None:
+        self._take_out(ask)
+        ask.lots = [self._parked, *lots, *(self._on_tags.setdefault(change, {}) for change in tags)]
+        for lot in ask.lots:
+            lot[ask] = None
+        if reserving:
+            insort(ask.job.blocked, ask, key=_priority)
+        self._order.rekey(ask.job)
+
+    def _make_ready(self, ask: Ask) -> None:
+        assert ask.vacancies is not None
+        ask.vacancies.ready += 1
+        insort(ask.job.ready, ask, key=_priority)
+        self._order.rekey(ask.job)
+
+    def _take_out(self, ask: Ask) -> None:
+        assert ask.vacancies is not None
+        if not ask.lots:
+            ask.job.ready.remove(ask)
+            ask.vacancies.ready -= 1
+            return
+        for lot in ask.lots:
+            del lot[ask]
+        ask.lots = []
+        if ask in ask.job.blocked:
+            ask.job.blocked.remove(ask)
+        for change in _watched_tags(ask):
+            if self._on_tags.get(change) == {}:
+                del self._on_tags[change]
+
+
+def _watched_tags(ask: Ask) -> set[TagChange]:
+    watched = set()
+    for test in cardinalities(ask.constraint):
+        owner = owner_of(test.namespace, ask.job.id)
+        # A gang is placed greedily, so a change in either direction may lead it to a placement.
+        if test.at_least or ask.gang:
+            watched.add((owner, test.tag, 1))
+        if test.at_most is not None or ask.gang:
+            watched.add((owner, test.tag, -1))
+    return watched
+
+
+def _priority(ask: Ask) -> int:
+    return ask.priority

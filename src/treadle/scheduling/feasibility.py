@@ -1,0 +1,62 @@
+"""The one test of whether an ask can run on a node: placement, gangs, preemption and `why` all call it."""
+
+from enum import IntEnum
+
+from treadle.model.constraints import AllOf, Cardinality, Constraint, LabelTest
+from treadle.model.resources import FPGAS, GPUS
+from treadle.scheduling.nodes import Node
+from treadle.scheduling.tags import TagCounts
+from treadle.scheduling.work import Ask, Shape
+
+
+class Rejection(IntEnum):
+    """In the order of the tests: a higher one got further."""
+
+    AVOIDED = 1
+    LABEL = 2
+    NO_ROOM = 3
+    DEVICES = 4
+    NUMA = 5
+    CONSTRAINT = 6
+    LOCALITY = 7
+
+
+def rejection(node: Node, ask: Ask, tags: TagCounts) -> Rejection | None:
+    if node.name in ask.avoid_nodes:
+        return Rejection.AVOIDED
+    if ask.shape.labels and not ask.shape.labels.items() <= node.labels.items():
+        return Rejection.LABEL
+    if (short := shortage(node, ask.shape)) is not None:
+        return short
+    if ask.constraint is not None and not satisfies(node, ask.constraint, ask.job.id, tags):
+        return Rejection.CONSTRAINT
+    if ask.confined and node.name not in ask.prefer_nodes and node.rack not in ask.prefer_racks:
+        return Rejection.LOCALITY
+    return None
+
+
+def shortage(node: Node, shape: Shape) -> Rejection | None:
+    """The part of the test that freed room can change, and that is the same for every job."""
+    size, free = shape.size, node.free
+    if size.memory > free.memory or size.millicores > free.millicores:
+        return Rejection.NO_ROOM
+    if size.named:
+        short = size.short_in(free)
+        if any(name not in (GPUS, FPGAS) for name in short):
+            return Rejection.NO_ROOM
+        if short or (shape.needs_devices and not node.machine.has_devices(size, shape.wants)):
+            return Rejection.DEVICES
+    if shape.wants.numa is not None and not node.machine.has_numa(size, shape.wants):
+        return Rejection.NUMA
+    return None
+
+
+def satisfies(node: Node, constraint: Constraint, job_id: str, tags: TagCounts) -> bool:
+    if isinstance(constraint, Cardinality):
+        place = node.name if constraint.scope == "node" else node.rack
+        count = tags.count(constraint.namespace, job_id, constraint.scope, place, constraint.tag)
+        return constraint.at_least <= count and (constraint.at_most is None or count <= constraint.at_most)
+    if isinstance(constraint, LabelTest):
+        return (node.labels.get(constraint.key) == constraint.value) == constraint.equal
+    results = (satisfies(node, part, job_id, tags) for part in constraint.parts)
+    return all(results) if isinstance(constraint, AllOf) else any(results)

@@ -1,0 +1,82 @@
+"""Room held for a preemptor while its victims end. It is booked as used, so no other job can be given it."""
+
+from collections.abc import Callable
+
+from treadle.scheduling.backlog import Backlog
+from treadle.scheduling.ledger import Ledger, Plan
+from treadle.scheduling.limits import own_limit
+from treadle.scheduling.nodes import Node
+from treadle.scheduling.order import Order
+from treadle.scheduling.shares import Shares
+from treadle.scheduling.victims import can_start_on
+from treadle.scheduling.work import Ask, Container
+
+
+class Hold:
+    __slots__ = ("ask", "last_eviction", "nodes")
+
+    def __init__(self, ask: Ask, nodes: list[Node], last_eviction: int) -> None:
+        self.ask = ask
+        self.nodes = nodes
+        self.last_eviction = last_eviction
+        """It was planned on the end of every eviction up to this one."""
+
+
+class Holds:
+    def __init__(self, ledger: Ledger, backlog: Backlog, order: Order, shares: Shares) -> None:
+        self._ledger = ledger
+        self._backlog = backlog
+        self._order = order
+        self._shares = shares
+        self.all: list[Hold] = []
+        self.evicting: dict[Container, int] = {}
+        """Victims that have not ended yet, numbered in the order that they were chosen."""
+        self._evictions = 0
+
+    def add(self, ask: Ask, nodes: list[Node], victims: list[Container]) -> None:
+        for victim in victims:
+            self._evictions += 1
+            self.evicting[victim] = self._evictions
+        hold = Hold(ask, nodes, self._evictions)
+        self.all.append(hold)
+        self.book(hold, 1)
+        ask.held += len(nodes)
+        self._backlog.update(ask)
+
+    def book(self, hold: Hold, sign: int) -> None:
+        for node in hold.nodes:
+            node.free.add(hold.ask.shape.size, -sign)
+            self._ledger.enter_usage(hold.ask, sign)
+
+    def drop(self, unwanted: Callable[[Hold], bool]) -> None:
+        for hold in [hold for hold in reversed(self.all) if unwanted(hold)]:
+            self.book(hold, -1)
+            self._close(hold)
+
+    def start_ready(self, start: Callable[[Ask, list[Node]], None]) -> None:
+        """Start each preemptor whose room is free. One whose victims are all gone, yet cannot start, lets go."""
+        holds = list(self.all)
+        for hold in holds:
+            self.book(hold, -1)
+        first_unfinished = next(iter(self.evicting.values()), self._evictions + 1)
+        for hold in holds:
+            with Plan(self._ledger) as plan:
+                ready = not own_limit(hold.ask, self._shares) and can_start_on(hold.nodes, hold.ask, plan, self._ledger)
+            if ready or hold.last_eviction < first_unfinished:
+                self._close(hold)
+            if ready:
+                start(hold.ask, hold.nodes)
+        for hold in self.all:
+            self.book(hold, 1)
+        for hold in holds:
+            self._order.rekey(hold.ask.job)
+
+    def _close(self, hold: Hold) -> None:
+        self.all.remove(hold)
+        hold.ask.held -= len(hold.nodes)
+        for node in hold.nodes:
+            self._ledger.index.note_freed(node)
+        self._backlog.note_relieved(hold.ask.job)
+        self._backlog.wake(self._backlog.on_holds)
+        self._backlog.wake(self._backlog.on_shares)
+        self._backlog.update(hold.ask)

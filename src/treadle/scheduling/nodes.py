@@ -1,0 +1,60 @@
+"""A node as the scheduler sees it."""
+
+from __future__ import annotations
+
+from treadle.model.nodes import NodeSpec
+from treadle.model.resources import Resources
+from treadle.scheduling.work import Container
+from treadle.topology.machine import Machine
+
+
+class Node:
+    __slots__ = (
+        "bit",
+        "capacity",
+        "containers",
+        "free",
+        "has_cards",
+        "labels",
+        "machine",
+        "name",
+        "rack",
+        "slot",
+        "spec",
+        "usable",
+    )
+
+    def __init__(self, spec: NodeSpec, slot: int = 0) -> None:
+        self.spec = spec
+        self.name = spec.name
+        self.rack = spec.rack
+        self.labels = spec.labels
+        self.slot = slot
+        self.bit = 1 << slot
+        self.usable = True
+        """False while it takes no new container; those that it has stay."""
+        self.has_cards = bool(spec.hardware.gpus or spec.hardware.fpgas)
+        self.machine = Machine(spec.hardware, Resources.from_size(spec.size))
+        self.capacity = Resources.from_size(spec.size).plus(self.machine.devices())
+        self.free = self.capacity.copy()
+        self.containers: dict[str, Container] = {}
+
+    def describe(self, spec: NodeSpec) -> None:
+        """Take a new size, rack, labels or cards. What is held stays held, so `free` may fall below zero."""
+        size = Resources.from_size(spec.size)
+        self.free.add(Resources.from_size(self.spec.size).plus(self.machine.devices()), -1)
+        self.machine.update(spec.hardware, size)
+        self.free.add(size.plus(self.machine.devices()))
+        self.capacity = size.plus(self.machine.blank().devices())
+        self.spec, self.rack, self.labels = spec, spec.rack, spec.labels
+        self.has_cards = self.has_cards or bool(spec.hardware.gpus or spec.hardware.fpgas)
+
+    def kind(self) -> object:
+        """Equal for nodes that, when empty, hold the same shapes."""
+        hardware = self.spec.hardware
+        return (
+            tuple(self.capacity.amounts().items()),
+            tuple((len(numa.cpus), numa.memory_mib) for numa in hardware.numa),
+            tuple(gpu.model for gpu in hardware.gpus if gpu.problem is None),
+            tuple(fpga.type for fpga in hardware.fpgas if fpga.problem is None),
+        )

@@ -1,0 +1,112 @@
+"""Choosing a node: a preferred place first, then the fewest cards to program, the fewest free devices, the oldest node.
+
+So tasks pack, whole machines stay free, and tasks without devices keep off free devices while they can.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from treadle.model.constraints import AllOf, Cardinality, Constraint, LabelTest
+from treadle.scheduling.feasibility import Rejection, rejection
+from treadle.scheduling.ledger import Ledger, Plan
+from treadle.scheduling.nodes import Node
+from treadle.scheduling.tags import owner_of
+from treadle.scheduling.work import Ask
+
+if TYPE_CHECKING:
+    from treadle.scheduling.reservations import Reservation
+
+
+class Placer:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._index = ledger.index
+        self._tags = ledger.tags
+
+    def nodes_for(self, ask: Ask, reservation: Reservation | None = None) -> list[Node]:
+        """A node for the ask's next container, or one for each of a gang's; none if it cannot start."""
+        if not ask.gang:
+            node = self._best(ask, reservation)
+            return [] if node is None else [node]
+        nodes = []
+        with Plan(self._ledger) as plan:
+            for _ in range(ask.count):
+                if (node := self._best(ask, reservation)) is None:
+                    return []
+                plan.place(ask, node)
+                nodes.append(node)
+        return nodes
+
+    def permitted(self, ask: Ask) -> int:
+        """The nodes that the ask's own wishes may allow, room aside."""
+        bits = -1 if ask.constraint is None else self._may_satisfy(ask.constraint, ask.job.id)
+        for name in ask.avoid_nodes:
+            bits &= ~self._index.nodes_in("node", name)
+        if ask.confined:
+            on_nodes, on_racks = self.preferred(ask)
+            bits &= on_nodes | on_racks
+        return bits
+
+    def preferred(self, ask: Ask) -> tuple[int, int]:
+        nodes_in = self._index.nodes_in
+        return sum(nodes_in("node", n) for n in ask.prefer_nodes), sum(nodes_in("rack", r) for r in ask.prefer_racks)
+
+    def _best(self, ask: Ask, reservation: Reservation | None) -> Node | None:
+        bits = self.permitted(ask) if ask.constraint or ask.avoid_nodes or ask.confined else -1
+        if ask.prefer_nodes or ask.prefer_racks:
+            for preferred in self.preferred(ask):
+                if node := self._by_cards(ask, bits & preferred, reservation):
+                    return node
+        return self._by_cards(ask, bits, reservation)
+
+    def _by_cards(self, ask: Ask, bits: int, reservation: Reservation | None) -> Node | None:
+        index, shape = self._index, ask.shape
+        if warm := index.by_free_bitstream.get(shape.wants.bitstream_sha256 or "", 0) & bits:
+            ranked = [
+                (node.machine.cards_to_program(shape.size, shape.wants), node.machine.free_devices(), node.slot, node)
+                for node in index.nodes(warm & index.usable)
+                if self._first(ask, node.bit, reservation)
+            ]
+            if ranked:
+                return min(ranked)[-1]
+        if len(index.by_free_devices) == 1:
+            return self._first(ask, bits, reservation)
+        for free_devices in sorted(index.by_free_devices):
+            if node := self._first(ask, bits & index.by_free_devices[free_devices], reservation):
+                return node
+        return None
+
+    def _first(self, ask: Ask, among: int, reservation: Reservation | None) -> Node | None:
+        vacancies = ask.vacancies or self._index.survey(ask.shape)
+        bits = vacancies.candidates if among == -1 else among & vacancies.candidates
+        while bits:
+            node = self._index.lowest(bits)
+            why_not = rejection(node, ask, self._tags)
+            if why_not is None:
+                if reservation is None or reservation.admits(node, ask.shape.size, ask.time_limit_s):
+                    return node
+            elif Rejection.NO_ROOM <= why_not <= Rejection.NUMA:
+                vacancies.candidates ^= node.bit
+            bits ^= node.bit
+        return None
+
+    def _may_satisfy(self, constraint: Constraint, job_id: str) -> int:
+        if isinstance(constraint, LabelTest):
+            bits = self._index.by_label.get((constraint.key, constraint.value), 0)
+            return bits if constraint.equal else ~bits
+        if isinstance(constraint, Cardinality):
+            owner, scope, tag = owner_of(constraint.namespace, job_id), constraint.scope, constraint.tag
+            bits = self._tags.nodes_with(owner, scope, tag, constraint.at_least)
+            if constraint.at_most is not None:
+                too_many = self._tags.nodes_with(owner, scope, tag, constraint.at_most + 1)
+                if constraint.namespace.kind == "not-self":
+                    # The total says too much where the job's own containers are among it.
+                    too_many &= ~self._tags.nodes_with(("app-id", job_id), scope, tag, 1)
+                bits &= ~too_many
+            return bits
+        all_of = isinstance(constraint, AllOf)
+        bits = -1 if all_of else 0
+        for part in constraint.parts:
+            bits = bits & self._may_satisfy(part, job_id) if all_of else bits | self._may_satisfy(part, job_id)
+        return bits

@@ -1,0 +1,189 @@
+"""Room kept for the first job in the order that lacks it, so that small jobs cannot starve a large one.
+
+A reservation is never stored in the accounts. It follows from them, binds only the jobs that come later in the
+order, and is worked out only when one of those could start.
+"""
+
+import math
+from heapq import heappop, heappush
+from itertools import islice
+from typing import Final
+
+from treadle.model.resources import Resources
+from treadle.scheduling.backlog import Backlog
+from treadle.scheduling.feasibility import rejection, shortage
+from treadle.scheduling.ledger import Ledger, Plan
+from treadle.scheduling.limits import limit_reached
+from treadle.scheduling.nodes import Node
+from treadle.scheduling.order import Order
+from treadle.scheduling.placement import Placer
+from treadle.scheduling.shares import Shares
+from treadle.scheduling.work import Ask, Container
+
+# In a large cluster only so many nodes are compared, beside those reserved before and those that just freed room.
+FIRST_SHORTLIST: Final = 256
+LATER_SHORTLIST: Final = 16
+
+
+class Reservation:
+    __slots__ = ("ask", "containers_on", "now", "start")
+
+    def __init__(self, ask: Ask, now: float) -> None:
+        self.ask = ask
+        self.now = now
+        self.containers_on: dict[Node, int] = {}
+        self.start = now
+        """By the time limits of what is in the way; infinite if any of that has none."""
+
+    def admits(self, node: Node, size: Resources, time_limit_s: float) -> bool:
+        """Whether a later task may start: beside the reserved room, or in it if it is sure to be gone in time."""
+        reserved = self.containers_on.get(node)
+        if reserved is None or self.now + time_limit_s <= self.start < math.inf:
+            return True
+        return size.fits_in(node.free.plus(self.ask.shape.size, -reserved))
+
+
+class Reserver:
+    """Keeps the reservation for as long as nothing that it follows from has changed."""
+
+    def __init__(self, order: Order, backlog: Backlog, ledger: Ledger, shares: Shares) -> None:
+        self._order = order
+        self._backlog = backlog
+        self._ledger = ledger
+        self._shares = shares
+        self._placer = Placer(ledger)
+        self._known: Reservation | None = None
+
+    def binding(self, ask: Ask, now: float) -> Reservation | None:
+        """The reservation, if the job that has it comes before `ask`."""
+        while (first := self._order.first_blocked()) is not None and self._order.precedes(first, ask):
+            if reservation := self._reservation_of(first, now):
+                return reservation
+        return None
+
+    def current(self, now: float) -> Reservation | None:
+        while (first := self._order.first_blocked()) is not None:
+            if reservation := self._reservation_of(first, now):
+                return reservation
+        return None
+
+    def defer(self, ask: Ask, reservation: Reservation) -> None:
+        self._backlog.defer(ask)
+        job = reservation.ask.job
+        if not job.owed:
+            # Else an older job of small tasks would win each tie at zero usage, and take a part of the room for ever.
+            job.owed = True
+            self._order.set_waiting(job, True)
+            self._order.rekey(job)
+
+    def note_started(self, ask: Ask, nodes: list[Node]) -> None:
+        known = self._known
+        if known is not None and (
+            ask.tags
+            or ask.shape.size.named
+            or self._order.first_blocked() is not known.ask
+            or limit_reached(known.ask, self._shares)
+            or any(node in known.containers_on for node in nodes)
+        ):
+            self.forget()
+
+    def forget(self) -> None:
+        self._known = None
+        self._backlog.wake(self._backlog.deferred)
+
+    def _reservation_of(self, ask: Ask, now: float) -> Reservation | None:
+        """Or none, and then the ask is parked where it reserves nothing."""
+        assert ask.vacancies is not None
+        if limit := limit_reached(ask, self._shares):
+            self._backlog.park_at(ask, limit)
+            return None
+        if self._known is None or self._known.ask is not ask:
+            allowed = ask.vacancies.capable & self._placer.permitted(ask)
+            self._known = reserve(ask, allowed, self._ledger, now)
+            if self._known is None:
+                self._backlog.park_for_room(ask, ask.allowed, reserving=False)
+            else:
+                ask.reserved_nodes = sum(node.bit for node in self._known.containers_on)
+        return self._known
+
+
+class _Prospect:
+    """When one node will have room for one more of the ask's containers."""
+
+    def __init__(self, node: Node, ask: Ask, now: float) -> None:
+        self.node = node
+        self._ask = ask
+        self._leaving = sorted(node.containers.values(), key=_soonest_then_newest)
+        self._gone = 0
+        waiting_since = now if ask.blocked_since is None else ask.blocked_since
+        self._lingering_before = (waiting_since + now) / 2
+
+    def rank(self, plan: Plan) -> tuple[float, bool, float, int] | None:
+        """Lower is sooner: by time limits; else where nothing lingers; else where the least is missing.
+
+        A task with no limit lingers once it is older than half the wait. So a reservation leaves a node that one
+        endless task blocks, for a node whose tasks come and go.
+        """
+        size, node = self._ask.shape.size, self.node
+        missing = max((1 - node.free.get(name) / size.get(name) for name in size.short_in(node.free)), default=0.0)
+        mark, gone = plan.mark(), self._gone
+        in_the_way = self.make_room(plan)
+        plan.rewind(mark)
+        self._gone = gone
+        if in_the_way is None:
+            return None
+        start = in_the_way[-1].ends_by if in_the_way else -math.inf
+        lingers = start == math.inf and in_the_way[-1].started_at <= self._lingering_before
+        return start, lingers, missing, node.slot
+
+    def make_room(self, plan: Plan) -> list[Container] | None:
+        """All that must have ended by then, or `None` if the node never has the room."""
+        while shortage(self.node, self._ask.shape) is not None:
+            if self._gone == len(self._leaving):
+                return None
+            plan.vacate(self._leaving[self._gone])
+            self._gone += 1
+        return self._leaving[: self._gone]
+
+
+def _soonest_then_newest(container: Container) -> tuple[float, float]:
+    return container.ends_by, -container.started_at
+
+
+def reserve(ask: Ask, allowed: int, ledger: Ledger, now: float) -> Reservation | None:
+    """On the allowed nodes that are likely to have the room soonest; `None` if they never will."""
+    index = ledger.index
+    shortlist = ask.reserved_nodes
+    for node in index.recently_freed:
+        shortlist |= node.bit
+    for node in islice(index.nodes(allowed), ask.batch + (LATER_SHORTLIST if ask.reserved_nodes else FIRST_SHORTLIST)):
+        shortlist |= node.bit
+    reservation = _reserve_among(ask, shortlist & allowed, ledger, now)
+    if reservation is None and allowed & ~shortlist:
+        return _reserve_among(ask, allowed, ledger, now)
+    return reservation
+
+
+def _reserve_among(ask: Ask, bits: int, ledger: Ledger, now: float) -> Reservation | None:
+    reservation = Reservation(ask, now)
+    prospects: list[tuple[tuple[float, bool, float, int], _Prospect]] = []
+    with Plan(ledger) as plan:
+
+        def consider(prospect: _Prospect) -> None:
+            if (rank := prospect.rank(plan)) is not None:
+                heappush(prospects, (rank, prospect))
+
+        for node in ledger.index.nodes(bits):
+            consider(_Prospect(node, ask, now))
+        missing = ask.batch
+        while missing and prospects:
+            (start, *_), prospect = heappop(prospects)
+            prospect.make_room(plan)
+            if rejection(prospect.node, ask, ledger.tags) is None:
+                plan.place(ask, prospect.node)
+                reservation.containers_on[prospect.node] = reservation.containers_on.get(prospect.node, 0) + 1
+                reservation.start = max(reservation.start, start)
+                missing -= 1
+                if missing:
+                    consider(prospect)
+    return None if missing else reservation

@@ -1,0 +1,357 @@
+"""The scheduler: it is told what changes, and says who starts where. It has no clock; callers pass the time."""
+
+import math
+from heapq import heappop, heappush
+
+from treadle.model.hardware import Assignment
+from treadle.model.nodes import NodeSpec
+from treadle.model.queues import QueueConfig
+from treadle.model.resources import Resources
+from treadle.scheduling.admission import Admission
+from treadle.scheduling.backlog import Backlog
+from treadle.scheduling.history import Histories
+from treadle.scheduling.holds import Holds
+from treadle.scheduling.ledger import Ledger, assignment_on
+from treadle.scheduling.limits import limit_reached
+from treadle.scheduling.node_index import Vacancies
+from treadle.scheduling.nodes import Node
+from treadle.scheduling.order import Order
+from treadle.scheduling.placement import Placer
+from treadle.scheduling.preemption import Round
+from treadle.scheduling.queues import QueueTree
+from treadle.scheduling.reservations import Reservation, Reserver
+from treadle.scheduling.shares import Shares
+from treadle.scheduling.work import NOTHING_ASSIGNED, Ask, Container, Job, User
+
+
+class Scheduler:
+    def __init__(self, config: QueueConfig, *, epoch: int = 0, locality_wait_s: float = 0.0) -> None:
+        self.tree = QueueTree(config)
+        self.shares = Shares(self.tree)
+        self.ledger = Ledger()
+        self.index = self.ledger.index
+        self.order = Order(self.tree.root)
+        self.backlog = Backlog(self.order, self.index)
+        self.placer = Placer(self.ledger)
+        self.reserver = Reserver(self.order, self.backlog, self.ledger, self.shares)
+        self.holds = Holds(self.ledger, self.backlog, self.order, self.shares)
+        self.histories = Histories()
+        self.jobs: dict[str, Job] = {}
+        self.reprogrammed = 0
+        self.unfinished = False
+        """The last pass ran out of budget."""
+        self._admission = Admission()
+        self._users: dict[str, User] = {}
+        self._holding_named: dict[Job, None] = {}
+        self._confined: list[tuple[float, int, Ask]] = []
+        self._locality_wait_s = locality_wait_s
+        self._epoch = epoch
+        self._serial = 0
+        self._reshaped = False
+        self._likeliest_to_fit: Vacancies | None = None
+
+    # Nodes and queues
+
+    def put_node(self, spec: NodeSpec) -> Node:
+        """Add a node, or describe one anew. Its containers stay, and their tags move with it."""
+        node = self.index.by_name.get(spec.name)
+        self._reshape()
+        if node is None:
+            return self.index.add(spec)
+        for container in node.containers.values():
+            self.ledger.enter_tags(container, -1)
+        self.index.describe(node, spec)
+        for container in node.containers.values():
+            self.ledger.enter_tags(container, 1)
+        return node
+
+    def set_usable(self, node: Node, usable: bool) -> None:
+        self.index.set_usable(node, usable)
+        self._reshape()
+
+    def remove_node(self, node: Node) -> None:
+        """Its containers must have been released."""
+        self.holds.drop(lambda hold: node in hold.nodes)
+        self.index.remove(node)
+        self._reshape()
+
+    def reload(self, config: QueueConfig, now: float) -> None:
+        self.tree.reload(config)
+        for job in self.jobs.values():
+            self.histories.unfollow(job, now)
+            self.histories.follow(job, now)
+        self._admission.worth_trying = True
+        self._reshape()
+
+    # Jobs
+
+    def add_job(
+        self, job_id: str, path: str, user: str, now: float, *, priority: int = 0, tags: tuple[str, ...] = ()
+    ) -> Job:
+        """Jobs are as old as the order in which they are added. Nothing of one starts until it is offered."""
+        if user not in self._users:
+            self._users[user] = User(user)
+            self._resolve_user(self._users[user])
+        self._serial += 1
+        job = self.jobs[job_id] = Job(job_id, self._serial, self.tree.ensure(path), self._users[user], priority, tags)
+        job.user.jobs += 1
+        self._join_leaf(job, now)
+        return job
+
+    def offer(self, job: Job) -> None:
+        job.offered = True
+        self._admission.offer(job)
+
+    def admit(self, job: Job, now: float) -> None:
+        """Whatever the limits say: for a job that was admitted before a restart or a move."""
+        self._admission.withdraw(job)
+        job.offered = True
+        self._admission.count(job, admitted=True)
+        self._on_admitted(job, now)
+
+    def remove_job(self, job: Job, now: float) -> None:
+        """Its containers must have been released."""
+        for ask in job.asks:
+            self.set_count(ask, 0, now)
+        self._leave_leaf(job, now)
+        self.tree.prune(job.leaf)
+        del self.jobs[job.id]
+        job.user.jobs -= 1
+        if not job.user.jobs:
+            del self._users[job.user.name]
+
+    def move_job(self, job: Job, path: str, now: float) -> None:
+        """With all that it runs. The caller has checked that the new leaf can take it."""
+        old_leaf, was_admitted, counts = job.leaf, job.admitted, [ask.count for ask in job.asks]
+        for ask in job.asks:
+            self.set_count(ask, 0, now)
+        for container in job.containers.values():
+            self.ledger.enter_usage(container.ask, -1)
+        self._leave_leaf(job, now)
+        self.order.rekey_path(old_leaf)
+        job.leaf = self.tree.ensure(path)
+        self._join_leaf(job, now)
+        self._holding_named[job] = None
+        self.tree.prune(old_leaf)
+        for container in job.containers.values():
+            self.ledger.enter_usage(container.ask, 1)
+        if job.offered:
+            self.offer(job)
+        if was_admitted and job.containers:
+            self.admit(job, now)
+        for ask, count in zip(job.asks, counts, strict=True):
+            self.set_count(ask, count, now)
+        self._reshape()
+
+    def set_count(self, ask: Ask, count: int, now: float) -> None:
+        """How many more containers the ask wants. Counts are absolute, as in YARN."""
+        if ask not in ask.job.asks:
+            ask.job.asks.append(ask)
+        if count < ask.held or (ask.gang and count != ask.count):
+            self.holds.drop(lambda hold: hold.ask is ask)
+        was_waiting, ask.count = ask.vacancies is not None, count
+        self.backlog.update(ask)
+        if ask.vacancies is not None and not was_waiting:
+            self._begin_locality_wait(ask, now)
+        elif ask.gang:
+            self.backlog.wake([ask])
+
+    # Containers
+
+    def restore(self, container_id: str, ask: Ask, node: Node, started_at: float, assignment: Assignment) -> Container:
+        """Take back a container from before a restart."""
+        assignment = NOTHING_ASSIGNED if assignment == NOTHING_ASSIGNED else assignment
+        container = Container(container_id, ask, node, started_at, assignment)
+        self._book(container, 1, started_at)
+        self._reshape()
+        return container
+
+    def release(self, container: Container, now: float) -> None:
+        """Once its whole process tree is gone. Safe to repeat."""
+        if container.id in container.node.containers:
+            self.holds.evicting.pop(container, None)
+            self._book(container, -1, now)
+            self.index.note_freed(container.node)
+            self.backlog.note_relieved(container.ask.job)
+            self.order.rekey(container.ask.job)
+            if container.ask.is_master:
+                self.backlog.wake(self.backlog.on_shares)
+
+    def schedule(self, now: float, budget: float = math.inf) -> list[Container]:
+        """One pass: start all that can start, or stop after `budget` tries and set `unfinished`."""
+        started: list[Container] = []
+        self._catch_up(now, started)
+        order, backlog, placer, reserver = self.order, self.backlog, self.placer, self.reserver
+        while (ask := order.first_ready()) is not None:
+            if budget <= 0:
+                self.unfinished = True
+                break
+            budget -= 1
+            if limit := limit_reached(ask, self.shares):
+                backlog.park_at(ask, limit)
+            elif not (nodes := placer.nodes_for(ask)):
+                self._pass_over(ask, now)
+                if not self._anything_fits(None):
+                    break
+            elif (reservation := reserver.binding(ask, now)) and not (nodes := placer.nodes_for(ask, reservation)):
+                reserver.defer(ask, reservation)
+                if not self._anything_fits(reservation):
+                    break
+            else:
+                self._start(ask, nodes, now, started)
+        return started
+
+    def preempt(self, now: float, grace_s: float) -> Round:
+        """After a whole pass: choose victims for the starved, and hold their room. The caller stops them."""
+        preemption = Round(
+            self.tree, self.shares, self.ledger, self.holds, lambda a: self.reserver.binding(a, now), now
+        )
+        preemption.run()
+        for eviction in preemption.evictions:
+            eviction.container.ends_by = min(eviction.container.ends_by, now + grace_s)
+        return preemption
+
+    def next_timer(self) -> float:
+        """When a pass could start something although nothing else has changed."""
+        return self._confined[0][0] if self._confined else math.inf
+
+    def settle(self) -> None:
+        """Bring limits, keys and the node sets up to date after nodes or queues changed: once, however many did."""
+        if not self._reshaped:
+            return
+        self._reshaped = False
+        self.order.cluster = Resources.of(self.index.capacity.amounts())
+        self.tree.resize(self.order.cluster)
+        for user in self._users.values():
+            self._resolve_user(user)
+        self.shares.forget()
+        self.index.reset_vacancies()
+        self.backlog.wake_all()
+        self._note_exhausted()
+        for job in self.jobs.values():
+            self.order.rekey_job(job)
+        for queue in self.tree.by_path.values():
+            if queue.is_leaf:
+                self.order.rekey_path(queue)
+
+    def _catch_up(self, now: float, started: list[Container]) -> None:
+        self.unfinished = False
+        self.settle()
+        for job in self._admission.admit_due():
+            self._on_admitted(job, now)
+        while self._confined and self._confined[0][0] <= now:
+            ask = heappop(self._confined)[2]
+            ask.confined = False
+            self.backlog.wake([ask])
+        for job in self.histories.refresh(now):
+            self.order.rekey(job)
+        self.reserver.forget()
+        if self.holds.all:
+            self.holds.start_ready(lambda ask, nodes: self._start(ask, nodes, now, started))
+        self._note_exhausted()
+        self.backlog.wake_for_releases()
+
+    def _start(self, ask: Ask, nodes: list[Node], now: float, started: list[Container]) -> None:
+        for node in nodes:
+            self._serial += 1
+            container = Container(f"{self._epoch}-{self._serial}", ask, node, now, assignment_on(node, ask))
+            self._book(container, 1, now)
+            if container.assignment.fpgas:
+                self.reprogrammed += node.machine.load(container.assignment, ask.shape.wants)
+            started.append(container)
+        ask.count -= len(nodes)
+        ask.blocked_since = None
+        if ask.job.owed:
+            ask.job.owed = False
+            self.order.set_waiting(ask.job, True)
+        self.backlog.update(ask)
+        if ask.shape.size.named:
+            self._note_exhausted()
+        self.reserver.note_started(ask, nodes)
+
+    def _book(self, container: Container, sign: int, now: float) -> None:
+        ask, job = container.ask, container.ask.job
+        self.ledger.enter(container, sign)
+        if sign > 0:
+            container.node.containers[container.id] = job.containers[container.id] = container
+        else:
+            del container.node.containers[container.id], job.containers[container.id]
+        for history in job.histories:
+            history.change(ask.shape.size, sign, now)
+        if ask.shape.size.named:
+            self._holding_named[job] = None
+        if ask.tags:
+            self.backlog.wake_for_tags(ask, sign)
+
+    def _pass_over(self, ask: Ask, now: float) -> None:
+        assert ask.vacancies is not None
+        if ask.blocked_since is None:
+            ask.blocked_since = now
+        allowed = ask.vacancies.capable & self.placer.permitted(ask)
+        self.backlog.park_for_room(ask, allowed, reserving=bool(allowed))
+
+    def _anything_fits(self, reservation: Reservation | None) -> bool:
+        """Whether a shape that is worth trying has room anywhere. If not, the pass ends without meeting every job."""
+
+        def fits(vacancies: Vacancies) -> bool:
+            if not vacancies.ready:
+                return False
+            nodes = self.index.with_room(vacancies, -1)
+            if reservation is None:
+                return any(nodes)
+            return any(reservation.admits(node, vacancies.shape.size, min(vacancies.time_limits)) for node in nodes)
+
+        if self._likeliest_to_fit is None or not fits(self._likeliest_to_fit):
+            self._likeliest_to_fit = next(filter(fits, self.index.vacancies.values()), None)
+        return self._likeliest_to_fit is not None
+
+    def _note_exhausted(self) -> None:
+        used, cluster = self.tree.root.used, self.order.cluster
+        exhausted = {name for name, total in cluster.named.items() if used.get(name) >= total}
+        if exhausted != self.order.exhausted:
+            self.order.exhausted = exhausted
+            for job in self._holding_named:
+                self.order.rekey(job)
+            for queue in self.tree.by_path.values():
+                if queue.minimum.named or queue.history:
+                    self.order.rekey_path(queue)
+
+    def _on_admitted(self, job: Job, now: float) -> None:
+        self._shares_changed()
+        for ask in job.asks:
+            self.set_count(ask, ask.count, now)
+
+    def _begin_locality_wait(self, ask: Ask, now: float) -> None:
+        wishes = ask.prefer_nodes or ask.prefer_racks
+        if wishes and self._locality_wait_s and not ask.confined and any(self.placer.preferred(ask)):
+            ask.confined = True
+            self._serial += 1
+            heappush(self._confined, (now + self._locality_wait_s, self._serial, ask))
+
+    def _join_leaf(self, job: Job, now: float) -> None:
+        if not job.leaf.jobs:
+            self.shares.forget()
+        job.leaf.jobs[job.id] = job
+        self.histories.follow(job, now)
+
+    def _leave_leaf(self, job: Job, now: float) -> None:
+        self.histories.unfollow(job, now)
+        self._admission.withdraw(job)
+        self._holding_named.pop(job, None)
+        del job.leaf.jobs[job.id]
+        if not job.leaf.admitted_jobs:
+            self._shares_changed()
+
+    def _shares_changed(self) -> None:
+        self.shares.forget()
+        self.backlog.wake(self.backlog.on_shares)
+
+    def _resolve_user(self, user: User) -> None:
+        spec = self.tree.config.user(user.name)
+        user.max_running_jobs = spec.max_running_jobs
+        user.maximum = spec.maximum.resolve(self.tree.cluster) if spec.maximum else {}
+
+    def _reshape(self) -> None:
+        if not self._reshaped:
+            self.ledger.tags.forget_nodes()
+        self._reshaped = True

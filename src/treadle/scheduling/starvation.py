@@ -1,0 +1,59 @@
+"""Who is starved, and who can spare a container. Both are read off one measure, so nobody is ever both.
+
+A leaf is measured by its parent's policy, and a job by its leaf's: memory under `fair`, every resource under `drf`.
+"""
+
+import math
+from typing import Final
+
+from treadle.model.resources import MEMORY, Resources
+from treadle.scheduling.order import dominant
+from treadle.scheduling.queues import Queue, QueueTree
+from treadle.scheduling.shares import Shares
+from treadle.scheduling.work import Job
+
+_NOTHING_LEFT_OUT: Final[set[str]] = set()
+
+
+def part_of(used: Resources, share: Resources, by_dominant: bool) -> float:
+    """How much of its share is used, in the resource where that is most. No share at all counts as fully used."""
+    names = [name for name, amount in used.amounts().items() if amount] if by_dominant else [MEMORY]
+    parts = [used.get(name) / share.get(name) if share.get(name) else math.inf for name in names]
+    return max(parts, default=0.0 if share else math.inf)
+
+
+class Standing:
+    def __init__(self, tree: QueueTree, shares: Shares) -> None:
+        self._tree = tree
+        self._shares = shares
+
+    def of_leaf(self, leaf: Queue) -> float:
+        return part_of(leaf.used, self._shares.instantaneous(leaf), _by_dominant(leaf))
+
+    def of_job(self, job: Job) -> float:
+        leaf = job.leaf
+        part = self._shares.instantaneous(leaf).times(1 / leaf.admitted_jobs)
+        return part_of(job.used, part, leaf.policy == "drf")
+
+    def usage(self, job: Job) -> float:
+        return part_of(job.used, self._tree.cluster, job.leaf.policy == "drf") if job.used else 0.0
+
+    def below_minimum(self, leaf: Queue) -> bool:
+        if not leaf.has_minimum:
+            return False
+        cluster = self._tree.cluster
+        name = dominant(leaf.used, leaf.minimum, cluster, _NOTHING_LEFT_OUT) if _by_dominant(leaf) else MEMORY
+        return leaf.used.get(name) < leaf.minimum.get(name)
+
+    def leaf_below_threshold(self, leaf: Queue) -> bool:
+        return self.of_leaf(leaf) < (leaf.settings.fair_share_threshold or 0.0)
+
+    def job_below_threshold(self, job: Job) -> bool:
+        return self.of_job(job) < (job.leaf.settings.fair_share_threshold or 0.0)
+
+    def keeps_its_share(self, leaf: Queue) -> bool:
+        return self.of_leaf(leaf) >= 1.0 and not self.below_minimum(leaf)
+
+
+def _by_dominant(leaf: Queue) -> bool:
+    return leaf.parent is not None and leaf.parent.policy == "drf"

@@ -1,0 +1,158 @@
+"""A scenario file: nodes, jobs and events on a timeline."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Final
+
+from msgspec import Meta, Struct
+
+from treadle.cluster.vetting import check_spec
+from treadle.config.json_file import read_json
+from treadle.model.arrays import MAX_TASKS
+from treadle.model.errors import InputError, suggestion
+from treadle.model.hardware import Fpga, Gpu, Hardware, NumaMode, NumaNode
+from treadle.model.jobs import Amount, Bitstream, JobSpec, Name, Names, Priority, Seconds, Tags
+from treadle.model.nodes import DEFAULT_RACK, NodeSpec
+from treadle.model.resources import MEMORY, VCORES, Size
+from treadle.model.units import MAX_DURATION_S
+
+MAX_NODES: Final = 200_000
+Instant = Annotated[float, Meta(ge=0, le=MAX_DURATION_S)]
+Cores = Annotated[float, Meta(ge=0, le=1_000_000)]
+
+
+class Part(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    description: str = ""
+
+
+class Sized(Part, frozen=True, kw_only=True):
+    memory_mib: Amount
+    vcores: Cores
+    resources: dict[Name, Amount] = {}
+
+    @property
+    def size(self) -> Size:
+        return {MEMORY: self.memory_mib, VCORES: self.vcores, **self.resources}
+
+
+class NodeGroup(Sized, frozen=True, kw_only=True):
+    name: Name
+    count: Annotated[int, Meta(ge=0, le=MAX_NODES)] = 1
+    rack: Name = DEFAULT_RACK
+    labels: dict[Name, str] = {}
+    join_s: Instant = 0
+    gpus: Annotated[int, Meta(ge=0, le=1024)] = 0
+    gpu_model: Name = "gpu"
+    numa: tuple[Sized, ...] = ()
+    fpgas: tuple[Name | None, ...] = ()
+
+    def specs(self) -> list[NodeSpec]:
+        numa, first_cpu = [], 0
+        for number, part in enumerate(self.numa):
+            numa.append(NumaNode(number, tuple(range(first_cpu, first_cpu + int(part.vcores))), part.memory_mib))
+            first_cpu += int(part.vcores)
+        gpus = tuple(Gpu(f"gpu-{number}", self.gpu_model) for number in range(self.gpus))
+        fpgas = tuple(
+            Fpga("fpga", f"acl{number}", ip_id=name, sha256=name and _digest(name))
+            for number, name in enumerate(self.fpgas)
+        )
+        hardware = Hardware(tuple(numa), gpus, fpgas)
+        return [NodeSpec(f"{self.name}-{n}", self.size, self.rack, self.labels, hardware) for n in range(self.count)]
+
+
+class ScenarioJob(Sized, frozen=True, kw_only=True):
+    id: Name
+    queue: str | None = None
+    user: Name = "user"
+    groups: Names = ()
+    count: Annotated[int, Meta(ge=0, le=MAX_TASKS)] = 1
+    submit_s: Instant = 0
+    duration_s: Instant | None = None
+    time_limit_s: Seconds | None = None
+    start_within_s: Seconds | None = None
+    after: Names = ()
+    priority: Priority = 0
+    gang: bool = False
+    tags: Tags = ()
+    job_tags: Tags = ()
+    labels: dict[Name, str] = {}
+    constraint: str | None = None
+    prefer_nodes: Names = ()
+    prefer_racks: Names = ()
+    avoid_nodes: Names = ()
+    numa: NumaMode | None = None
+    gpus: Cores = 0
+    gpu_model: Name | None = None
+    fpgas: Annotated[int, Meta(ge=0, le=1024)] = 0
+    bitstream: Name | None = None
+    master: Sized | None = None
+
+    def spec(self) -> JobSpec:
+        shared = {name: getattr(self, name) for name in JobSpec.__struct_fields__ if name in self.__struct_fields__}
+        shared["bitstream"] = self.bitstream and Bitstream(self.bitstream, _digest(self.bitstream))
+        return JobSpec([self.id], max_failures=1, **shared)
+
+
+class ScenarioEvent(Part, frozen=True, kw_only=True):
+    at_s: Instant
+    reload: str | None = None
+    lose_node: str | None = None
+    cancel: str | None = None
+
+    def __post_init__(self) -> None:
+        if [self.reload, self.lose_node, self.cancel].count(None) != 2:
+            raise ValueError("an event has exactly one of reload, lose_node and cancel")
+
+
+class ScenarioSettings(Part, frozen=True, kw_only=True):
+    preemption: bool = False
+    preemption_grace_s: Instant = 15
+    locality_wait_s: Instant = 3
+
+
+class Scenario(Part, frozen=True, kw_only=True):
+    until_s: Instant
+    nodes: tuple[NodeGroup, ...] = ()
+    jobs: tuple[ScenarioJob, ...] = ()
+    events: tuple[ScenarioEvent, ...] = ()
+    queues: str | None = None
+    settings: ScenarioSettings = ScenarioSettings()
+
+
+def _digest(bitstream: str) -> str:
+    """A scenario's bitstreams are names, in which case matters; a hash's does not."""
+    return bitstream.encode().hex()
+
+
+def read_scenario(path: Path) -> Scenario:
+    scenario = read_json(path, Scenario)
+    try:
+        _check_names(scenario)
+        for job in scenario.jobs:
+            _check_job(job)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    return scenario
+
+
+def _check_job(job: ScenarioJob) -> None:
+    try:
+        check_spec(job.spec())
+    except InputError as error:
+        raise InputError(f"job {job.id}: {error}") from None
+
+
+def _check_names(scenario: Scenario) -> None:
+    if sum(group.count for group in scenario.nodes) > MAX_NODES:
+        raise InputError(f"a scenario may have at most {MAX_NODES:,} nodes")
+    nodes = Counter(f"{group.name}-{number}" for group in scenario.nodes for number in range(group.count))
+    jobs = Counter(job.id for job in scenario.jobs)
+    named = {
+        "node": (nodes, [event.lose_node for event in scenario.events]),
+        "job": (jobs, [*(event.cancel for event in scenario.events), *(i for job in scenario.jobs for i in job.after)]),
+    }
+    for kind, (known, mentioned) in named.items():
+        if twice := [name for name, count in known.items() if count > 1]:
+            raise InputError(f"there are two {kind}s named {twice[0]}")
+        if unknown := [name for name in mentioned if name is not None and name not in known]:
+            raise InputError(f"there is no {kind} {unknown[0]}{suggestion(unknown[0], known)}")

@@ -1,0 +1,172 @@
+"""Drives the same `Cluster` as the manager does, with a list of things to come in place of clocks and agents."""
+
+import math
+from collections.abc import Callable
+from enum import IntEnum
+from functools import partial
+from heapq import heappop, heappush
+from itertools import count
+from pathlib import Path
+
+from msgspec import Struct
+
+from treadle.cluster.cluster import Cluster, Rules
+from treadle.cluster.effects import Effects
+from treadle.cluster.reports import job_report, queue_reports, run_report
+from treadle.config.queue_file import read_queue_file
+from treadle.model.containers import Cause, Outcome
+from treadle.model.errors import InputError
+from treadle.model.jobs import Attempt, JobState, Progress, Submission
+from treadle.model.principal import Principal
+from treadle.model.queues import QueueConfig
+from treadle.model.reports import JobReport, QueueReport
+from treadle.scheduling.explain import Explainer
+from treadle.simulator.scenario import NodeGroup, Scenario, ScenarioEvent, ScenarioJob
+
+
+class Phase(IntEnum):
+    """The order of what happens at one instant."""
+
+    TASK_ENDS = 1
+    VICTIM_STOPS = 2
+    NODE_JOINS = 3
+    JOB_ARRIVES = 4
+    EVENT = 5
+
+
+class Totals(Struct):
+    preempted: int
+    reprogrammed: int
+    refused_reloads: int
+
+
+class Result(Struct):
+    queues: dict[str, QueueReport]
+    jobs: dict[str, JobReport]
+    totals: Totals
+    warnings: list[str]
+
+
+class Simulation:
+    def __init__(self, scenario: Scenario, config: QueueConfig, folder: Path = Path()) -> None:
+        """`folder` is where the files that events name are found."""
+        settings = scenario.settings
+        rules = Rules(
+            preemption=settings.preemption,
+            preemption_grace_s=settings.preemption_grace_s,
+            locality_wait_s=settings.locality_wait_s,
+            refuse_oversized=False,
+        )
+        self.cluster = Cluster(config, rules)
+        self.now = 0.0
+        self.warnings: list[str] = []
+        self._folder = folder
+        self._jobs = {job.id: job for job in scenario.jobs}
+        self._rejected: dict[str, JobReport] = {}
+        self._refused_reloads = 0
+        self._agenda: list[tuple[float, Phase, int, Callable[[], None]]] = []
+        self._serials = count()
+        for group in scenario.nodes:
+            self._plan(group.join_s, Phase.NODE_JOINS, partial(self._join, group))
+        for job in scenario.jobs:
+            self._plan(job.submit_s, Phase.JOB_ARRIVES, partial(self._submit, job))
+        for event in scenario.events:
+            self._plan(event.at_s, Phase.EVENT, partial(self._happen, event))
+
+    def run_until(self, until_s: float, after_step: Callable[[Effects], None] = lambda effects: None) -> None:
+        while (next_s := min(self._agenda[0][0] if self._agenda else math.inf, self.cluster.next_step())) <= until_s:
+            self.now = max(self.now, next_s)
+            while self._agenda and self._agenda[0][0] <= self.now:
+                heappop(self._agenda)[-1]()
+            effects = self.cluster.step(self.now)
+            self._carry_out(effects)
+            after_step(effects)
+        self.now = until_s
+
+    def result(self) -> Result:
+        explainer = Explainer(self.cluster.scheduler, self.now, detailed=len(self.cluster.scheduler.jobs) <= 100)
+        reports = {run.id: run_report(run, explainer) for run in self.cluster.jobs.by_id.values()} | self._rejected
+        preempted = sum(report.preempted for report in reports.values())
+        return Result(
+            queues=queue_reports(self.cluster, self.now),
+            jobs={job_id: reports[job_id] for job_id in self._jobs if job_id in reports},
+            totals=Totals(preempted, self.cluster.scheduler.reprogrammed, self._refused_reloads),
+            warnings=self.warnings,
+        )
+
+    def _plan(self, at_s: float, phase: Phase, action: Callable[[], None]) -> None:
+        heappush(self._agenda, (at_s, phase, next(self._serials), action))
+
+    def _carry_out(self, effects: Effects) -> None:
+        for attempts in effects.launches:
+            for attempt in attempts:
+                self._plan_end(attempt)
+        for stop in effects.stops:
+            grace_s = self.cluster.rules.preemption_grace_s if stop.cause is Cause.PREEMPTED else 0.0
+            outcome = Outcome(stop.cause, message=stop.message)
+            self._plan(self.now + grace_s, Phase.VICTIM_STOPS, partial(self._end, stop.node, stop.container, outcome))
+
+    def _plan_end(self, attempt: Attempt) -> None:
+        duration_s = self._jobs[attempt.job].duration_s
+        limit_s = self.cluster.jobs.by_id[attempt.job].progress.time_limit_s
+        if attempt.is_master:
+            return
+        if duration_s is not None and (limit_s is None or duration_s <= limit_s):
+            lasts_s, outcome = duration_s, Outcome(Cause.EXITED, 0)
+        elif limit_s is not None:
+            lasts_s, outcome = limit_s, Outcome(Cause.TIME_LIMIT, message="it overran its time limit")
+        else:
+            return
+        self._plan(self.now + lasts_s, Phase.TASK_ENDS, partial(self._end, attempt.node, attempt.container, outcome))
+
+    def _end(self, node: str, container: str, outcome: Outcome) -> None:
+        self.cluster.container_ended(node, container, outcome, self.now)
+        self._stop_at_once()
+
+    def _stop_at_once(self) -> None:
+        """What is stopped with its job is gone before the scheduler runs."""
+        effects = self.cluster.jobs.effects
+        stops, effects.stops = effects.stops, []
+        self._carry_out(Effects(stops=stops))
+
+    def _join(self, group: NodeGroup) -> None:
+        for spec in group.specs():
+            self.cluster.node_reported(spec, self.now)
+
+    def _submit(self, job: ScenarioJob) -> None:
+        ended = {job_id: JobState.REJECTED for job_id in job.after if job_id in self._rejected}
+        master = job.master.size if job.master else None
+        try:
+            self.cluster.submit(
+                job.id, job.spec(), Principal(job.user, job.groups), self.now, ended=ended, master=master
+            )
+        except InputError as error:
+            state = JobState.REJECTED
+            progress = Progress(job.queue or "", state=state, ending=state, finished_at=self.now, message=str(error))
+            self._rejected[job.id] = job_report(
+                Submission(job.id, job.user, self.now, job.spec(), job.size, job.count), progress
+            )
+
+    def _happen(self, event: ScenarioEvent) -> None:
+        cluster = self.cluster
+        if event.reload is not None:
+            try:
+                cluster.reload(read_queue_file(self._folder / event.reload).config, self.now)
+            except InputError as error:
+                self._refused_reloads += 1
+                self.warnings.append(f"the reload at {self.now:g} s was refused: {error}")
+        elif event.lose_node in cluster.roster.by_name:
+            cluster.lose_node(event.lose_node or "", self.now)
+        elif run := cluster.jobs.by_id.get(event.cancel or ""):
+            cluster.jobs.cancel(run, "cancelled", self.now)
+        else:
+            self.warnings.append(f"at {self.now:g} s, {event.lose_node or event.cancel} was not there")
+        self._stop_at_once()
+
+
+def simulate(scenario: Scenario, folder: Path) -> Result:
+    queue_file = None if scenario.queues is None else read_queue_file(folder / scenario.queues)
+    simulation = Simulation(scenario, queue_file.config if queue_file else QueueConfig.per_user(), folder)
+    simulation.warnings += queue_file.warnings if queue_file else []
+    simulation.run_until(scenario.until_s)
+    return simulation.result()
