@@ -22,6 +22,7 @@ from treadle.agent.cgroup_home import own_cgroups
 from treadle.agent.processes import ProcessTable
 from treadle.model.containers import Cause
 from treadle.protocol.agent import (
+    HEARTBEAT_S,
     Acknowledged,
     Ended,
     Heartbeat,
@@ -89,6 +90,7 @@ class Rig:
         self.work.mkdir()
         self.work.chmod(0o777)
         self.directory = self.root / "agent"
+        self.user = pwd.getpwuid(os.geteuid()).pw_name
         self.greeting = Welcome("cluster", 1)
         self.answers_heartbeats = True
         self.received = []
@@ -127,14 +129,14 @@ class Rig:
                 case LogChunk():
                     self._chunks[message.request] = message
 
-    def spawn(self, prefix=(), owner_only=False, die_after=None, heartbeat_s=0.5, **settings):
+    def spawn(self, prefix=(), owner_only=False, die_after=None, heartbeat_s=HEARTBEAT_S, **settings):
         options = {
             "directory": str(self.directory),
             "socket": str(self.root / "socket"),
             "settings": settings,
             "owner_only": owner_only,
             "die_after": die_after,
-            "heartbeat_s": heartbeat_s * float(os.environ.get("TREADLE_TEST_SLOWNESS", 1)),
+            "heartbeat_s": heartbeat_s,
         }
         self.control = self._logs = None
         command = [*prefix, sys.executable, Path(__file__).with_name("agent_process.py"), msgspec.json.encode(options)]
@@ -173,7 +175,7 @@ class Rig:
             "job": f"j{number}",
             "task": 0,
             "attempt": 1,
-            "user": owner(),
+            "user": self.user,
             "command": ["sh", "-c", command] if isinstance(command, str) else command,
             "cwd": str(self.work),
             "env": {},
@@ -241,10 +243,6 @@ class Rig:
             self._listener.shutdown(socket.SHUT_RDWR)
             self._listener.close()
             shutil.rmtree(self.root)
-
-
-def owner():
-    return pwd.getpwuid(os.geteuid()).pw_name
 
 
 def cgroups_named(name):

@@ -1,4 +1,4 @@
-"""What the kernel enforces. tests/guest runs this file again under cgroup v2."""
+"""What the kernel enforces. tests/guest repeats the `check_` functions under cgroup v2."""
 
 import os
 import signal
@@ -13,11 +13,16 @@ from treadle.model.containers import Cause
 from treadle.model.hardware import Assignment, NumaShare
 
 HOG = "dd if=/dev/zero of=/dev/null bs=80M count=1"
+CARDS = "acl0/1:7,acl1/1:8,acl2/1:9"  # The numbers of /dev/full, /dev/random and /dev/urandom.
 SMALL = {"memory_mib": 32, "vcores": 1}
 
 
 def test_a_task_over_its_memory_is_killed_whole_with_the_numbers(rig):
     rig.start_enforcing("memory")
+    check_memory_kill(rig)
+
+
+def check_memory_kill(rig):
     launch = rig.launch(f"setsid sleep 600 & echo $! > bystander; {HOG}; sleep 600", size=SMALL)
     outcome = rig.outcome(launch)
     assert (outcome.cause, outcome.exit_code) == (Cause.OUT_OF_MEMORY, 137)
@@ -37,6 +42,10 @@ def test_a_task_that_named_no_memory_may_pass_its_share(rig):
 
 def test_cpu_time_is_held_to_the_quota(rig):
     rig.start_enforcing("cpu")
+    check_cpu_quota(rig)
+
+
+def check_cpu_quota(rig):
     began = time.monotonic()
     outcome = rig.run("while :; do :; done", size={"memory_mib": 64, "vcores": 0.1}, time_limit_s=2, grace_s=0)
     assert 0 < outcome.usage.cpu_s < 0.1 * (time.monotonic() - began) + 0.1  # A busy machine only lowers it.
@@ -44,22 +53,31 @@ def test_cpu_time_is_held_to_the_quota(rig):
 
 def test_forks_stop_at_the_limit(rig):
     rig.start_enforcing("pids", max_pids=5)
-    launch = rig.launch("for n in 1 2 3 4 5 6 7 8; do sleep 600 & echo $n; done")
+    check_fork_limit(rig, 5)
+
+
+def check_fork_limit(rig, limit):
+    launch = rig.launch("for n in $(seq 2 99); do sleep 600 & echo $n; done")
     assert rig.outcome(launch).exit_code != 0
-    assert rig.log(launch).split() == ["1", "2", "3", "4"]
+    assert int(rig.log(launch).split()[-1]) == limit
 
 
 @needs_root
 def test_a_task_can_open_its_own_card_and_no_other(rig):
-    cards = {"acl0": os.makedev(1, 5), "acl1": os.makedev(1, 7), "acl2": os.makedev(1, 9)}  # zero, full, urandom
-    rig.start_enforcing("devices", hardware={"fpgas": "acl0/1:5,acl1/1:7,acl2/1:9"})
-    for alias, number in cards.items():
-        os.mknod(rig.work / alias, stat.S_IFCHR | 0o666, number)
+    rig.start_enforcing("devices", hardware={"fpgas": CARDS})
+    check_card_denial(rig)
+
+
+def check_card_denial(rig):
+    for card in rig.hellos[-1].node.hardware.fpgas:
+        os.mknod(rig.work / card.alias, stat.S_IFCHR | 0o666, os.makedev(card.major, card.minor))
     key = {card.alias: card.key for card in rig.hellos[-1].node.hardware.fpgas}
-    opens = 'echo "[$TREADLE_FPGAS]"; for card in acl?; do head -c1 $card > /dev/null && echo $card; done; true'
-    rig.launch(["sleep", "600"], assignment=Assignment(fpgas=(key["acl0"],)))
+    opens = 'echo "[$TREADLE_FPGAS]"; for card in acl?; do true < $card && echo $card; done; true'
+    holder = rig.launch(["sleep", "600"], assignment=Assignment(fpgas=(key["acl0"],)))
     assert rig.output(opens, assignment=Assignment(fpgas=(key["acl1"],))).split() == ["[acl1]", "acl1"]
     assert rig.output(opens).split() == ["[]"]
+    rig.stop(holder)
+    rig.outcome(holder)
 
 
 def test_a_task_is_bound_to_its_numa_node(rig, cgroups):
@@ -77,16 +95,15 @@ def test_two_agents_share_no_cgroup_and_leave_none(rig):
     other = Rig()
     try:
         other.start()
-        names = []
-        for one in (rig, other):
-            launch = one.launch("echo $TREADLE_CONTAINER; sleep 600")
-            names.append(eventually(lambda one=one, launch=launch: one.log(launch)).strip())
+        ours, theirs = (one.launch("echo $TREADLE_CONTAINER; sleep 600") for one in (rig, other))
+        assert ours.container == theirs.container
+        names = [eventually(lambda: rig.log(ours)).strip(), eventually(lambda: other.log(theirs)).strip()]
         assert names[0] != names[1] and all(map(cgroups_named, names))
     finally:
         other.close()
     assert not rig.outcomes
-    rig.stop(launch)
-    rig.outcome(launch)
+    rig.stop(ours)
+    rig.outcome(ours)
     rig.end_agent(signal.SIGTERM)
     assert [cgroups_named(name.removesuffix("-c1")) for name in names] == [[], []]
 

@@ -2,10 +2,11 @@
 
 import os
 import signal
+from pathlib import Path
 
 import pytest
 
-from tests.agent.rig import eventually, is_running, owner
+from tests.agent.rig import eventually, is_running
 from treadle.model.containers import Cause
 from treadle.protocol.agent import Acknowledged, Ended, Stop
 
@@ -39,8 +40,8 @@ def test_a_task_starts_clean_whatever_the_agent_inherited(rig):
     assert env == {
         "A": "é b",
         "HOME": "/h",
-        "USER": owner(),
-        "LOGNAME": owner(),
+        "USER": rig.user,
+        "LOGNAME": rig.user,
         "PATH": "/usr/local/bin:/usr/bin:/bin",
         "CUDA_VISIBLE_DEVICES": "",
     }
@@ -111,7 +112,7 @@ def test_a_stop_after_the_exit_only_hurries_the_leftovers(rig):
     rig.start()
     launch = rig.launch(TREE + "echo $$ > first; exit 5", grace_s=600)
     (first,) = rig.pids("first")
-    eventually(lambda: not os.path.exists(f"/proc/{first}"))  # noqa: PTH110
+    eventually(lambda: not Path(f"/proc/{first}").exists())
     rig.stop(launch, grace_s=0)
     assert (rig.outcome(launch).cause, rig.outcome(launch).exit_code) == (Cause.EXITED, 5)
 
@@ -183,6 +184,16 @@ def test_usage_is_reported_while_running_and_at_the_end(rig, cgroups):
     usage = rig.outcome(launch).usage
     assert 64 <= usage.peak_memory_mib < 100
     assert usage.cpu_s >= 0.1
+
+
+def test_more_tasks_than_the_usual_limit_on_open_files(rig):
+    rig.start(prefix=["prlimit", "--nofile=40:1000"])
+    assert rig.output("ulimit -n") == "40\n"
+    launches = [rig.launch("echo $$ >> pids; exec sleep 600") for _ in range(60)]
+    rig.pids("pids", 60)
+    for launch in launches:
+        rig.stop(launch)
+    assert {rig.outcome(launch).cause for launch in launches} == {Cause.CANCELLED}
 
 
 def test_supervisors_are_reused_and_replaced(rig):

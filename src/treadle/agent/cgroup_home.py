@@ -6,6 +6,7 @@ Containers' cgroups lie directly under the agent's own, so there is no shared pa
 import logging
 import os
 import re
+import subprocess
 from contextlib import suppress
 from pathlib import Path
 from typing import Final
@@ -64,22 +65,16 @@ class CgroupHome:
         return tuple(name for name in ENFORCEABLE if name in self._parents)
 
     def set_up(self, probe_name: str, cpus: tuple[int, ...], mems: tuple[int, ...]) -> None:
-        """Keep the controllers with which a trial cgroup can really be made and limited."""
+        """Keep the controllers with which a trial cgroup can really be made, limited and entered."""
         own = own_cgroups()
         candidates = {name: own[name] for name in _V1_CONTROLLERS if name in own}
         if not candidates and _UNIFIED in own:
             candidates = self._open_unified(own[_UNIFIED])
         trial = Limits(memory_mib=64, millicores=1000, pids=64, cpus=cpus, mems=mems, denied_devices=((1, 7),))
         for name, parent in candidates.items():
-            directories = {key: f"{parent}/{probe_name}" for key in (name, _UNIFIED) if key in candidates}
-            probe = _cgroup(directories)
-            probe.remove()
-            try:
-                probe.create(trial)
+            probe = _cgroup({key: f"{parent}/{probe_name}" for key in (name, _UNIFIED) if key in candidates})
+            if _works(probe, trial):
                 self._parents[name] = parent
-            except OSError as error:
-                log.debug("no %s cgroups under %s: %s", name, parent, error)
-            probe.remove()
 
     def cgroup(self, name: str, limits: Limits) -> AnyCgroup | None:
         """Not yet made. Each version 1 hierarchy adds to the cost of a launch, so those with no work are left out."""
@@ -116,6 +111,20 @@ class CgroupHome:
                 with suppress(OSError):
                     write_setting(f"{home}/cgroup.subtree_control", f"+{name}")
         return dict.fromkeys((_UNIFIED, *ENFORCEABLE), home)
+
+
+def _works(probe: AnyCgroup, limits: Limits) -> bool:
+    probe.remove()  # A crash may have left it.
+    try:
+        probe.create(limits)
+        enter = ["/bin/sh", "-c", 'echo 0 > "$0"', *probe.doors()]
+        subprocess.run(enter, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
+    except (OSError, subprocess.CalledProcessError) as error:
+        log.debug("cannot use %s: %s", probe, error)
+        return False
+    finally:
+        probe.remove()
+    return True
 
 
 def _cgroup(directories: dict[str, str]) -> AnyCgroup:

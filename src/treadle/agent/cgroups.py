@@ -38,7 +38,7 @@ class Cgroup(Struct, frozen=True, tag=True):
 
     def create(self, limits: Limits) -> None:
         for directory in self._distinct():
-            os.mkdir(directory)  # noqa: PTH102 (pathlib would double the cost of a launch's cgroups)
+            Path(directory).mkdir()
         controllers = self.directories
         if "memory" in controllers:
             self._limit_memory(limits.memory_mib << 20)
@@ -54,6 +54,11 @@ class Cgroup(Struct, frozen=True, tag=True):
 
     def join(self) -> None:
         """Move the calling process in. It must have one thread."""
+        for door in self.doors():
+            write_setting(door, 0)
+
+    def doors(self) -> list[str]:
+        """The files to which a process writes `0` to move in."""
         raise NotImplementedError
 
     def kill(self) -> None:
@@ -66,7 +71,8 @@ class Cgroup(Struct, frozen=True, tag=True):
 
     def remove(self) -> bool:
         """False while a process is still inside."""
-        return all([_remove(d) for d in self._distinct()]) or all([_remove(d) for d in self._with_nested()])  # noqa: C419
+        busy = [directory for directory in self._distinct() if not _remove(directory)]
+        return not busy or all(map(_remove, self._with_nested()))
 
     def usage(self) -> Usage:
         """Memory in use leaves out the cache that the kernel would drop first. The peak counts it."""
@@ -116,16 +122,16 @@ class Cgroup(Struct, frozen=True, tag=True):
 
 def _remove(directory: str) -> bool:
     try:
-        os.rmdir(directory)  # noqa: PTH106
+        Path(directory).rmdir()
     except OSError as error:
         return error.errno != errno.EBUSY
     return True
 
 
 class CgroupV1(Cgroup, frozen=True):
-    def join(self) -> None:
-        for directory in self._distinct():
-            write_setting(f"{directory}/tasks", 0)  # Unlike cgroup.procs, this takes no machine-wide lock.
+    def doors(self) -> list[str]:
+        # Unlike cgroup.procs, this file takes no machine-wide lock, for which a quiet kernel waits 25 ms.
+        return [f"{directory}/tasks" for directory in self._distinct()]
 
     def usage(self) -> Usage:
         in_use = self._count("memory.usage_in_bytes") - self._count("memory.stat", "total_inactive_file")
@@ -168,8 +174,8 @@ class CgroupV1(Cgroup, frozen=True):
 
 
 class CgroupV2(Cgroup, frozen=True):
-    def join(self) -> None:
-        self._write("cgroup.procs", 0)
+    def doors(self) -> list[str]:
+        return [self._path("cgroup.procs")]
 
     def usage(self) -> Usage:
         in_use = self._count("memory.current") - self._count("memory.stat", "inactive_file")

@@ -5,17 +5,21 @@ Forking the agent itself would be slow, and unsafe beside its threads; starting 
 
 import gc
 import os
+import resource
 import signal
 import socket
+import sys
 import traceback
 from contextlib import suppress
+from pathlib import Path
 
 from treadle.agent import supervisor
 
 
-def main() -> None:
+def main(max_open_files: int) -> None:
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max_open_files, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
     agent = socket.socket(fileno=os.dup(0))
-    with open(os.devnull, "rb") as nothing:  # noqa: PTH123
+    with Path(os.devnull).open("rb") as nothing:
         os.dup2(nothing.fileno(), 0)
     # Tasks inherit nothing that Python, or whatever started the agent, chose to ignore.
     for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
@@ -42,4 +46,4 @@ def _become_supervisor(connection: socket.socket) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(int(sys.argv[1]))

@@ -1,6 +1,7 @@
 """The agent's end of its supervisors. One that finishes a container is kept for the next, for a while."""
 
 import asyncio
+import resource
 import socket
 import subprocess
 import sys
@@ -25,6 +26,10 @@ class SupervisorPool:
         self._crash_log = crash_log
         self._nursery: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._idle: deque[tuple[float, socket.socket]] = deque()
+        # The agent needs a socket for each container. Tasks get the usual limit back, as those that use select() need.
+        self._usual_max_open_files, ceiling = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (ceiling, ceiling))
 
     async def run(self, record: Record, plan: Plan) -> Outcome | None:
         """Hand the record and its lock to a supervisor. `None` if that went away without a word."""
@@ -48,7 +53,15 @@ class SupervisorPool:
             # With the daemon's own output, supervisors would keep its reader waiting after it had gone.
             with theirs, self._crash_log.open("ab") as crash_log:
                 process = subprocess.Popen(
-                    [sys.executable, "-P", "-X", "utf8", "-m", "treadle.agent.nursery"],
+                    [
+                        sys.executable,
+                        "-P",
+                        "-X",
+                        "utf8",
+                        "-m",
+                        "treadle.agent.nursery",
+                        str(self._usual_max_open_files),
+                    ],
                     stdin=theirs.fileno(),
                     stdout=crash_log,
                     stderr=crash_log,
