@@ -12,7 +12,8 @@ from tests.agent.rig import eventually, is_running, needs_root
 from tests.hardware import stand_ins
 from treadle.model.containers import Cause
 from treadle.model.hardware import Assignment
-from treadle.protocol.agent import Bitstream, Ended, HardwareChanged, Heartbeat
+from treadle.model.jobs import Bitstream
+from treadle.protocol.agent import Ended, HardwareChanged, Heartbeat
 
 FIRST, SECOND = Assignment(fpgas=("intel/first",)), Assignment(fpgas=("intel/second",))
 
