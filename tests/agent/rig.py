@@ -144,8 +144,9 @@ class Rig:
             self.process = subprocess.Popen(command, stderr=errors)
 
     def start(self, **options):
+        earlier = len(self.hellos)
         self.spawn(**options)
-        eventually(lambda: self._logs or self.process.poll() is not None)
+        eventually(lambda: (self._logs and self.hellos[earlier:]) or self.process.poll() is not None)
         assert self._logs, self.errors()
         return self.hellos[-1]
 

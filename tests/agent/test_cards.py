@@ -85,6 +85,11 @@ def test_a_bitstream_that_changed_or_went_is_not_loaded(rig, cards):
     assert "has changed since" in rig.run("true", assignment=FIRST, bitstream=gzip).message
     (rig.work / gzip.path).unlink()
     assert "No such file" in rig.run("true", assignment=FIRST, bitstream=gzip).message
+    os.mkfifo(rig.work / gzip.path)
+    endless = rig.launch("true", assignment=FIRST, bitstream=gzip)
+    eventually(lambda: list(rig.directory.glob("bitstreams/*/*")))
+    rig.stop(endless)
+    assert rig.outcome(endless).cause == Cause.CANCELLED
     assert cards.programmed() == []
 
 

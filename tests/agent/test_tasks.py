@@ -120,7 +120,8 @@ def test_a_stop_after_the_exit_only_hurries_the_leftovers(rig):
 def test_a_task_that_answers_a_stop_by_exiting_well_was_still_stopped(rig):
     rig.start()
     launch = rig.launch("trap 'echo saved; exit 0' TERM; echo $$ > pid; kill -STOP $$; while :; do sleep 0.05; done")
-    rig.pids("pid")
+    (pid,) = rig.pids("pid")
+    eventually(lambda: "(stopped)" in Path(f"/proc/{pid}/status").read_text())
     rig.stop(launch, Cause.PREEMPTED, "preempted for root.web")
     assert (rig.outcome(launch).cause, rig.outcome(launch).exit_code) == (Cause.PREEMPTED, 0)
     assert rig.log(launch) == "saved\n"
@@ -177,7 +178,7 @@ def test_an_id_is_never_a_path(rig, field):
 
 
 def test_usage_is_reported_while_running_and_at_the_end(rig, cgroups):
-    rig.start(cgroups=cgroups, heartbeat_s=0.2)
+    rig.start(cgroups=cgroups, heartbeat_s=0.5)
     launch = rig.launch(["dd", "if=/dev/zero", "of=/dev/null", "bs=64M"])
     eventually(lambda: (usage := rig.usage(launch)) and usage.memory_mib >= 64 and usage.cpu_s >= 0.1)
     rig.stop(launch)
@@ -204,3 +205,11 @@ def test_supervisors_are_reused_and_replaced(rig):
         os.kill(pid, signal.SIGKILL)
     eventually(lambda: not any(map(is_running, helpers)))
     assert int(rig.output("echo $PPID")) != supervisor
+
+
+@pytest.mark.slow
+def test_idle_supervisors_exit(rig):
+    rig.start()
+    supervisor = int(rig.output("echo $PPID"))
+    assert is_running(supervisor)
+    eventually(lambda: not is_running(supervisor))

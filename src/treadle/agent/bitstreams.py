@@ -1,9 +1,11 @@
 """A private copy of a job's bitstream. The vendor's tool runs as the agent, so it never sees the user's own file."""
 
+import asyncio
 import hashlib
+import re
 import subprocess
 from pathlib import Path
-from typing import Final
+from typing import BinaryIO, Final
 
 from treadle.agent.plan import Account
 from treadle.model.errors import TreadleError
@@ -11,30 +13,49 @@ from treadle.model.errors import TreadleError
 MAX_BITSTREAM_BYTES: Final = 2 << 30
 
 
-def copy_bitstream(source: Path, sha256: str, account: Account, copy: Path, timeout_s: float) -> None:
-    """Blocks. A process of the user's own reads the file: root would see too much, and on NFS too little."""
-    user = account.credentials
-    with copy.open("w+b") as file:
+async def copy_bitstream(source: Path, sha256: str, account: Account, directory: Path, timeout_s: float) -> Path:
+    # Vendors' tools go by the suffix. Some are scripts, so nothing else of the user's name reaches them.
+    suffix = source.suffix if re.fullmatch(r"\.[A-Za-z0-9]{1,16}", source.suffix) else ""
+    copy = directory / f"bitstream{suffix}"
+    with copy.open("wb") as file:
         try:
-            reader = subprocess.run(
-                ["head", "-c", str(MAX_BITSTREAM_BYTES + 1), "--", source],
-                stdin=subprocess.DEVNULL,
-                stdout=file,
-                stderr=subprocess.PIPE,
-                env={"PATH": "/usr/bin:/bin"},
-                cwd="/",
-                user=user.uid if user else None,
-                group=user.gid if user else None,
-                extra_groups=user.groups if user else None,
-                timeout=timeout_s,
-            )
-        except subprocess.TimeoutExpired:
+            async with asyncio.timeout(timeout_s):
+                await _read_as(account, source, file)
+        except TimeoutError:
             raise TreadleError(f"cannot read the bitstream {source} within {timeout_s:g}s") from None
+    if copy.stat().st_size > MAX_BITSTREAM_BYTES:
+        raise TreadleError(f"the bitstream {source} is larger than {MAX_BITSTREAM_BYTES >> 30} GiB")
+    if await asyncio.to_thread(_sha256, copy) != sha256.lower():
+        raise TreadleError(f"the bitstream {source} has changed since the job was submitted")
+    return copy
+
+
+async def _read_as(account: Account, source: Path, copy: BinaryIO) -> None:
+    """A process of the user's own reads the file: root would see too much, and on NFS too little."""
+    user = account.credentials
+    reader = subprocess.Popen(  # uvloop's subprocesses cannot change user.
+        ["head", "-c", str(MAX_BITSTREAM_BYTES + 1), "--", source],
+        stdin=subprocess.DEVNULL,
+        stdout=copy,
+        stderr=subprocess.PIPE,
+        env={"PATH": "/usr/bin:/bin"},
+        cwd="/",
+        user=user.uid if user else None,
+        group=user.gid if user else None,
+        extra_groups=user.groups if user else None,
+    )
+    assert reader.stderr
+    with reader.stderr as complaints:
+        try:
+            while reader.poll() is None:
+                await asyncio.sleep(0.01)
+        finally:
+            reader.kill()
         if reader.returncode:
-            reason = reader.stderr.decode(errors="replace").strip().rpartition(": ")[2]
+            reason = complaints.read().decode(errors="replace").strip().rpartition(": ")[2]
             raise TreadleError(f"cannot read the bitstream {source} as {account.name}: {reason}")
-        if copy.stat().st_size > MAX_BITSTREAM_BYTES:
-            raise TreadleError(f"the bitstream {source} is larger than {MAX_BITSTREAM_BYTES >> 30} GiB")
-        file.seek(0)
-        if hashlib.file_digest(file, "sha256").hexdigest() != sha256.lower():
-            raise TreadleError(f"the bitstream {source} has changed since the job was submitted")
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -5,6 +5,7 @@ import logging
 import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -46,6 +47,8 @@ class Containers:
         self.ended: dict[str, Outcome] = {}
         self._acknowledged: OrderedDict[str, None] = OrderedDict()
         self._peaks_mib: dict[str, int] = {}
+        self._meter = ThreadPoolExecutor(1, "treadle-usage")
+        """Its own thread, so that no heartbeat waits behind a look-up that hangs."""
         self._records = records
         self._prefix = prefix
         self._preparer = preparer
@@ -117,7 +120,7 @@ class Containers:
 
     async def usage(self) -> dict[str, Usage]:
         running = [(container, pid) for container in self.live.values() if (pid := container.supervisor())]
-        measured = await asyncio.to_thread(_measure, running) if running else {}
+        measured = await asyncio.wrap_future(self._meter.submit(_measure, running)) if running else {}
         usage = {}
         for name in measured.keys() & self.live.keys():
             now = measured[name]

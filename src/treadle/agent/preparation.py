@@ -1,6 +1,5 @@
 """From an accepted launch to a plan that a supervisor can follow: the user, the limits and the cards."""
 
-import asyncio
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -77,7 +76,6 @@ class Preparer:
         with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as private:
             copy = None
             if self._inventory.needs_programming(assignment, bitstream.sha256):
-                copy = Path(private, f"bitstream{source.suffix}")  # Vendors' tools go by the suffix.
                 timeout_s = self._settings.hardware.fpga_program_timeout_s
-                await asyncio.to_thread(copy_bitstream, source, bitstream.sha256, account, copy, timeout_s)
+                copy = await copy_bitstream(source, bitstream.sha256, account, Path(private), timeout_s)
             await self._inventory.prepare(assignment, copy, bitstream.sha256, ip_id)
