@@ -227,6 +227,7 @@ class Cluster:
             self.jobs.stop(self.jobs.attempts[eviction.container.id], Cause.PREEMPTED, message)
         if preemption.held_any:
             self._schedule(now, budget)
+            self._next_preemption = now
 
     def _cluster_for(self, spec: JobSpec, size: Size) -> Resources:
         """What percentages are taken of when a job is vetted."""

@@ -1,13 +1,16 @@
 """The asks that wait. One that cannot start is parked, and costs nothing until a change that could help it.
 
-An ask in the backlog is in one of three states:
-    ready     worth trying; it has a place in the order
-    blocked   parked for lack of room; it keeps a place in the order, because the first of these reserves
-    parked    held back by anything else
+An ask in the backlog is in one of four states:
+    ready      worth trying; it has a place in the order
+    blocked    parked for lack of room; it keeps a place in the order, because the first of these reserves
+    parked     held back by anything else
+    following  in single file behind an older job's like ask. Whatever stops that one stops it, so ten thousand
+               equal jobs cost what one does
 Waking too early costs a test. Waking too late is a fault, which the tests' slow twin would find.
 """
 
 from bisect import insort
+from collections import OrderedDict
 from collections.abc import Iterable
 
 from treadle.model.constraints import cardinalities
@@ -27,6 +30,8 @@ class Backlog:
         self._order = order
         self._index = index
         self._parked: Lot = {}
+        self._following: Lot = {}
+        self._files: dict[object, OrderedDict[Ask, None]] = {}
         self._on_tags: dict[TagChange, Lot] = {}
         self._full: set[Queue] = set()
         self._relieved: dict[Job, None] = {}
@@ -37,11 +42,14 @@ class Backlog:
 
     def update(self, ask: Ask) -> None:
         """After a change to the ask's count, or to its job's usage or admission."""
-        waits = ask.count > ask.held and ask.job.admitted
+        job = ask.job
+        waits = ask.count > ask.held and job.admitted
+        if job.in_file and (job.containers or ask.held or (job.in_file[0] is ask and (ask.gang or not waits))):
+            self._leave_file(job)
         if waits != (ask.vacancies is not None):
             (self._enter if waits else self._leave)(ask)
         else:
-            self._order.rekey(ask.job)
+            self._order.rekey(job)
 
     def _enter(self, ask: Ask) -> None:
         vacancies = ask.vacancies = self._index.vacancies_for(ask.shape)
@@ -51,13 +59,41 @@ class Backlog:
             queue.wanted[vacancies] = queue.wanted.get(vacancies, 0) + 1
             queue.is_full = False
         self._order.set_waiting(ask.job, True)
-        self._make_ready(ask)
+        if self._join_file(ask):
+            ask.lots = [self._following]
+            self._following[ask] = None
+            self._order.rekey(ask.job)
+        else:
+            self._make_ready(ask)
+
+    def _join_file(self, ask: Ask) -> bool:
+        """Whether it now follows another. Jobs of one user and priority that hold nothing are ordered by age alone."""
+        job = ask.job
+        if job.in_file or job.containers or job.used or job.owed or ask.prefer_nodes or ask.prefer_racks:
+            return False
+        name = (job.leaf, job.user, job.priority, ask.is_master, ask.time_limit_s, ask.likeness())
+        file = self._files.setdefault(name, OrderedDict())
+        if file and next(reversed(file)).job.sequence > job.sequence:
+            return False
+        file[ask] = None
+        job.in_file = ask, name
+        return len(file) > 1
+
+    def _leave_file(self, job: Job) -> None:
+        assert job.in_file is not None
+        (ask, name), job.in_file = job.in_file, None
+        file = self._files[name]
+        del file[ask]
+        if not file:
+            del self._files[name]
+        self.wake(one for one in (ask, next(iter(file), ask)) if one in self._following)
 
     def _leave(self, ask: Ask) -> None:
         vacancies, job = ask.vacancies, ask.job
         assert vacancies is not None
         self._take_out(ask)
         ask.vacancies = None
+        del job.leaf.contenders[ask]
         vacancies.asks -= 1
         if not vacancies.asks:
             del self._index.vacancies[ask.shape.key]
@@ -70,14 +106,17 @@ class Backlog:
                 del queue.wanted[vacancies]
         if all(other.vacancies is None for other in job.asks):
             self._order.set_waiting(job, False)
-            job.starved_since = None
+            # A job whose master starts, or whose room is held, has not been served yet.
+            if not (ask.is_master or ask.held):
+                job.starved_since = None
         ask.blocked_since = None
         self._order.rekey(job)
 
     def park_for_room(self, ask: Ask, allowed: int, reserving: bool) -> None:
         """Until room is freed on an allowed node, or a tag moves its way."""
         assert ask.vacancies is not None
-        ask.allowed = allowed
+        # A gang's own tags may open more nodes to its later tasks.
+        ask.allowed = -1 if ask.gang and allowed else allowed
         lots = [ask.vacancies.parked] if reserving else [ask.vacancies.parked, self.on_holds]
         self._park(ask, lots if allowed else [], reserving, _watched_tags(ask))
 
@@ -157,6 +196,7 @@ class Backlog:
     def _make_ready(self, ask: Ask) -> None:
         assert ask.vacancies is not None
         ask.vacancies.ready += 1
+        ask.job.leaf.contenders[ask] = None
         insort(ask.job.ready, ask, key=_priority)
         self._order.rekey(ask.job)
 

@@ -33,10 +33,11 @@ class Explainer:
         self._now = now
         self._detailed = detailed
         self._censuses: dict[object, Census] = {}
+        self._misfits: dict[object, Why | None] = {}
 
     def why(self, ask: Ask) -> Why:
         scheduler = self._scheduler
-        if not ask.job.admitted and (why := self.not_admitted(ask.job)):
+        if why := self.not_admitted(ask.job):
             return why
         if not scheduler.index.usable:
             return Why("no_nodes", "no node is registered and in service; it starts when one joins", False)
@@ -45,13 +46,13 @@ class Explainer:
         if limit := limit_reached(ask, scheduler.shares):
             return self._limited(ask, limit)
         census = self._census(ask)
-        why = self._fits_somewhere(ask) if None in census else self._fits_nowhere(ask, census)
+        why = self._not_fitting(ask, census) or self._fits(ask)
         why.requested = ask.shape.size.times(ask.batch).to_size()
         why.nodes_failed = {test.name.lower(): len(nodes) for test, nodes in census.items() if test}
         return why
 
     def not_admitted(self, job: Job) -> Why | None:
-        full = crowded(job)
+        full = None if job.admitted else crowded(job)
         if full is None:
             return None
         if isinstance(full, Queue):
@@ -100,7 +101,7 @@ class Explainer:
 
     def _census(self, ask: Ask) -> Census:
         index = self._scheduler.index
-        likeness = ask if ask.constraint or ask.avoid_nodes or ask.confined else ask.shape.key
+        likeness = ask.likeness()
         if likeness not in self._censuses:
             census: Census = defaultdict(list)
             for node in index.by_name.values():
@@ -109,14 +110,23 @@ class Explainer:
             self._censuses[likeness] = dict(census)
         return self._censuses[likeness]
 
-    def _fits_somewhere(self, ask: Ask) -> Why:
+    def _not_fitting(self, ask: Ask, census: Census) -> Why | None:
+        likeness = ask.likeness()
+        if likeness not in self._misfits:
+            self._misfits[likeness] = self._gang_too_large(ask) if None in census else self._fits_nowhere(ask, census)
+        return self._misfits[likeness]
+
+    def _gang_too_large(self, ask: Ask) -> Why | None:
+        if not ask.gang or self._scheduler.placer.nodes_for(ask):
+            return None
+        why = Why("gang", f"its {ask.count} tasks must start together, and only some of them fit now", True)
+        self._look_ahead(ask, why, always=True)
+        if not why.waiting_helps:
+            why.message = f"its {ask.count} tasks must start together, and would not fit even on empty nodes"
+        return why
+
+    def _fits(self, ask: Ask) -> Why:
         scheduler = self._scheduler
-        if ask.gang and not scheduler.placer.nodes_for(ask):
-            why = Why("gang", f"its {ask.count} tasks must start together, and only some of them fit now", True)
-            self._look_ahead(ask, why, always=True)
-            if not why.waiting_helps:
-                why.message = f"its {ask.count} tasks must start together, and would not fit even on empty nodes"
-            return why
         reservation = scheduler.reserver.binding(ask, self._now)
         if reservation is None or scheduler.placer.nodes_for(ask, reservation):
             return Why("starting", "it fits, and starts with the next scheduling pass", True)
@@ -163,7 +173,7 @@ class Explainer:
         if reservation is not None and reservation.start < math.inf:
             why.estimated_start_s = reservation.start
         if reservation is None and (always or (ask.gang and allowed)):
-            why.waiting_helps = any(cardinalities(ask.constraint))
+            why.waiting_helps = bool(scheduler.holds.all) or any(cardinalities(ask.constraint))
 
     def _holders(self, containers: Iterable[Container]) -> list[Holder]:
         held: dict[Job, Resources] = defaultdict(Resources)

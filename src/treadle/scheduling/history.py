@@ -41,7 +41,7 @@ class Histories:
 
     def __init__(self) -> None:
         self.by_name: dict[str, History] = {}
-        self._followed: dict[Job, None] = {}
+        self.followed: dict[Job, None] = {}
         self._next_refresh = -math.inf
 
     def follow(self, job: Job, now: float) -> None:
@@ -51,19 +51,19 @@ class Histories:
         job.history = self._history(f"{job.leaf.path}/{job.user.name}", job.leaf.settings.usage_half_life_s, now)
         job.histories = [member.history for member in (*job.leaf.lineage, job) if member.history]
         if job.histories:
-            self._followed[job] = None
+            self.followed[job] = None
             self._enter(job, 1, now)
 
     def unfollow(self, job: Job, now: float) -> None:
         self._enter(job, -1, now)
-        self._followed.pop(job, None)
+        self.followed.pop(job, None)
         job.histories = []
 
     def refresh(self, now: float) -> list[Job]:
         """Bring what the order reads up to date, if it is time. The jobs returned need new keys."""
         if now < self._next_refresh or not self.by_name:
             return []
-        in_use = {history for job in self._followed for history in job.histories}
+        in_use = {history for job in self.followed for history in job.histories}
         shortest_s = min(history.half_life_s for history in self.by_name.values())
         self._next_refresh = now + shortest_s / REFRESHES_PER_HALF_LIFE
         for name, history in list(self.by_name.items()):
@@ -71,7 +71,7 @@ class Histories:
             history.remembered = Resources.of({name: round(amount) for name, amount in history.average.items()})
             if not history.remembered and history not in in_use:
                 del self.by_name[name]
-        return list(self._followed)
+        return list(self.followed)
 
     def _history(self, name: str, half_life_s: float | None, now: float) -> History | None:
         if not half_life_s:

@@ -28,7 +28,7 @@ class Holds:
         self._backlog = backlog
         self._order = order
         self._shares = shares
-        self.all: list[Hold] = []
+        self.all: dict[Hold, None] = {}
         self.evicting: dict[Container, int] = {}
         """Victims that have not ended yet, numbered in the order that they were chosen."""
         self._evictions = 0
@@ -38,7 +38,7 @@ class Holds:
             self._evictions += 1
             self.evicting[victim] = self._evictions
         hold = Hold(ask, nodes, self._evictions)
-        self.all.append(hold)
+        self.all[hold] = None
         self.book(hold, 1)
         ask.held += len(nodes)
         self._backlog.update(ask)
@@ -54,7 +54,10 @@ class Holds:
             self._close(hold)
 
     def start_ready(self, start: Callable[[Ask, list[Node]], None]) -> None:
-        """Start each preemptor whose room is free. One whose victims are all gone, yet cannot start, lets go."""
+        """Start each preemptor whose room is free, leaving earlier ones theirs.
+
+        One whose victims are all gone, yet cannot start, lets go.
+        """
         holds = list(self.all)
         for hold in holds:
             self.book(hold, -1)
@@ -64,15 +67,15 @@ class Holds:
                 ready = not own_limit(hold.ask, self._shares) and can_start_on(hold.nodes, hold.ask, plan, self._ledger)
             if ready or hold.last_eviction < first_unfinished:
                 self._close(hold)
+            else:
+                self.book(hold, 1)
             if ready:
                 start(hold.ask, hold.nodes)
-        for hold in self.all:
-            self.book(hold, 1)
         for hold in holds:
             self._order.rekey(hold.ask.job)
 
     def _close(self, hold: Hold) -> None:
-        self.all.remove(hold)
+        del self.all[hold]
         hold.ask.held -= len(hold.nodes)
         for node in hold.nodes:
             self._ledger.index.note_freed(node)

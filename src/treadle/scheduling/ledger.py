@@ -7,6 +7,7 @@ from functools import partial
 from typing import Self
 
 from treadle.model.hardware import Assignment
+from treadle.model.resources import Resources
 from treadle.scheduling.feasibility import shortage
 from treadle.scheduling.node_index import NodeIndex
 from treadle.scheduling.nodes import Node
@@ -98,6 +99,10 @@ class Plan:
             self.place(ask, node)
         else:
             self._try(self._ledger.enter, Container("promised", ask, node, 0.0, NOTHING_ASSIGNED), 1)
+
+    def withhold(self, node: Node, room: Resources) -> None:
+        node.free.add(room, -1)
+        self._undo.append(partial(node.free.add, room))
 
     def evict(self, container: Container) -> None:
         self._try(self._ledger.enter, container, -1)

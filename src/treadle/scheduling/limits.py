@@ -1,6 +1,7 @@
 """Whether an ask may grow its queue, job and user. Each limit is tested with the new containers counted."""
 
 from enum import StrEnum
+from fractions import Fraction
 
 from treadle.model.resources import Resources
 from treadle.scheduling.queues import Queue
@@ -45,7 +46,11 @@ def own_limit(ask: Ask, shares: Shares) -> Limit | None:
 
 def master_budget(leaf: Queue, shares: Shares) -> dict[str, int]:
     part = leaf.settings.max_master_share
-    return {} if part is None or part < 0 else shares.instantaneous(leaf).times(part).amounts()
+    if part is None or part < 0:
+        return {}
+    above, below = Fraction(str(part)).as_integer_ratio()
+    share = shares.instantaneous(leaf)
+    return {name: amount * above // below for name, amount in share.amounts().items()}
 
 
 def exceeds(used: Resources, size: Resources, count: int, maximum: dict[str, int]) -> bool:

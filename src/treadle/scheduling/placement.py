@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from treadle.model.constraints import AllOf, Cardinality, Constraint, LabelTest
 from treadle.scheduling.feasibility import Rejection, rejection
 from treadle.scheduling.ledger import Ledger, Plan
+from treadle.scheduling.node_index import Vacancies
 from treadle.scheduling.nodes import Node
 from treadle.scheduling.tags import owner_of
 from treadle.scheduling.work import Ask
@@ -23,12 +24,15 @@ class Placer:
         self._ledger = ledger
         self._index = ledger.index
         self._tags = ledger.tags
+        self._likeliest_to_fit: Vacancies | None = None
 
     def nodes_for(self, ask: Ask, reservation: Reservation | None = None) -> list[Node]:
         """A node for the ask's next container, or one for each of a gang's; none if it cannot start."""
         if not ask.gang:
             node = self._best(ask, reservation)
             return [] if node is None else [node]
+        if not self._has_places_for(ask):
+            return []
         nodes = []
         with Plan(self._ledger) as plan:
             for _ in range(ask.count):
@@ -37,6 +41,22 @@ class Placer:
                 plan.place(ask, node)
                 nodes.append(node)
         return nodes
+
+    def anything_fits(self, reservation: Reservation | None) -> bool:
+        """Whether a shape that is worth trying has room anywhere. If not, a pass ends without meeting every job."""
+
+        def fits(vacancies: Vacancies) -> bool:
+            if not vacancies.ready:
+                return False
+            nodes = self._index.with_room(vacancies, -1)
+            if reservation is None:
+                return any(nodes)
+            shortest_s = min(vacancies.time_limits)
+            return any(reservation.admits(node, vacancies.shape.size, shortest_s) for node in nodes)
+
+        if self._likeliest_to_fit is None or not fits(self._likeliest_to_fit):
+            self._likeliest_to_fit = next(filter(fits, self._index.vacancies.values()), None)
+        return self._likeliest_to_fit is not None
 
     def permitted(self, ask: Ask) -> int:
         """The nodes that the ask's own wishes may allow, room aside."""
@@ -51,6 +71,16 @@ class Placer:
     def preferred(self, ask: Ask) -> tuple[int, int]:
         nodes_in = self._index.nodes_in
         return sum(nodes_in("node", n) for n in ask.prefer_nodes), sum(nodes_in("rack", r) for r in ask.prefer_racks)
+
+    def _has_places_for(self, gang: Ask) -> bool:
+        """By amounts alone, which is far cheaper than a trial that fails at its last task."""
+        amounts = [(name, amount) for name, amount in gang.shape.size.amounts().items() if amount]
+        missing = gang.count
+        for node in self._index.with_room(gang.vacancies or self._index.survey(gang.shape), -1):
+            missing -= min((node.free.get(name) // amount for name, amount in amounts), default=missing)
+            if missing <= 0:
+                return True
+        return False
 
     def _best(self, ask: Ask, reservation: Reservation | None) -> Node | None:
         bits = self.permitted(ask) if ask.constraint or ask.avoid_nodes or ask.confined else -1

@@ -4,8 +4,8 @@ Unlike YARN, nothing is evicted unless that lets a whole task or gang start, on 
 """
 
 import math
-from collections.abc import Callable
 
+from treadle.model.resources import Resources
 from treadle.scheduling.feasibility import rejection
 from treadle.scheduling.holds import Holds
 from treadle.scheduling.ledger import Ledger, Plan
@@ -13,7 +13,7 @@ from treadle.scheduling.limits import own_limit, queue_at_maximum
 from treadle.scheduling.nodes import Node
 from treadle.scheduling.placement import Placer
 from treadle.scheduling.queues import Queue, QueueTree
-from treadle.scheduling.reservations import Reservation
+from treadle.scheduling.reservations import Reserver
 from treadle.scheduling.shares import Shares
 from treadle.scheduling.starvation import Standing
 from treadle.scheduling.victims import VictimSearch
@@ -32,45 +32,52 @@ class Round:
     """One look at who is starved. It costs O(leaves), and more only for those whose timeout has run out."""
 
     def __init__(
-        self,
-        tree: QueueTree,
-        shares: Shares,
-        ledger: Ledger,
-        holds: Holds,
-        reservation_binding: Callable[[Ask], Reservation | None],
-        now: float,
+        self, tree: QueueTree, shares: Shares, ledger: Ledger, holds: Holds, reserver: Reserver, now: float
     ) -> None:
         self._tree = tree
         self._shares = shares
         self._ledger = ledger
         self._holds = holds
-        self._reservation_binding = reservation_binding
+        self._reserver = reserver
         self._now = now
         self._standing = Standing(tree, shares)
         self._hopeless: set[object] = set()
+        self._donors: list[Queue] | None = None
+        self._holding = {hold.ask.job.leaf for hold in holds.all}
         self.evictions: list[Eviction] = []
         self.held_any = False
         self.next_timeout = math.inf
 
     def run(self) -> None:
         leaves = [queue for queue in self._tree.by_path.values() if queue.is_leaf]
-        for leaf in sorted(leaves, key=lambda leaf: [queue.key for queue in leaf.lineage]):
-            while self._leaf_is_due(leaf):
-                donors = [other for other in leaves if other is not leaf and other.settings.preemptable and other.used]
-                donors = sorted(
-                    filter(self._standing.keeps_its_share, donors), key=self._standing.of_leaf, reverse=True
-                )
-                if not any(self._make_room(job, donors) for job in _waiting_in_order(leaf)):
-                    break
+        due = [leaf for leaf in leaves if self._leaf_is_due(leaf)]
+        while due:
+            # The order is taken afresh for every task, so that starved leaves share what there is to take.
+            leaf = min(due, key=lambda leaf: [queue.key for queue in leaf.lineage])
+            if not (self._take_for_leaf(leaf, leaves) and self._leaf_is_due(leaf)):
+                due.remove(leaf)
         for leaf in leaves:
             if leaf.policy != "fifo" and leaf.settings.preemptable and leaf.settings.fair_share_timeout_s is not None:
-                for job in _waiting_in_order(leaf):
-                    while self._job_is_due(job) and self._make_room(job, [leaf]):
-                        pass
+                while self._take_within(leaf):
+                    pass
+
+    def _take_for_leaf(self, leaf: Queue, leaves: list[Queue]) -> bool:
+        if self._donors is None:
+            spare = [other for other in leaves if other.settings.preemptable and other.used]
+            self._donors = list(filter(self._standing.keeps_its_share, spare))
+        donors = sorted(
+            (other for other in self._donors if other is not leaf), key=self._standing.of_leaf, reverse=True
+        )
+        return any(self._make_room(ask, donors) for ask in _in_order(leaf))
+
+    def _take_within(self, leaf: Queue) -> bool:
+        due = [ask for ask in _in_order(leaf) if self._job_is_due(ask.job)]
+        return any(self._make_room(ask, [leaf]) for ask in due)
 
     def _leaf_is_due(self, leaf: Queue) -> bool:
-        waits, settings = bool(leaf.waiting.entries), leaf.settings
-        below_minimum = waits and self._standing.below_minimum(leaf)
+        # Work for which room is held still waits: a master's tasks go on from where the master stood.
+        waits, settings = bool(leaf.contenders) or leaf in self._holding, leaf.settings
+        below_minimum = waits and self._standing.below_minimum(leaf, leaf.used)
         below_share = waits and settings.fair_share_timeout_s is not None and self._standing.leaf_below_threshold(leaf)
         leaf.below_minimum_since = self._since(leaf.below_minimum_since, below_minimum)
         leaf.below_share_since = self._since(leaf.below_share_since, below_share)
@@ -78,8 +85,7 @@ class Round:
         return self._is_due(leaf.below_share_since, settings.fair_share_timeout_s) or minimum_due
 
     def _job_is_due(self, job: Job) -> bool:
-        starved = job in job.leaf.waiting.entries and self._standing.job_below_threshold(job)
-        job.starved_since = self._since(job.starved_since, starved)
+        job.starved_since = self._since(job.starved_since, self._standing.job_below_threshold(job))
         return self._is_due(job.starved_since, job.leaf.settings.fair_share_timeout_s)
 
     def _since(self, since: float | None, starved: bool) -> float | None:
@@ -92,33 +98,39 @@ class Round:
             self.next_timeout = min(self.next_timeout, since + timeout_s)
         return since + timeout_s <= self._now
 
-    def _make_room(self, job: Job, donors: list[Queue]) -> bool:
-        for ask in job.asks:
-            if ask.vacancies is None or own_limit(ask, self._shares):
-                continue
-            # Of a leaf's many like asks, one failed search answers for all.
-            picky = ask.constraint or ask.avoid_nodes or ask.confined
-            likeness = (job.leaf, donors == [job.leaf], ask if picky else (ask.shape.key, ask.batch))
-            if likeness in self._hopeless:
-                continue
-            if (found := self._search(ask, donors, ask.vacancies.capable)) is None:
-                self._hopeless.add(likeness)
-                continue
-            nodes, victims = found
-            self._holds.add(ask, nodes, victims)
-            self.evictions += [Eviction(victim, job) for victim in victims]
-            self.held_any = True
-            self._hopeless.clear()
-            return True
-        return False
+    def _make_room(self, ask: Ask, donors: list[Queue]) -> bool:
+        leaf = ask.job.leaf
+        # Of a leaf's many like asks, one failed search answers for all.
+        likeness = (leaf, donors == [leaf], ask.likeness())
+        if likeness in self._hopeless or own_limit(ask, self._shares):
+            return False
+        if (found := self._search(ask, donors)) is None:
+            self._hopeless.add(likeness)
+            return False
+        nodes, victims = found
+        self._holds.add(ask, nodes, victims)
+        self._reserver.forget()
+        self._holding.add(leaf)
+        self.evictions += [Eviction(victim, ask.job) for victim in victims]
+        self.held_any = True
+        return True
 
-    def _search(self, ask: Ask, donors: list[Queue], allowed: int) -> tuple[list[Node], list[Container]] | None:
-        ledger, holds = self._ledger, self._holds
+    def _reserved_for_another(self, ask: Ask) -> dict[Node, Resources]:
+        """Free room that the ask was refused. Starving gives it no right to that: it must make room of its own."""
+        reservation = None if queue_at_maximum(ask, ask.batch) else self._reserver.binding(ask, self._now)
+        if reservation is None:
+            return {}
+        refused = (node for node in reservation.containers_on if rejection(node, ask, self._ledger.tags) is None)
+        return {node: reservation.idle_on(node) for node in refused}
+
+    def _search(self, ask: Ask, donors: list[Queue]) -> tuple[list[Node], list[Container]] | None:
+        assert ask.vacancies is not None
+        ledger, holds, allowed = self._ledger, self._holds, ask.vacancies.capable
+        if not allowed or not (holds.evicting or donors):
+            return None
         if ask.confined:
             allowed &= Placer(ledger).permitted(ask)
-        if not queue_at_maximum(ask, ask.batch) and (reservation := self._reservation_binding(ask)):
-            # Free room that it was refused is kept for a job that comes before it, and starving gives no right to that.
-            allowed &= ~sum(n.bit for n in reservation.containers_on if rejection(n, ask, ledger.tags) is None)
+        reserved = self._reserved_for_another(ask)
         for hold in holds.all:
             holds.book(hold, -1)
         with Plan(ledger) as plan:
@@ -127,11 +139,13 @@ class Round:
             for hold in holds.all:
                 for node in hold.nodes:
                     plan.promise(hold.ask, node)
+            for node, room in reserved.items():
+                plan.withhold(node, room)
             found = VictimSearch(ask, donors, plan, set(holds.evicting), ledger, self._standing).find(allowed)
         for hold in holds.all:
             holds.book(hold, 1)
         return found
 
 
-def _waiting_in_order(leaf: Queue) -> list[Job]:
-    return sorted((job for job in leaf.jobs.values() if job in leaf.waiting.entries), key=lambda job: job.key)
+def _in_order(leaf: Queue) -> list[Ask]:
+    return sorted(leaf.contenders, key=lambda ask: (ask.job.key, ask.priority))

@@ -22,6 +22,8 @@ class Queue(Member):
         self.lineage: list[Queue] = [*parent.lineage, self] if parent else [self]
         self.children: dict[str, Queue] = {}
         self.jobs: dict[str, Job] = {}
+        self.running: dict[Job, None] = {}
+        """Those of its jobs that have a container."""
         self.declared = False
         self.draining = False
         """The file no longer has it: it takes no new job, and goes with its last."""
@@ -46,6 +48,8 @@ class Queue(Member):
         self.is_full = False
         """No shape that waits below it fits under its maximum, so the order passes it over whole."""
         self.parked: Lot = {}
+        self.contenders: Lot = {}
+        """A leaf's waiting asks, but for those that follow a like one."""
         self.below_minimum_since: float | None = None
         self.below_share_since: float | None = None
 
@@ -70,9 +74,6 @@ class Queue(Member):
             for name, total in cluster.amounts().items():
                 reach = min([total, *(queue.maximum.get(name, total) for queue in self.capped)])
                 self.max_per_job[name] = round(reach * settings.max_job_share)
-
-    def jobs_below(self) -> list[Job]:
-        return [*self.jobs.values(), *(job for child in self.children.values() for job in child.jobs_below())]
 
 
 class QueueTree:

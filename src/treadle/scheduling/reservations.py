@@ -42,6 +42,11 @@ class Reservation:
             return True
         return size.fits_in(node.free.plus(self.ask.shape.size, -reserved))
 
+    def idle_on(self, node: Node) -> Resources:
+        """The reserved room that is free already."""
+        reserved = self.ask.shape.size.times(self.containers_on[node]).amounts()
+        return Resources.of({name: max(0, min(amount, node.free.get(name))) for name, amount in reserved.items()})
+
 
 class Reserver:
     """Keeps the reservation for as long as nothing that it follows from has changed."""
@@ -67,6 +72,16 @@ class Reserver:
                 return reservation
         return None
 
+    def pass_over(self, ask: Ask, now: float) -> None:
+        """No node takes the ask now. It may reserve if some node would, with room freed."""
+        assert ask.vacancies is not None
+        if ask.blocked_since is None:
+            ask.blocked_since = now
+        allowed = ask.vacancies.capable & self._placer.permitted(ask)
+        self._backlog.park_for_room(ask, allowed, reserving=bool(allowed))
+        if self._known is not None and self._order.first_blocked() is not self._known.ask:
+            self.forget()
+
     def defer(self, ask: Ask, reservation: Reservation) -> None:
         self._backlog.defer(ask)
         job = reservation.ask.job
@@ -78,7 +93,9 @@ class Reserver:
 
     def note_started(self, ask: Ask, nodes: list[Node]) -> None:
         known = self._known
-        if known is not None and (
+        if known is None:
+            return
+        if (
             ask.tags
             or ask.shape.size.named
             or self._order.first_blocked() is not known.ask
@@ -86,6 +103,8 @@ class Reserver:
             or any(node in known.containers_on for node in nodes)
         ):
             self.forget()
+        else:
+            self._backlog.wake(other for other in self._backlog.deferred if not self._order.precedes(known.ask, other))
 
     def forget(self) -> None:
         self._known = None

@@ -13,13 +13,12 @@ from treadle.scheduling.history import Histories
 from treadle.scheduling.holds import Holds
 from treadle.scheduling.ledger import Ledger, assignment_on
 from treadle.scheduling.limits import limit_reached
-from treadle.scheduling.node_index import Vacancies
 from treadle.scheduling.nodes import Node
 from treadle.scheduling.order import Order
 from treadle.scheduling.placement import Placer
 from treadle.scheduling.preemption import Round
-from treadle.scheduling.queues import QueueTree
-from treadle.scheduling.reservations import Reservation, Reserver
+from treadle.scheduling.queues import Queue, QueueTree
+from treadle.scheduling.reservations import Reserver
 from treadle.scheduling.shares import Shares
 from treadle.scheduling.work import NOTHING_ASSIGNED, Ask, Container, Job, User
 
@@ -42,13 +41,13 @@ class Scheduler:
         """The last pass ran out of budget."""
         self._admission = Admission()
         self._users: dict[str, User] = {}
+        self._active: set[Queue] = set()
         self._holding_named: dict[Job, None] = {}
         self._confined: list[tuple[float, int, Ask]] = []
         self._locality_wait_s = locality_wait_s
         self._epoch = epoch
         self._serial = 0
         self._reshaped = False
-        self._likeliest_to_fit: Vacancies | None = None
 
     # Nodes and queues
 
@@ -143,16 +142,29 @@ class Scheduler:
             self.set_count(ask, count, now)
         self._reshape()
 
+    def add_tag(self, ask: Ask, tag: str) -> None:
+        """To the containers that the ask has, and to those that it will have."""
+        if tag not in ask.tags:
+            ask.tags += (tag,)
+            job = ask.job
+            for node in (container.node for container in job.containers.values() if container.ask is ask):
+                self.ledger.tags.add(job.id, job.tags, node.name, node.rack, [tag])
+            self.backlog.wake_for_tags(ask, 1)
+
     def set_count(self, ask: Ask, count: int, now: float) -> None:
         """How many more containers the ask wants. Counts are absolute, as in YARN."""
         if ask not in ask.job.asks:
             ask.job.asks.append(ask)
         if count < ask.held or (ask.gang and count != ask.count):
             self.holds.drop(lambda hold: hold.ask is ask)
-        was_waiting, ask.count = ask.vacancies is not None, count
+        was_waiting, resized, ask.count = ask.vacancies is not None, count != ask.count, count
+        if was_waiting and not resized:
+            return
         self.backlog.update(ask)
         if ask.vacancies is not None and not was_waiting:
             self._begin_locality_wait(ask, now)
+            if not ask.job.used and ask.job.starved_since is None:
+                ask.job.starved_since = now
         elif ask.gang:
             self.backlog.wake([ask])
 
@@ -163,6 +175,7 @@ class Scheduler:
         assignment = NOTHING_ASSIGNED if assignment == NOTHING_ASSIGNED else assignment
         container = Container(container_id, ask, node, started_at, assignment)
         self._book(container, 1, started_at)
+        self.backlog.update(ask)
         self._reshape()
         return container
 
@@ -178,9 +191,14 @@ class Scheduler:
                 self.backlog.wake(self.backlog.on_shares)
 
     def schedule(self, now: float, budget: float = math.inf) -> list[Container]:
-        """One pass: start all that can start, or stop after `budget` tries and set `unfinished`."""
+        """One pass: start all that can start, or stop after `budget` tries and set `unfinished`.
+
+        It also stops once a master starts, so that the job's tasks can take their place in the order. Call it again.
+        """
         started: list[Container] = []
         self._catch_up(now, started)
+        if any(container.ask.is_master for container in started):
+            return started
         order, backlog, placer, reserver = self.order, self.backlog, self.placer, self.reserver
         while (ask := order.first_ready()) is not None:
             if budget <= 0:
@@ -190,23 +208,28 @@ class Scheduler:
             if limit := limit_reached(ask, self.shares):
                 backlog.park_at(ask, limit)
             elif not (nodes := placer.nodes_for(ask)):
-                self._pass_over(ask, now)
-                if not self._anything_fits(None):
+                reserver.pass_over(ask, now)
+                if ask in ask.job.blocked and not placer.anything_fits(None):
                     break
             elif (reservation := reserver.binding(ask, now)) and not (nodes := placer.nodes_for(ask, reservation)):
                 reserver.defer(ask, reservation)
-                if not self._anything_fits(reservation):
+                # Each pass meets the deferred anew, so one that spent its budget on them would never get further.
+                budget += 1
+                if not placer.anything_fits(reservation):
                     break
             else:
                 self._start(ask, nodes, now, started)
+                if ask.is_master:
+                    break
         return started
 
     def preempt(self, now: float, grace_s: float) -> Round:
         """After a whole pass: choose victims for the starved, and hold their room. The caller stops them."""
-        preemption = Round(
-            self.tree, self.shares, self.ledger, self.holds, lambda a: self.reserver.binding(a, now), now
-        )
+        preemption = Round(self.tree, self.shares, self.ledger, self.holds, self.reserver, now)
         preemption.run()
+        for hold in self.holds.all:
+            if hold.ask.shape.size.named:
+                self._holding_named[hold.ask.job] = None
         for eviction in preemption.evictions:
             eviction.container.ends_by = min(eviction.container.ends_by, now + grace_s)
         return preemption
@@ -274,8 +297,11 @@ class Scheduler:
         self.ledger.enter(container, sign)
         if sign > 0:
             container.node.containers[container.id] = job.containers[container.id] = container
+            job.leaf.running[job] = None
         else:
             del container.node.containers[container.id], job.containers[container.id]
+            if not job.containers:
+                del job.leaf.running[job]
         for history in job.histories:
             history.change(ask.shape.size, sign, now)
         if ask.shape.size.named:
@@ -283,41 +309,21 @@ class Scheduler:
         if ask.tags:
             self.backlog.wake_for_tags(ask, sign)
 
-    def _pass_over(self, ask: Ask, now: float) -> None:
-        assert ask.vacancies is not None
-        if ask.blocked_since is None:
-            ask.blocked_since = now
-        allowed = ask.vacancies.capable & self.placer.permitted(ask)
-        self.backlog.park_for_room(ask, allowed, reserving=bool(allowed))
-
-    def _anything_fits(self, reservation: Reservation | None) -> bool:
-        """Whether a shape that is worth trying has room anywhere. If not, the pass ends without meeting every job."""
-
-        def fits(vacancies: Vacancies) -> bool:
-            if not vacancies.ready:
-                return False
-            nodes = self.index.with_room(vacancies, -1)
-            if reservation is None:
-                return any(nodes)
-            return any(reservation.admits(node, vacancies.shape.size, min(vacancies.time_limits)) for node in nodes)
-
-        if self._likeliest_to_fit is None or not fits(self._likeliest_to_fit):
-            self._likeliest_to_fit = next(filter(fits, self.index.vacancies.values()), None)
-        return self._likeliest_to_fit is not None
-
     def _note_exhausted(self) -> None:
         used, cluster = self.tree.root.used, self.order.cluster
         exhausted = {name for name, total in cluster.named.items() if used.get(name) >= total}
         if exhausted != self.order.exhausted:
             self.order.exhausted = exhausted
-            for job in self._holding_named:
+            for job in self._holding_named | self.histories.followed:
                 self.order.rekey(job)
             for queue in self.tree.by_path.values():
                 if queue.minimum.named or queue.history:
                     self.order.rekey_path(queue)
 
     def _on_admitted(self, job: Job, now: float) -> None:
-        self._shares_changed()
+        if job.leaf not in self._active:
+            self._active.add(job.leaf)
+            self._shares_changed()
         for ask in job.asks:
             self.set_count(ask, ask.count, now)
 
@@ -332,6 +338,8 @@ class Scheduler:
         if not job.leaf.jobs:
             self.shares.forget()
         job.leaf.jobs[job.id] = job
+        if job.containers:
+            job.leaf.running[job] = None
         self.histories.follow(job, now)
 
     def _leave_leaf(self, job: Job, now: float) -> None:
@@ -339,7 +347,9 @@ class Scheduler:
         self._admission.withdraw(job)
         self._holding_named.pop(job, None)
         del job.leaf.jobs[job.id]
+        job.leaf.running.pop(job, None)
         if not job.leaf.admitted_jobs:
+            self._active.discard(job.leaf)
             self._shares_changed()
 
     def _shares_changed(self) -> None:

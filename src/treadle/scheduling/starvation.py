@@ -31,19 +31,27 @@ class Standing:
         return part_of(leaf.used, self._shares.instantaneous(leaf), _by_dominant(leaf))
 
     def of_job(self, job: Job) -> float:
+        return self._of_part(job.used, job.leaf)
+
+    def can_spare(self, job: Job, size: Resources, for_leaf: Queue) -> bool:
+        """Whether the job would keep its part without `size`; or its leaf its share, if another leaf asks."""
         leaf = job.leaf
-        part = self._shares.instantaneous(leaf).times(1 / leaf.admitted_jobs)
-        return part_of(job.used, part, leaf.policy == "drf")
+        if leaf is for_leaf:
+            return self._of_part(job.used.plus(size, -1), leaf) >= 1.0
+        return self._keeps_its_share(leaf, leaf.used.plus(size, -1))
+
+    def _of_part(self, used: Resources, leaf: Queue) -> float:
+        return part_of(used.times(leaf.admitted_jobs), self._shares.instantaneous(leaf), leaf.policy == "drf")
 
     def usage(self, job: Job) -> float:
         return part_of(job.used, self._tree.cluster, job.leaf.policy == "drf") if job.used else 0.0
 
-    def below_minimum(self, leaf: Queue) -> bool:
+    def below_minimum(self, leaf: Queue, used: Resources) -> bool:
         if not leaf.has_minimum:
             return False
         cluster = self._tree.cluster
-        name = dominant(leaf.used, leaf.minimum, cluster, _NOTHING_LEFT_OUT) if _by_dominant(leaf) else MEMORY
-        return leaf.used.get(name) < leaf.minimum.get(name)
+        name = dominant(used, leaf.minimum, cluster, _NOTHING_LEFT_OUT) if _by_dominant(leaf) else MEMORY
+        return used.get(name) < leaf.minimum.get(name)
 
     def leaf_below_threshold(self, leaf: Queue) -> bool:
         return self.of_leaf(leaf) < (leaf.settings.fair_share_threshold or 0.0)
@@ -52,7 +60,11 @@ class Standing:
         return self.of_job(job) < (job.leaf.settings.fair_share_threshold or 0.0)
 
     def keeps_its_share(self, leaf: Queue) -> bool:
-        return self.of_leaf(leaf) >= 1.0 and not self.below_minimum(leaf)
+        return self._keeps_its_share(leaf, leaf.used)
+
+    def _keeps_its_share(self, leaf: Queue, used: Resources) -> bool:
+        share = self._shares.instantaneous(leaf)
+        return part_of(used, share, _by_dominant(leaf)) >= 1.0 and not self.below_minimum(leaf, used)
 
 
 def _by_dominant(leaf: Queue) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from typing import Final
 
-from treadle.model.constraints import Namespace, Scope
+from treadle.model.constraints import ANY_TASK, Namespace, Scope
 from treadle.model.errors import InputError
 from treadle.model.nodes import DEFAULT_RACK
 
@@ -65,7 +65,7 @@ class TagCounts:
 
     def counts(self, namespace: Namespace, job_id: str, scope: Scope, place: str) -> dict[str, int]:
         """Of every tag in the place."""
-        present = sorted(self._present.get((owner_of(namespace, job_id), scope, place), ()))
+        present = sorted(self._present.get((owner_of(namespace, job_id), scope, place), set()) - {ANY_TASK})
         return {tag: count for tag in present if (count := self.count(namespace, job_id, scope, place, tag))}
 
     def query(

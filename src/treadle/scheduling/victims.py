@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Final
 
 from treadle.model.constraints import cardinalities
+from treadle.model.resources import Resources
 from treadle.scheduling.feasibility import Rejection, rejection, satisfies
 from treadle.scheduling.ledger import Ledger, Plan
 from treadle.scheduling.limits import queue_at_maximum
@@ -76,8 +77,9 @@ class VictimSearch:
         return min(choices)[1:] if choices else None
 
     def _nodes_to_try(self, allowed: int) -> Iterator[Node]:
-        jobs = (job for leaf in self._donors_in_order for job in self._by_usage(leaf.jobs.values()))
-        likely = (container.node for job in jobs for container in reversed(job.containers.values()))
+        jobs = (job for leaf in self._donors_in_order for job in self._by_usage(leaf.running))
+        spare = (job for job in jobs if any(self._can_spare(job, ask.shape.size) for ask in job.asks))
+        likely = (container.node for job in spare for container in reversed(job.containers.values()))
         for nodes in ((container.node for container in self._gone), likely):
             for node in nodes:
                 if allowed & node.bit:
@@ -88,23 +90,26 @@ class VictimSearch:
             yield from self._ledger.index.nodes(allowed)
 
     def _by_usage(self, jobs: Iterable[Job]) -> list[Job]:
-        return sorted((job for job in jobs if job.containers), key=lambda job: -self._standing.usage(job))
+        return sorted(jobs, key=lambda job: -self._standing.usage(job))
 
     def _clear(self, node: Node, taken: set[Container]) -> list[Victim] | None:
         """Evict, first from the queue furthest over and in it from the job that uses most, until the task can start."""
         plan, start = self._plan, self._plan.mark()
         victims: list[Victim] = []
-        tried = set(taken)
+        tried = self._gone | taken
         while (helpful := self._in_the_way(node)) is not None:
-            candidates = [container for container in helpful if container not in tried and self._may_take(container)]
+            takeable = set(filter(self._may_take, {container.ask for container in helpful}))
+            candidates = [container for container in helpful if container.ask in takeable and container not in tried]
             if not candidates:
                 plan.rewind(start)
                 return None
             victim = self._with_its_gang(self._first_to_go(candidates))
             tried.update(victim)
+            if not self._can_spare(victim[0].ask.job, victim[0].ask.shape.size.times(len(victim))):
+                continue
             before, was_satisfied = plan.mark(), self._satisfied(node)
             self._evict(victim)
-            if self._was_spare(victim[0].ask.job) and (self._satisfied(node) or not was_satisfied):
+            if self._satisfied(node) or not was_satisfied:
                 victims.append(victim)
             else:
                 plan.rewind(before)
@@ -128,13 +133,14 @@ class VictimSearch:
             return _holding(node.containers.values(), size.short_in(node.free) or list(size.named))
         if queue := queue_at_maximum(ask, 1):
             short = [name for name, limit in queue.maximum.items() if queue.used.get(name) + size.get(name) > limit]
-            return _holding((c for job in queue.jobs_below() for c in job.containers.values()), short)
+            jobs = (job for leaf in self._donors_in_order if queue in leaf.lineage for job in leaf.running)
+            return _holding((c for job in jobs for c in job.containers.values()), short)
         return None
 
-    def _may_take(self, container: Container) -> bool:
-        job = container.ask.job
-        spared = container.ask.is_master or job is self._ask.job or container in self._gone
-        return not spared and job.leaf in self._donors
+    def _may_take(self, ask: Ask) -> bool:
+        job = ask.job
+        spared = ask.is_master or job is self._ask.job or job.leaf not in self._donors
+        return not spared and self._can_spare(job, ask.shape.size)
 
     def _first_to_go(self, candidates: list[Container]) -> Container:
         standing = self._standing
@@ -149,10 +155,8 @@ class VictimSearch:
             return [container]
         return [other for other in ask.job.containers.values() if other.ask is ask and other not in self._gone]
 
-    def _was_spare(self, job: Job) -> bool:
-        if job.leaf is self._ask.job.leaf:
-            return self._standing.of_job(job) >= 1.0
-        return self._standing.keeps_its_share(job.leaf)
+    def _can_spare(self, job: Job, size: Resources) -> bool:
+        return self._standing.can_spare(job, size, self._ask.job.leaf)
 
     def _satisfied(self, node: Node) -> bool:
         ask = self._ask

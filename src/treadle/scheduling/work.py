@@ -56,6 +56,7 @@ class Job(Member):
         "containers",
         "histories",
         "id",
+        "in_file",
         "leaf",
         "offered",
         "owed",
@@ -84,6 +85,8 @@ class Job(Member):
         self.asks: list[Ask] = []
         self.ready: list[Ask] = []
         self.blocked: list[Ask] = []
+        self.in_file: tuple[Ask, object] | None = None
+        """While it holds nothing: the ask with which it stands in a file of like asks, and that file's name."""
         self.containers: dict[str, Container] = {}
         self.parked: Lot = {}
         self.histories: list[History] = []
@@ -161,6 +164,14 @@ class Ask:
     def batch(self) -> int:
         """How many containers start together."""
         return self.count if self.gang else 1
+
+    def likeness(self) -> object:
+        """Equal for asks that every node takes or refuses alike. Jobs that run nothing have no tags of their own."""
+        job = self.job
+        if self.confined or (self.constraint and (job.containers or self.held)):
+            return self
+        counted_as = (self.tags, job.tags, job.id) if self.constraint and self.gang else ()
+        return self.shape.key, self.batch, self.constraint, self.avoid_nodes, counted_as
 
 
 class Container:

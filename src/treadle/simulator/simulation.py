@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from treadle.cluster.cluster import Cluster, Rules
 from treadle.cluster.effects import Effects
+from treadle.cluster.job_run import JobRun
 from treadle.cluster.reports import job_report, queue_reports, run_report
 from treadle.config.queue_file import read_queue_file
 from treadle.model.containers import Cause, Outcome
@@ -120,11 +121,19 @@ class Simulation:
         self._plan(self.now + lasts_s, Phase.TASK_ENDS, partial(self._end, attempt.node, attempt.container, outcome))
 
     def _end(self, node: str, container: str, outcome: Outcome) -> None:
+        attempt = self.cluster.jobs.attempts.get(container)
         self.cluster.container_ended(node, container, outcome, self.now)
+        if attempt is not None and outcome.cause is Cause.TIME_LIMIT:
+            self._cut_short(self.cluster.jobs.by_id[attempt.job])
         self._stop_at_once()
 
+    def _cut_short(self, run: JobRun) -> None:
+        """A job that is cancelled or has failed ends now, even if a task of it is in its grace period."""
+        for attempt in run.attempts():
+            self.cluster.container_ended(attempt.node, attempt.container, Outcome(Cause.CANCELLED), self.now)
+
     def _stop_at_once(self) -> None:
-        """What is stopped with its job is gone before the scheduler runs."""
+        """What is stopped with its job or its gang is gone before the scheduler runs."""
         effects = self.cluster.jobs.effects
         stops, effects.stops = effects.stops, []
         self._carry_out(Effects(stops=stops))
@@ -159,6 +168,7 @@ class Simulation:
             cluster.lose_node(event.lose_node or "", self.now)
         elif run := cluster.jobs.by_id.get(event.cancel or ""):
             cluster.jobs.cancel(run, "cancelled", self.now)
+            self._cut_short(run)
         else:
             self.warnings.append(f"at {self.now:g} s, {event.lose_node or event.cancel} was not there")
         self._stop_at_once()
