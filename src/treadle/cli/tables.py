@@ -1,9 +1,10 @@
 """The tables of jobs and queues, for a live cluster and a simulated one alike."""
 
+import time
 from collections.abc import Callable, Iterable, Mapping
 
 from treadle.cli.output import print_table
-from treadle.model.reports import JobReport, QueueReport
+from treadle.model.reports import JobReport, QueueReport, Why
 from treadle.model.resources import Resources, describe_amount, scale_of
 
 
@@ -59,3 +60,18 @@ def print_queues(queues: Mapping[str, QueueReport]) -> None:
             for path, queue in queues.items()
         ),
     )
+
+
+def local_time(at_s: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at_s))
+
+
+def why_fields(why: Why) -> list[tuple[str, object]]:
+    start_s = why.estimated_start_s
+    return [
+        ("waits", f"{why.reason}: {why.message}"),
+        *(("held by", f"job {h.job} of {h.user} in {h.queue}: {size_text(h.size)}") for h in why.holders),
+        ("nodes failed", ", ".join(f"{count} on {test}" for test, count in why.nodes_failed.items())),
+        ("waiting helps", "yes" if why.waiting_helps else "no: the job, the queues or the nodes must change"),
+        ("starts by", start_s and f"{local_time(start_s)}, going by time limits, unless an earlier job takes the room"),
+    ]

@@ -9,7 +9,7 @@ from treadle.model.constraints import parse_constraint
 from treadle.model.containers import Cause, Outcome
 from treadle.model.hardware import Wants
 from treadle.model.jobs import Attempt, Event, JobSpec, JobState, Progress, Submission, Turn
-from treadle.model.resources import Resources
+from treadle.model.resources import Resources, Size
 from treadle.scheduling.work import Ask, Job, Shape
 
 MAX_TIMELINE: Final = 40
@@ -91,6 +91,9 @@ class JobRun:
 
     def attempts(self) -> list[Attempt]:
         return [*self.running.values(), *([self.master] if self.master else [])]
+
+    def size_of(self, attempt: Attempt) -> Size:
+        return self.submission.master if attempt.is_master and self.submission.master else self.submission.size
 
     def wanted(self) -> list[tuple[Ask, int]]:
         """How many containers each of its asks should want now."""

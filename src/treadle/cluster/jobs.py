@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from treadle.cluster.effects import Effects, StopOrder
 from treadle.cluster.job_run import JobRun
 from treadle.cluster.reasons import why_waiting
+from treadle.model.constraints import ANY_TASK, cardinalities
 from treadle.model.containers import Cause, Outcome
 from treadle.model.errors import NotFound
 from treadle.model.jobs import Attempt, JobState, Progress, Submission
@@ -160,6 +161,10 @@ class Jobs:
             submission.id, progress.queue, submission.user, now, priority=progress.priority, tags=tags
         )
         run = self.by_id[submission.id] = JobRun(submission, progress, job)
+        for test in cardinalities(run.task_ask.constraint):
+            # Counting costs time at every placement, so a job's tasks get this tag only once someone asks for it.
+            if test.tag == ANY_TASK and (counted := self.by_id.get(test.namespace.name or run.id)):
+                self._scheduler.add_tag(counted.task_ask, ANY_TASK)
         for job_id in progress.waiting_for:
             self._dependents[job_id].append(run)
         if spec.start_within_s is not None:

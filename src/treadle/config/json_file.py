@@ -24,13 +24,16 @@ def read_json(path: Path, kind: type[T]) -> T:
             f"{path}, line {error.lineno}: not JSON: {error.msg.lower()} at column {error.colno}"
         ) from None
     except msgspec.ValidationError as error:
-        unknown = re.search(r"unknown field `(.*?)`", str(error))
-        hint = suggestion(unknown[1], _field_names(kind)) if unknown else ""
-        raise InputError(f"{path}: {error}{hint}") from None
+        raise InputError(f"{path}: {explain_invalid(error, kind)}") from None
     except RecursionError:
         raise InputError(f"{path} is nested too deeply") from None
     except ValueError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def explain_invalid(error: msgspec.ValidationError, kind: type) -> str:
+    unknown = re.search(r"unknown field `(.{1,100}?)`", str(error))
+    return str(error)[:500] + (suggestion(unknown[1], _field_names(kind)) if unknown else "")
 
 
 def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:

@@ -18,7 +18,7 @@ class ManagerSettings(Struct, frozen=True):
     node_timeout_s: float = 60.0
     """How long a node may be silent before its tasks run again elsewhere."""
     keep_jobs_s: float = 30 * 86400.0
-    keep_jobs: int = 100_000
+    keep_job_count: int = 100_000
     idle_stop_s: float | None = None
     """Stop after so long with no job and no request."""
 

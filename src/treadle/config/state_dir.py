@@ -51,6 +51,10 @@ class StateDir:
                 raise InputError(f"another Treadle daemon is already running on {self.path}") from None
             yield
 
+    def has_containers(self) -> bool:
+        """Whether its agent has a record of any that the manager has not seen end."""
+        return any(self.agent.glob("containers/*"))
+
     def is_claimed(self) -> bool:
         """For other processes to ask: closing the file would drop the caller's own lock."""
         try:

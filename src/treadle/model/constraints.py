@@ -18,6 +18,9 @@ MAX_NESTING: Final = 16
 NAME_PATTERN: Final = r"[^\s,:()/=!\x00-\x1f\x7f]{1,255}"
 """Tags hold none of the expression syntax's own characters."""
 
+ANY_TASK: Final = "*"
+"""In `self` and `app-id/ID`, the tag that all of that job's tasks have."""
+
 Scope = Literal["node", "rack"]
 NAMESPACES: Final = ("self", "not-self", "all", "app-id", "app-tag")
 
@@ -146,9 +149,12 @@ class _Parser:
         if not re.fullmatch(NAME_PATTERN, tag):
             self._fail(word, "expected a tag, or NAMESPACE/TAG")
         try:
-            return Namespace.parse(prefix) if slash else Namespace(), tag
+            namespace = Namespace.parse(prefix) if slash else Namespace()
         except InputError as error:
             self._fail(word, str(error))
+        if tag == ANY_TASK and namespace.kind not in ("self", "app-id"):
+            self._fail(word, "* stands for the tasks of one job, so it needs self or app-id/ID")
+        return namespace, tag
 
     def _count(self, word: _Word) -> int:
         if not re.fullmatch(r"[0-9]{1,10}", word.text):

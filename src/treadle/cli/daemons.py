@@ -1,0 +1,106 @@
+"""`treadle up`, `down`, `manager` and `agent`."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+from treadle.cli.daemon_options import (
+    FILE,
+    agent_options,
+    config_option,
+    manager_options,
+    personal_config,
+    settings_from,
+)
+from treadle.cli.options import chosen_cluster, cluster_option
+from treadle.cli.output import note
+from treadle.config.state_dir import StateDir
+from treadle.model.errors import InputError, TreadleError
+
+STOP_TIMEOUT_S = 60.0
+
+
+@click.command()
+@click.option("--dir", "path", type=FILE, help="The state directory; else your own cluster's.")
+@config_option
+@manager_options
+@agent_options
+@click.option("--paused", is_flag=True, hidden=True)
+def up(path: Path | None, config: Path | None, paused: bool, **options: Any) -> None:
+    """Run a manager and an agent in the foreground, for your own jobs.
+
+    Example: treadle up --dir cluster --queues fair-scheduler.xml
+    """
+    from treadle.cli import serving
+
+    directory = StateDir(path) if path else _own_directory(None)
+    if config is None and directory.path == StateDir.personal().path:
+        config = personal_config()
+    serving.serve(directory, serving.both, settings_from(config, options), paused)
+
+
+@click.command()
+@click.option("--dir", "path", type=FILE, required=True, help="The state directory. Agents join with its join.json.")
+@config_option
+@manager_options
+def manager(path: Path, config: Path | None, **options: Any) -> None:
+    """Run a manager alone.
+
+    Example: treadle manager --dir manager --queues fair-scheduler.xml
+    """
+    from treadle.cli import serving
+
+    serving.serve(StateDir(path), serving.manager_alone, settings_from(config, options))
+
+
+@click.command()
+@click.option("--dir", "path", type=FILE, required=True, help="The agent's own state directory.")
+@click.option("--join", type=FILE, required=True, help="The manager's join.json.")
+@config_option
+@agent_options
+def agent(path: Path, join: Path, config: Path | None, **options: Any) -> None:
+    """Run an agent alone.
+
+    Example: treadle agent --dir agent1 --join manager/join.json --name n1
+    """
+    from treadle.cli import serving
+
+    serving.serve(StateDir(path), serving.agent_alone, settings_from(config, options), join)
+
+
+@click.command()
+@click.option("--dir", "path", type=FILE, help="The state directory, as for `up`.")
+@cluster_option
+@click.option("--kill", is_flag=True, help="Cancel the jobs that are running. Those that wait stay for the next start.")
+def down(path: Path | None, cluster: str | None, kill: bool) -> None:
+    """Stop what `up` started. Running tasks go on, and are taken back at the next start.
+
+    Example: treadle down --kill
+    """
+    from treadle.client.api import Api
+    from treadle.client.locate import to_directory
+    from treadle.client.personal import ensure_running
+
+    directory = StateDir(path) if path else _own_directory(cluster)
+    if not directory.is_claimed():
+        if not (kill and directory.has_containers()):
+            note(f"no cluster is running in {directory.path}")
+            return
+        ensure_running(directory, "--paused")  # Only an agent can take the tasks back and end them.
+    Api(to_directory(directory)).shut_down(kill)
+    deadline = time.monotonic() + STOP_TIMEOUT_S
+    while directory.is_claimed():
+        if time.monotonic() > deadline:
+            raise TreadleError(f"the cluster in {directory.path} was told to stop, and is still running")
+        time.sleep(0.02)
+
+
+def _own_directory(cluster: str | None) -> StateDir:
+    from treadle.client.locate import named_cluster
+
+    name = named_cluster(chosen_cluster(cluster))
+    if name is not None and "://" in name:
+        raise InputError(f"this needs the cluster's state directory, on its own machine, not the URL {name}")
+    return StateDir(Path(name).expanduser()) if name else StateDir.personal()

@@ -1,0 +1,133 @@
+"""`treadle status`, `why` and `jobs`."""
+
+import shlex
+import time
+from contextlib import suppress
+
+import click
+
+from treadle.cli.options import with_api
+from treadle.cli.output import json_option, print_fields, print_json, print_table, printable
+from treadle.cli.tables import local_time, print_jobs, size_text, why_fields
+from treadle.client.api import Api
+from treadle.model.errors import Forbidden
+from treadle.model.jobs import Attempt
+from treadle.model.reports import JobReport
+from treadle.model.units import format_duration, format_memory
+from treadle.protocol.api import JobsQuery
+
+
+@click.command()
+@click.argument("job_id", metavar="ID")
+@click.option("--tasks", is_flag=True, help="List every attempt at every task.")
+@json_option
+@with_api()
+def status(api: Api, job_id: str, tasks: bool, as_json: bool) -> None:
+    """Show a job's state, usage and timeline.
+
+    Example: treadle status 7
+    """
+    if as_json:
+        print_json({"attempts": list(api.attempts(job_id))} if tasks else api.job(job_id))
+    elif tasks:
+        print_table(
+            ["TASK", "ATTEMPT", "NODE", "STARTED", "TOOK", "ENDED", "EXIT", "MESSAGE"], map(_row, api.attempts(job_id))
+        )
+    else:
+        _print_job(api, api.job(job_id))
+
+
+@click.command()
+@click.argument("job_id", metavar="ID")
+@json_option
+@with_api()
+def why(api: Api, job_id: str, as_json: bool) -> None:
+    """Say why a job waits, who holds the room, and whether waiting can help.
+
+    Example: treadle why 7
+    """
+    job = api.job(job_id)
+    if as_json:
+        print_json(job.why)
+    elif job.why:
+        print_fields(why_fields(job.why))
+    else:
+        click.echo(
+            printable(
+                f"nothing of job {job.id} waits; its state is {job.state}" + f": {job.message}" * bool(job.message)
+            )
+        )
+
+
+@click.command()
+@click.option("--all", "-a", "ended_too", is_flag=True, help="Ended jobs too.")
+@click.option("--user", "-u", help="Only this user's.")
+@click.option("--queue", "-q", help="Only those in this queue or below it.")
+@json_option
+@with_api()
+def jobs(api: Api, ended_too: bool, user: str | None, queue: str | None, as_json: bool) -> None:
+    """List the jobs that wait or run, with the reason that each waits.
+
+    Example: treadle jobs --all --queue etl
+    """
+    found = api.jobs(JobsQuery(ended_too, user, queue))
+    if as_json:
+        print_json({"jobs": {job.id: job for job in found}})
+    else:
+        print_jobs(found, local_time)
+
+
+def _print_job(api: Api, job: JobReport) -> None:
+    command = directory = None
+    with suppress(Forbidden):
+        spec = api.spec(job.id)
+        command, directory = shlex.join(spec.command), spec.cwd
+    counts, usage = job.tasks, job.usage
+    parts = {
+        "waiting": counts.waiting,
+        "running": counts.running,
+        "succeeded": counts.succeeded,
+        "failed": counts.failed,
+    }
+    memory = {"now": usage.memory_mib, "at a task's peak": usage.peak_memory_mib}
+    print_fields(
+        [
+            ("job", f"{job.id} ({job.name})"),
+            ("state", job.state),
+            ("message", job.message),
+            ("exit code", job.exit_code),
+            ("user", job.user),
+            ("queue", job.queue),
+            ("priority", job.priority or None),
+            ("command", command),
+            ("directory", directory),
+            (
+                "tasks",
+                f"{counts.total} of {size_text(job.size)}"
+                + "".join(f"; {n} {state}" for state, n in parts.items() if n),
+            ),
+            ("time limit", job.time_limit_s and format_duration(job.time_limit_s)),
+            ("nodes", ", ".join(f"{node} ({count})" for node, count in job.nodes.items())),
+            ("preempted", job.preempted or None),
+            ("cpu time", format_duration(usage.cpu_s) if usage.cpu_s >= 0.1 else None),
+            ("memory", ", ".join(f"{format_memory(mib)} {when}" for when, mib in memory.items() if mib)),
+            *(why_fields(job.why) if job.why else ()),
+        ]
+    )
+    click.echo()
+    for event in job.timeline:
+        click.echo(f"{local_time(event.at_s)}  {printable(event.text)}")
+
+
+def _row(attempt: Attempt) -> list[object]:
+    outcome = attempt.outcome
+    took_s = max(0.0, ((outcome and outcome.ended_at) or time.time()) - attempt.started_at)
+    ending = [outcome.cause, outcome.exit_code, outcome.message] if outcome else [None, None, ""]
+    return [
+        attempt.turn.task,
+        attempt.turn.number,
+        attempt.node,
+        local_time(attempt.started_at),
+        format_duration(took_s),
+        *ending,
+    ]

@@ -1,0 +1,69 @@
+"""`treadle logs`, and the copying of output that `run` shares."""
+
+import math
+import sys
+from typing import BinaryIO
+
+import click
+
+from treadle.cli.options import with_api
+from treadle.cli.output import note
+from treadle.client.api import LONG_POLL_S, Api
+from treadle.model.reports import JobReport
+from treadle.protocol.agent import Stream
+from treadle.protocol.api import Cursor, OutputRequest
+
+LONGEST_HELD_LINE = 1 << 16
+
+
+@click.command()
+@click.argument("job_id", metavar="ID")
+@click.option("--follow", "-f", is_flag=True, help="Go on until the job ends.")
+@click.option("--task", type=click.IntRange(0), metavar="INDEX", help="Only this task's.")
+@click.option("--only", type=click.Choice(["stdout", "stderr"]), help="Only this stream.")
+@with_api()
+def logs(api: Api, job_id: str, follow: bool, task: int | None, only: Stream | None) -> None:
+    """Print a job's output: both streams of every attempt, on standard output.
+
+    Example: treadle logs 7 -f
+    """
+    job = api.job(job_id)
+    if follow:
+        wait_out_outages(api)
+    copy_output(api, job, follow, sys.stdout.buffer, task, only)
+
+
+def wait_out_outages(api: Api) -> None:
+    """For a command that waits for a job, which goes on while its manager is away."""
+    api.connection.patience_s = math.inf
+    api.connection.on_outage = lambda problem: note(f"{problem}; still waiting")
+
+
+def copy_output(
+    api: Api, job: JobReport, follow: bool, stderr: BinaryIO, task: int | None = None, only: Stream | None = None
+) -> None:
+    """One task's bytes pass as they are. Those of several pass in whole lines, so that they never mix within one."""
+    files = {"stdout": sys.stdout.buffer, "stderr": stderr}
+    by_line = job.tasks.total > 1 and task is None
+    held: dict[tuple[int, Stream], bytes] = {}
+    cursor, done = Cursor(), False
+    while not done:
+        output = api.output(job.id, OutputRequest(cursor, task, follow, LONG_POLL_S if follow else 0))
+        cursor, done = output.cursor, output.done
+        for piece in output.pieces:
+            if piece.notice:
+                note(piece.notice)
+            elif only in (None, piece.stream):
+                data = held.pop((piece.serial, piece.stream), b"") + piece.data
+                whole = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+                if by_line and 0 < len(data) - whole <= LONGEST_HELD_LINE:
+                    data, held[piece.serial, piece.stream] = data[:whole], data[whole:]
+                _write(files[piece.stream], data)
+        still_open = {bookmark.serial for bookmark in cursor.open}
+        for serial, stream in [key for key in held if key[0] not in still_open]:
+            _write(files[stream], held.pop((serial, stream)) + b"\n")
+
+
+def _write(file: BinaryIO, data: bytes) -> None:
+    file.write(data)
+    file.flush()

@@ -1,0 +1,69 @@
+"""Options and value types that commands share."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar
+
+import click
+
+from treadle.model.errors import InputError
+from treadle.model.units import parse_duration_s, parse_memory_mib
+
+T = TypeVar("T")
+
+
+class Parsed(click.ParamType[T]):
+    def __init__(self, name: str, parse: Callable[[str], T]) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> T:
+        try:
+            return self._parse(value)
+        except InputError as error:
+            self.fail(str(error), param, ctx)
+
+
+def _pair(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (key.strip() and equals):
+        raise InputError(f"{text!r} is not KEY=VALUE")
+    return key.strip(), value.strip()
+
+
+def _amount(text: str) -> tuple[str, int]:
+    name, value = _pair(text)
+    if not (value.isascii() and value.isdigit() and len(value) < 13):
+        raise InputError(f"the amount of {name} must be a whole number, not {value!r}")
+    return name, int(value)
+
+
+MEMORY = Parsed("size", parse_memory_mib)
+DURATION = Parsed("time", parse_duration_s)
+PAIR = Parsed("key=value", _pair)
+AMOUNT = Parsed("name=n", _amount)
+
+
+def chosen_cluster(own: str | None) -> str | None:
+    """`--cluster` may stand before the command or after it."""
+    return own or click.get_current_context().find_root().params.get("cluster")
+
+
+cluster_option = click.option("--cluster", metavar="DIR|URL", help="The cluster; else TREADLE_CLUSTER, else your own.")
+
+
+def with_api(create: bool = False) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Gives the command `--cluster`, and that cluster's `Api` as its first argument."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @cluster_option
+        @wraps(command)
+        def connected(cluster: str | None, **arguments: Any) -> None:
+            from treadle.client.api import Api
+            from treadle.client.locate import connect
+
+            command(Api(connect(chosen_cluster(cluster), create=create)), **arguments)
+
+        return connected
+
+    return decorate

@@ -1,0 +1,99 @@
+"""`treadle queues` and `treadle reload`."""
+
+import click
+from msgspec.structs import asdict
+
+from treadle.cli.options import with_api
+from treadle.cli.output import json_option, note, print_fields, print_json
+from treadle.cli.tables import local_time, percent, print_jobs, print_queues, size_text, used_text
+from treadle.client.api import Api
+from treadle.model.queues import EVERY_RESOURCE, Bound, QueueSpec
+from treadle.model.resources import describe_amount
+from treadle.model.units import format_duration
+from treadle.protocol.api import QueueDetail
+
+
+@click.command()
+@click.argument("name", required=False)
+@json_option
+@with_api()
+def queues(api: Api, name: str | None, as_json: bool) -> None:
+    """Show the tree of queues; or one queue's state, its settings and the jobs below it.
+
+    Example: treadle queues etl
+    """
+    answer = api.queues() if name is None else api.queue(name)
+    if as_json:
+        print_json(answer)
+    elif isinstance(answer, QueueDetail):
+        _print_detail(answer)
+    else:
+        print_queues(answer.queues)
+        if answer.reload_error:
+            note(f"the queue file has changed and was refused: {answer.reload_error}")
+
+
+@click.command()
+@json_option
+@with_api()
+def reload(api: Api, as_json: bool) -> None:
+    """Read the queue file again now, and apply all of it or none. A changed file is also noticed by itself.
+
+    Example: treadle reload
+    """
+    answer = api.reload()
+    if as_json:
+        print_json(answer)
+        return
+    for line in (*answer.warnings, f"reloaded {answer.file}"):
+        note(line)
+
+
+def _print_detail(detail: QueueDetail) -> None:
+    path, queue = next(iter(detail.queues.items()))
+    containers = queue.containers
+    print_fields(
+        [
+            ("queue", f"{path} ({'leaf' if queue.leaf else 'parent'}, {queue.state.replace('_', ' ')})"),
+            ("weight", f"{queue.weight:g}"),
+            ("policy", queue.policy),
+            ("minimum", used_text(queue.min)),
+            ("maximum", size_text(queue.max)),
+            ("fair share", f"{size_text(queue.fair_share)} ({percent(queue.cluster_share)} of the cluster)"),
+            ("steady share", size_text(queue.steady_fair_share)),
+            ("share used", percent(queue.share_used)),
+            ("allocated", f"{size_text(queue.allocated)} in {containers.allocated} containers"),
+            ("pending", f"{size_text(queue.pending)} in {containers.pending} containers"),
+            ("reserved", f"{size_text(queue.reserved)} in {containers.reserved} containers"),
+            ("available", size_text(queue.available)),
+            ("jobs", ", ".join(f"{count} {state}" for state, count in asdict(queue.jobs).items())),
+            ("active users", ", ".join(queue.active_users)),
+            *_settings(detail.settings),
+        ]
+    )
+    if len(detail.queues) > 1:
+        click.echo()
+        print_queues(detail.queues)
+    if detail.jobs:
+        click.echo()
+        print_jobs(detail.jobs.values(), local_time)
+
+
+def _settings(settings: QueueSpec) -> list[tuple[str, object]]:
+    shown_above = ("is_parent", "weight", "policy", "minimum", "maximum")
+    return [
+        (name.removesuffix("_s").replace("_", " "), _setting_text(name, value))
+        for name, value in asdict(settings).items()
+        if name not in shown_above and value is not None
+    ]
+
+
+def _setting_text(name: str, value: object) -> str:
+    if isinstance(value, Bound):
+        percents = (
+            f"{part:g}%" + f" of {resource}" * (resource != EVERY_RESOURCE) for resource, part in value.percents.items()
+        )
+        return ", ".join([*(describe_amount(*amount) for amount in value.amounts.items()), *percents])
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return format_duration(value) if name.endswith("_s") and isinstance(value, float) else str(value)

@@ -1,0 +1,104 @@
+"""`treadle run` and `treadle submit`."""
+
+import os
+import signal
+import sys
+from typing import Any, NoReturn
+
+import click
+
+from treadle.cli.job_options import job_options, job_spec
+from treadle.cli.logs import copy_output, wait_out_outages
+from treadle.cli.options import with_api
+from treadle.cli.output import json_option, note, print_fields, print_json
+from treadle.cli.tables import size_text, why_fields
+from treadle.client.api import Api
+from treadle.model.jobs import JobState
+from treadle.model.reports import JobReport
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# Whatever follows the program's name is the program's, with or without `--`.
+COMMAND_ENDS_OPTIONS = {"allow_interspersed_args": False}
+
+
+class Interrupted(BaseException):
+    def __init__(self, signal_number: int) -> None:
+        self.signal_number = signal_number
+
+
+@click.command(context_settings=COMMAND_ENDS_OPTIONS)
+@job_options
+@with_api(create=True)
+def run(api: Api, /, **options: Any) -> None:
+    """Run a job, show its output, and exit with its exit code. Ctrl-C cancels it.
+
+    Example: treadle run --memory 4G --vcores 2 -- python train.py
+    """
+    spec, job_id = job_spec(options), None
+    for number in STOP_SIGNALS:
+        # One that is ignored, as under nohup, stays so.
+        if signal.getsignal(number) is not signal.SIG_IGN or number == signal.SIGINT:
+            signal.signal(number, _interrupt)
+    try:
+        # A signal that comes meanwhile waits for the id, or the job would be left running with nobody to watch it.
+        signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+        try:
+            job_id = api.submit(spec)
+        finally:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+        wait_out_outages(api)
+        job = api.job(job_id)
+        if job.state is JobState.WAITING and job.why:
+            note(f"job {job_id} waits: {job.why.message}")
+        copy_output(api, job, follow=True, stderr=sys.stderr.buffer)
+    except (Interrupted, BrokenPipeError) as error:
+        _give_up(api, job_id, error.signal_number if isinstance(error, Interrupted) else signal.SIGPIPE)
+    sys.exit(_exit_code(api.job(job.id)))
+
+
+@click.command(context_settings=COMMAND_ENDS_OPTIONS)
+@job_options
+@click.option("--dry-run", is_flag=True, help="Submit nothing: say where it would go, and whether it would wait.")
+@json_option
+@with_api(create=True)
+def submit(api: Api, /, dry_run: bool, as_json: bool, **options: Any) -> None:
+    """Submit a job, and print its id once it is on disk.
+
+    Example: treadle submit --array 1-100%4 -- sh -c 'simulate --seed $TREADLE_TASK_INDEX'
+    """
+    spec = job_spec(options)
+    if not dry_run:
+        job_id = api.submit(spec)
+        print_json({"id": job_id}) if as_json else click.echo(job_id)
+    elif as_json:
+        print_json(api.dry_run(spec))
+    else:
+        answer = api.dry_run(spec)
+        start = why_fields(answer.why) if answer.why else [("starts", "at once")]
+        print_fields([("queue", answer.queue), ("tasks", f"{answer.tasks} of {size_text(answer.size)}"), *start])
+
+
+def _interrupt(signal_number: int, frame: object) -> None:
+    raise Interrupted(signal_number)
+
+
+def _give_up(api: Api, job_id: str | None, signal_number: int) -> NoReturn:
+    """Cancel, and stay until the processes are gone. A second signal leaves at once."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_DFL if number == signal.SIGINT else signal.SIG_IGN)
+    if job_id is not None:
+        api.connection.close()
+        api.connection.patience_s = 10
+        api.cancel(job_id)
+        if signal_number in (signal.SIGINT, signal.SIGTERM):
+            note(f"cancelling job {job_id}")
+        api.wait(job_id, timeout_s=30)
+    os._exit(128 + signal_number)  # A plain exit would flush into the pipe that may have broken.
+
+
+def _exit_code(job: JobReport) -> int:
+    if job.state is JobState.SUCCEEDED:
+        return 0
+    if job.message != f"exited with code {job.exit_code}":
+        note(f"job {job.id} {job.state}: {job.message}")
+    return job.exit_code or 1

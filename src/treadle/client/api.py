@@ -1,0 +1,102 @@
+"""The manager's routes, as methods."""
+
+import math
+import os
+import time
+from collections.abc import Iterator
+from urllib.parse import quote
+
+from msgspec.structs import replace
+
+from treadle.client.connection import Connection
+from treadle.model.errors import InputError
+from treadle.model.jobs import Attempt, JobSpec
+from treadle.model.reports import JobReport, NodeReport, TagReport
+from treadle.protocol import api
+
+LONG_POLL_S = 30.0
+
+
+class Api:
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self._call = connection.call
+
+    def submit(self, spec: JobSpec) -> str:
+        headers = {api.IDEMPOTENCY_HEADER: os.urandom(16).hex()}
+        return self._call("POST", "/jobs", api.Submitted, spec, headers=headers).id
+
+    def dry_run(self, spec: JobSpec) -> api.DryRun:
+        return self._call("POST", "/dry-run", api.DryRun, spec)
+
+    def job(self, job_id: str, wait_s: float = 0) -> JobReport:
+        return self._call("GET", _job(job_id), JobReport, query=api.JobQuery(wait_s))
+
+    def wait(self, job_id: str, timeout_s: float = math.inf) -> JobReport:
+        """The job once it has ended, or as it is when the time is up."""
+        deadline = time.monotonic() + timeout_s
+        while True:
+            job = self.job(job_id, max(0.0, min(LONG_POLL_S, deadline - time.monotonic())))
+            if job.state.is_final or time.monotonic() >= deadline:
+                return job
+
+    def jobs(self, query: api.JobsQuery) -> Iterator[JobReport]:
+        after: int | None = 0
+        while after is not None:
+            page = self._call("GET", "/jobs", api.JobList, query=replace(query, after=after))
+            yield from page.jobs.values()
+            after = page.next
+
+    def spec(self, job_id: str) -> JobSpec:
+        return self._call("GET", f"{_job(job_id)}/spec", JobSpec)
+
+    def attempts(self, job_id: str) -> Iterator[Attempt]:
+        first = 0
+        while page := self._call(
+            "GET", f"{_job(job_id)}/attempts", api.AttemptList, query=api.AttemptsQuery(first)
+        ).attempts:
+            yield from page
+            first = page[-1].serial + 1
+
+    def output(self, job_id: str, request: api.OutputRequest) -> api.Output:
+        return self._call("POST", f"{_job(job_id)}/output", api.Output, request)
+
+    def cancel(self, job_id: str) -> JobReport:
+        return self._call("POST", f"{_job(job_id)}/cancel", JobReport)
+
+    def move(self, job_id: str, queue: str) -> JobReport:
+        return self._call("POST", f"{_job(job_id)}/move", JobReport, api.Move(queue))
+
+    def queues(self) -> api.QueueList:
+        return self._call("GET", "/queues", api.QueueList)
+
+    def queue(self, name: str) -> api.QueueDetail:
+        return self._call("GET", f"/queues/{_part(name)}", api.QueueDetail)
+
+    def reload(self) -> api.Reloaded:
+        return self._call("POST", "/reload", api.Reloaded)
+
+    def nodes(self) -> api.NodeList:
+        return self._call("GET", "/nodes", api.NodeList)
+
+    def label(self, node: str, labels: dict[str, str | None]) -> NodeReport:
+        return self._call("POST", f"/nodes/{_part(node)}/labels", NodeReport, api.LabelChange(labels))
+
+    def tags(self, query: api.TagsQuery) -> TagReport:
+        return self._call("GET", "/tags", TagReport, query=query)
+
+    def usage(self, query: api.UsageQuery) -> api.UsageList:
+        return self._call("GET", "/usage", api.UsageList, query=query)
+
+    def shut_down(self, kill: bool) -> None:
+        self._call("POST", "/shutdown", api.Done, api.Shutdown(kill))
+
+
+def _job(job_id: str) -> str:
+    return f"/jobs/{_part(job_id)}"
+
+
+def _part(name: str) -> str:
+    if not name.strip():
+        raise InputError("an id or a name cannot be empty")
+    return quote(name.strip(), safe="", errors="replace")

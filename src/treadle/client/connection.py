@@ -1,0 +1,103 @@
+"""One HTTP connection to a manager, which rides out a restart."""
+
+import http.client
+import socket
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Final, TypeVar
+from urllib.parse import urlencode
+
+import msgspec
+
+from treadle.config.state_dir import short_path
+from treadle.model.errors import Forbidden, InputError, TreadleError, Unreachable
+from treadle.protocol.api import MAX_BODY_BYTES, PREFIX, STATUS_OF_ERROR, Problem
+
+T = TypeVar("T")
+ANSWER_TIMEOUT_S: Final = 90.0
+ERROR_OF_STATUS: Final = {401: Forbidden} | {status: kind for kind, status in STATUS_OF_ERROR.items()}
+
+
+class UnixConnection(http.client.HTTPConnection):
+    def __init__(self, path: Path) -> None:
+        super().__init__("localhost", timeout=ANSWER_TIMEOUT_S)
+        self._path = path
+
+    def connect(self) -> None:
+        self.sock = socket.socket(socket.AF_UNIX)
+        with short_path(self._path) as name:
+            self.sock.connect(name)
+        self.sock.settimeout(ANSWER_TIMEOUT_S)
+
+
+class Connection:
+    """Every route may be repeated safely, so a call that gets no answer is made again."""
+
+    def __init__(self, name: str, dial: Callable[[], tuple[http.client.HTTPConnection, str]], advice: str = "") -> None:
+        """`dial` gives a connection and the token to send on it."""
+        self.patience_s = 3.0
+        """How long a manager may be away before a call fails."""
+        self.on_outage: Callable[[str], None] = lambda problem: None
+        self._name = name
+        self._dial = dial
+        self._advice = advice
+        self._open: tuple[http.client.HTTPConnection, str] | None = None
+
+    def call(
+        self,
+        method: str,
+        path: str,
+        answer: type[T],
+        body: object = None,
+        query: msgspec.Struct | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> T:
+        try:
+            content = None if body is None else msgspec.json.encode(body)
+            url = PREFIX + path + (f"?{urlencode(msgspec.to_builtins(query))}" if query else "")
+        except UnicodeEncodeError as error:
+            raise InputError(f"{error.object[:200]!r} is not valid UTF-8") from None
+        if content and len(content) > MAX_BODY_BYTES:
+            raise InputError(f"the request is {len(content):,} bytes, and the limit is {MAX_BODY_BYTES:,}")
+        away_since, pause_s = None, 0.02
+        while True:
+            try:
+                return self._exchange(method, url, content, headers or {}, answer)
+            except (OSError, http.client.HTTPException, Unreachable) as error:
+                self.close()
+                problem = self._describe(error)
+            away_since = away_since or time.monotonic()
+            if time.monotonic() - away_since >= self.patience_s:
+                raise Unreachable(problem)
+            if pause_s < 0.5 <= 2 * pause_s:
+                self.on_outage(problem)
+            time.sleep(pause_s)
+            pause_s = min(2 * pause_s, 0.5)
+
+    def close(self) -> None:
+        if self._open is not None:
+            self._open[0].close()
+            self._open = None
+
+    def _exchange(self, method: str, url: str, content: bytes | None, headers: Mapping[str, str], answer: type[T]) -> T:
+        connection, token = self._open = self._open or self._dial()
+        connection.request(
+            method, url, content, {"Authorization": f"Bearer {token}", "Content-Type": "application/json", **headers}
+        )
+        response = connection.getresponse()
+        received = response.read()
+        try:
+            if response.status < 300:
+                return msgspec.json.decode(received, type=answer)
+            message = msgspec.json.decode(received, type=Problem).error
+        except msgspec.DecodeError:
+            raise TreadleError(f"{self._name} gave an answer that is not Treadle's (HTTP {response.status})") from None
+        raise ERROR_OF_STATUS.get(response.status, InputError)(message)
+
+    def _describe(self, error: Exception) -> str:
+        if isinstance(error, Unreachable):
+            return str(error)
+        if isinstance(error, ConnectionRefusedError | FileNotFoundError):
+            return f"the cluster at {self._name} is not running{self._advice}"
+        return f"the cluster at {self._name} does not answer: {error}"

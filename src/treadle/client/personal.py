@@ -1,0 +1,54 @@
+"""The user's own cluster on this machine, started in the background when a command needs it."""
+
+import fcntl
+import os
+import sys
+import time
+from pathlib import Path
+from typing import Final
+
+from treadle.client.connection import UnixConnection
+from treadle.config.state_dir import StateDir
+from treadle.model.errors import TreadleError
+
+IDLE_STOP: Final = "1h"
+START_TIMEOUT_S: Final = 120.0
+
+
+def ensure_running(directory: StateDir, *options: str) -> None:
+    if _is_listening(directory):
+        return
+    directory.make_private()
+    # Commands typed at one moment take turns here, so that they share one cluster.
+    with directory.daemon_log.open("ab") as log:
+        fcntl.lockf(log, fcntl.LOCK_EX)
+        said_from = log.seek(0, os.SEEK_END)
+        deadline, daemon = time.monotonic() + START_TIMEOUT_S, None
+        while not _is_listening(directory):
+            if daemon is None and not directory.is_claimed():
+                daemon = _spawn(directory, log.fileno(), options)
+            if time.monotonic() > deadline or (daemon is not None and os.waitpid(daemon, os.WNOHANG)[0]):
+                said = directory.daemon_log.read_bytes()[said_from:].decode(errors="replace").strip()
+                raise TreadleError(f"the cluster in {directory.path} did not start: {said.removeprefix('treadle: ')}")
+            time.sleep(0.02)
+
+
+def _is_listening(directory: StateDir) -> bool:
+    probe = UnixConnection(directory.api_socket)
+    try:
+        probe.request("GET", "/healthz")
+        return probe.getresponse().status == 200
+    except OSError:
+        return False
+    finally:
+        probe.close()
+
+
+def _spawn(directory: StateDir, log: int, options: tuple[str, ...]) -> int:
+    """In a session of its own, with nothing of the terminal's, so that it outlives a logout."""
+    import subprocess
+
+    command = [sys.executable, "-P", "-m", "treadle", "up", "--dir", str(directory.path), "--idle-stop", IDLE_STOP]
+    return subprocess.Popen(
+        [*command, *options], stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd=Path("/"), start_new_session=True
+    ).pid

@@ -1,0 +1,1 @@
+"""The HTTP API, an adapter over the manager."""

@@ -1,0 +1,96 @@
+"""Queues, nodes, tags, usage, and stopping."""
+
+import time
+
+from treadle.cluster.reports import node_report, queue_reports, run_report, tag_report
+from treadle.manager.http.routing import Call, Routes
+from treadle.manager.usage import usage_rows
+from treadle.model.constraints import Namespace
+from treadle.model.errors import InputError
+from treadle.model.reports import NodeReport, TagReport
+from treadle.protocol import api
+from treadle.scheduling.explain import Explainer
+from treadle.security.authorize import Action
+
+routes = Routes()
+
+
+@routes.add("GET", "/queues", Action.LOOK)
+async def list_queues(call: Call) -> api.QueueList:
+    """The tree of queues, with shares and usage."""
+    await call.manager.committed()
+    return api.QueueList(queue_reports(call.cluster, time.time()), call.term.queue_file.error)
+
+
+@routes.add("GET", "/queues/{name}", Action.LOOK)
+async def get_queue(call: Call, name: str) -> api.QueueDetail:
+    """One queue: its state, the settings that hold for it, and the queues and jobs below it."""
+    await call.manager.committed()
+    cluster, now = call.cluster, time.time()
+    queue = cluster.scheduler.tree.get(name)
+    explainer = Explainer(cluster.scheduler, now, detailed=False)
+    below = sorted(queue.jobs_below(), key=lambda job: job.sequence)
+    return api.QueueDetail(
+        {
+            path: report
+            for path, report in queue_reports(cluster, now).items()
+            if f"{path}.".startswith(f"{queue.path}.")
+        },
+        queue.settings,
+        {job.id: run_report(cluster.jobs.by_id[job.id], explainer, call.manager.usage) for job in below},
+    )
+
+
+@routes.add("POST", "/reload", Action.OPERATE)
+async def reload(call: Call) -> api.Reloaded:
+    """Read the queue file again, and apply all of it or none."""
+    reloaded = await call.term.queue_file.reload()
+    await call.manager.committed()
+    return reloaded
+
+
+@routes.add("GET", "/nodes", Action.LOOK)
+async def list_nodes(call: Call) -> api.NodeList:
+    """Every known node, those that are down included."""
+    known = call.cluster.roster.by_name
+    return api.NodeList({name: node_report(call.cluster, known[name]) for name in sorted(known)})
+
+
+@routes.add("POST", "/nodes/{name}/labels", Action.OPERATE)
+async def label_node(call: Call, name: str, body: api.LabelChange) -> NodeReport:
+    """Set or remove labels. The change outlasts restarts of the agent and the manager."""
+    call.cluster.set_labels(name, body.labels)
+    await call.manager.committed()
+    return node_report(call.cluster, call.cluster.roster.get(name))
+
+
+@routes.add("GET", "/tags", Action.LOOK)
+async def count_tags(call: Call, query: api.TagsQuery) -> TagReport:
+    """How many containers carry each tag, by node and by rack."""
+    namespace = Namespace.parse(query.namespace)
+    if namespace.kind in ("self", "not-self") and query.job is None:
+        raise InputError(f"the namespace {namespace.kind} needs a job")
+    return tag_report(call.cluster, namespace, query.job or "")
+
+
+@routes.add("GET", "/usage", Action.LOOK)
+async def get_usage(call: Call, query: api.UsageQuery) -> api.UsageList:
+    """Core, memory, GPU and FPGA hours."""
+    return api.UsageList(await usage_rows(call.manager, query))
+
+
+@routes.add("POST", "/shutdown", Action.OPERATE)
+async def shut_down(call: Call, body: api.Shutdown) -> api.Done:
+    """Stop the daemon. Running tasks go on, and waiting jobs wait for the next start."""
+    manager, jobs = call.manager, call.cluster.jobs
+    if body.kill:
+        manager.paused = True
+        running = [run for run in jobs.by_id.values() if run.attempts()]
+        for run in running:
+            jobs.cancel(run, f"cancelled by {call.who.user}, with `treadle down --kill`", time.time())
+        await manager.committed()
+        deadline = time.monotonic() + max(manager.settings.cancel_grace_s, manager.settings.preemption_grace_s) + 5
+        for run in running:
+            await manager.ended(run.id, deadline - time.monotonic())
+    call.stop.set()
+    return api.Done()

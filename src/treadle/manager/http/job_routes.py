@@ -1,0 +1,120 @@
+"""`/api/v1/jobs`."""
+
+import time
+from itertools import islice
+
+from msgspec.structs import replace
+
+from treadle.cluster.reasons import why_it_would_wait
+from treadle.cluster.reports import job_report, run_report
+from treadle.manager.http.routing import Call, Routes
+from treadle.manager.output import read_output
+from treadle.model.errors import InputError, Refused
+from treadle.model.jobs import JobSpec, JobState, Progress, Submission
+from treadle.model.queues import ROOT, full_path
+from treadle.model.reports import JobReport
+from treadle.protocol import api
+from treadle.scheduling.explain import Explainer
+from treadle.security.authorize import Action
+from treadle.store.records import Records
+
+routes = Routes()
+
+
+@routes.add("POST", "/jobs", Action.SUBMIT, status=201)
+async def submit(call: Call, body: JobSpec) -> api.Submitted:
+    """Submit a job. The answer comes once it is on disk. With an Idempotency-Key header, a repeat gives the same id."""
+    key = call.headers.get(api.IDEMPOTENCY_HEADER)
+    if key is not None and not (0 < len(key) <= 128 and key.isascii() and key.isprintable()):
+        raise InputError(f"{api.IDEMPOTENCY_HEADER} is 1 to 128 printable ASCII characters")
+    return api.Submitted(await call.manager.submit(body, call.who, key))
+
+
+@routes.add("POST", "/dry-run", Action.SUBMIT)
+async def dry_run(call: Call, body: JobSpec) -> api.DryRun:
+    """Where a job would go, and whether and why it would wait. Nothing is submitted."""
+    before = await call.manager.dependencies(body)
+    await call.manager.committed()
+    submission, progress = call.cluster.vet("(dry run)", body, call.who, time.time())
+    progress.waiting_for = [job_id for job_id, other in before.items() if other.state is not JobState.SUCCEEDED]
+    why = why_it_would_wait(submission, progress, call.cluster.scheduler, time.time())
+    if why and any(before[job_id].state.is_final for job_id in progress.waiting_for):
+        why.message, why.waiting_helps = "a job that it would run after has failed or was cancelled", False
+    return api.DryRun(progress.queue, submission.size, submission.tasks, progress.time_limit_s, why)
+
+
+@routes.add("GET", "/jobs", Action.LOOK)
+async def list_jobs(call: Call, query: api.JobsQuery) -> api.JobList:
+    """Jobs, oldest first, a page at a time."""
+    path = full_path(query.queue or ROOT)
+    await call.manager.committed()
+    if query.all:
+        jobs = await call.manager.store.call(Records.jobs, query.after, query.limit, query.user, path)
+    else:
+        live = (
+            (run.submission, run.progress)
+            for run in call.cluster.jobs.by_id.values()
+            if int(run.id) > query.after
+            and query.user in (None, run.submission.user)
+            and f"{run.progress.queue}.".startswith(f"{path}.")
+        )
+        jobs = list(islice(live, query.limit))
+    explainer = Explainer(call.cluster.scheduler, time.time(), detailed=False)
+    reports = {job[0].id: _report(call, *job, explainer) for job in jobs}
+    return api.JobList(reports, int(jobs[-1][0].id) if len(jobs) == query.limit else None)
+
+
+@routes.add("GET", "/jobs/{job}", Action.LOOK)
+async def get_job(call: Call, job: str, query: api.JobQuery) -> JobReport:
+    """A job's state, and why it waits. With wait_s, the answer is held back until the job ends."""
+    if query.wait_s:
+        await call.manager.ended(job, query.wait_s)
+    return await _settled_report(call, job)
+
+
+@routes.add("GET", "/jobs/{job}/spec", Action.READ_JOB)
+async def get_spec(call: Call, job: str) -> JobSpec:
+    """What was submitted, without the environment."""
+    return replace((await call.manager.job(job))[0].spec, env={})
+
+
+@routes.add("GET", "/jobs/{job}/attempts", Action.LOOK)
+async def list_attempts(call: Call, job: str, query: api.AttemptsQuery) -> api.AttemptList:
+    """Each go at each task, in the order that they began."""
+    return api.AttemptList(await call.manager.store.call(Records.attempts, job, query.first, query.limit))
+
+
+@routes.add("POST", "/jobs/{job}/output", Action.READ_JOB)
+async def get_output(call: Call, job: str, body: api.OutputRequest) -> api.Output:
+    """The next part of a job's output. Send the answer's cursor back until it says done."""
+    return await read_output(call.manager, call.term.agents, job, body)
+
+
+@routes.add("POST", "/jobs/{job}/cancel", Action.CHANGE_JOB)
+async def cancel(call: Call, job: str) -> JobReport:
+    """Stop a job. It counts as cancelled once all its processes are gone. One that has ended stays as it ended."""
+    if run := call.cluster.jobs.by_id.get(job):
+        call.cluster.jobs.cancel(run, f"cancelled by {call.who.user}", time.time())
+    return await _settled_report(call, job)
+
+
+@routes.add("POST", "/jobs/{job}/move", Action.CHANGE_JOB)
+async def move(call: Call, job: str, body: api.Move) -> JobReport:
+    """Move a job, with what it runs, to another queue."""
+    run = call.cluster.jobs.by_id.get(job)
+    if run is None or run.progress.ending:
+        raise Refused(f"job {job} has ended")
+    call.cluster.move(run, body.queue, call.who, time.time())
+    return await _settled_report(call, job)
+
+
+async def _settled_report(call: Call, job_id: str) -> JobReport:
+    if job_id in call.cluster.jobs.by_id:
+        await call.manager.committed()
+    submission, progress = await call.manager.job(job_id)
+    return _report(call, submission, progress, Explainer(call.cluster.scheduler, time.time()))
+
+
+def _report(call: Call, submission: Submission, progress: Progress, explainer: Explainer) -> JobReport:
+    run = call.cluster.jobs.by_id.get(submission.id)
+    return run_report(run, explainer, call.manager.usage) if run else job_report(submission, progress)

@@ -1,0 +1,60 @@
+"""How a route is declared. Its annotations say what it takes and gives, for validation and for the OpenAPI page."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar, get_type_hints
+
+from treadle.manager.term import Term
+from treadle.model.jobs import Progress, Submission
+from treadle.model.principal import Principal
+from treadle.security.authorize import Action, JobTarget, authorize
+
+Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
+
+
+class Call:
+    """One request, from a caller who is known."""
+
+    def __init__(self, term: Term, who: Principal, headers: Mapping[str, str], stop: asyncio.Event) -> None:
+        self.term = term
+        self.manager = term.manager
+        self.cluster = term.manager.cluster
+        self.who = who
+        self.headers = headers
+        self.stop = stop
+
+    async def authorize(self, action: Action, job_id: str | None) -> None:
+        target = None if job_id is None else _target(*await self.manager.job(job_id))
+        authorize(self.who, action, self.cluster.scheduler.tree.config, target)
+
+
+def _target(submission: Submission, progress: Progress) -> JobTarget:
+    return JobTarget(submission.id, submission.user, progress.queue)
+
+
+@dataclass(frozen=True)
+class Route:
+    method: str
+    path: str
+    action: Action
+    """Checked before the handler runs, against the job in the path if there is one."""
+    status: int
+    handler: Callable[..., Awaitable[Any]]
+    body: Any
+    query: Any
+    answer: Any
+
+
+class Routes(list[Route]):
+    def add(self, method: str, path: str, action: Action, status: int = 200) -> Callable[[Handler], Handler]:
+        """The handler takes a `Call`, the path's `{parts}`, and optionally `body` and `query`."""
+
+        def declare(handler: Handler) -> Handler:
+            hints = get_type_hints(handler)
+            self.append(
+                Route(method, path, action, status, handler, hints.get("body"), hints.get("query"), hints["return"])
+            )
+            return handler
+
+        return declare

@@ -1,0 +1,70 @@
+"""What an agent is told about a task: its command, and the environment that says who it is."""
+
+from collections import Counter
+from typing import Final
+
+from treadle.cluster.job_run import JobRun
+from treadle.model.jobs import Attempt
+from treadle.protocol.agent import Launch
+
+# Below the ports that the kernel hands out by itself.
+GANG_PORTS: Final = range(20000, 30000)
+
+
+def launches(run: JobRun, attempts: list[Attempt], address: str, grace_s: float) -> list[Launch]:
+    """For one attempt, or a gang by rank. `address` is that of the first attempt's node."""
+    submission, spec = run.submission, run.submission.spec
+    extras = _gang_environments(attempts, address) if spec.gang else [{}]
+    return [
+        Launch(
+            container=attempt.container,
+            job=run.id,
+            task=attempt.turn.task,
+            attempt=attempt.turn.number,
+            user=submission.user,
+            command=spec.command,
+            cwd=spec.cwd,
+            env={
+                **spec.env,
+                "TREADLE_JOB_ID": run.id,
+                "TREADLE_TASK_INDEX": str(attempt.turn.task),
+                "TREADLE_TASK_COUNT": str(submission.tasks),
+                "TREADLE_ATTEMPT": str(attempt.turn.number),
+                "TREADLE_NODE": attempt.node,
+                **extra,
+            },
+            size=submission.size,
+            memory_is_limit=spec.memory_mib is not None,
+            assignment=attempt.assignment,
+            bitstream=spec.bitstream,
+            time_limit_s=run.progress.time_limit_s,
+            grace_s=grace_s,
+        )
+        for attempt, extra in zip(attempts, extras, strict=True)
+    ]
+
+
+def _gang_environments(attempts: list[Attempt], address: str) -> list[dict[str, str]]:
+    """`torch.distributed` reads the plain names. `torchrun` reads the `PET_` ones, and takes each task for a node."""
+    # Container ids count up, so gangs that run at one time get different ports.
+    epoch, serial = map(int, attempts[0].container.split("-"))
+    port = GANG_PORTS[(epoch * 1009 + serial) % len(GANG_PORTS)]
+    on_node = Counter(attempt.node for attempt in attempts)
+    seen: Counter[str] = Counter()
+    environments = []
+    for rank, attempt in enumerate(attempts):
+        values = {
+            "RANK": rank,
+            "WORLD_SIZE": len(attempts),
+            "LOCAL_RANK": seen[attempt.node],
+            "LOCAL_WORLD_SIZE": on_node[attempt.node],
+            "MASTER_ADDR": address,
+            "MASTER_PORT": port,
+            "PET_NODE_RANK": rank,
+            "PET_NNODES": len(attempts),
+            "PET_MASTER_ADDR": address,
+            "PET_MASTER_PORT": port,
+        }
+        seen[attempt.node] += 1
+        environments.append({name: str(value) for name, value in values.items()})
+    return environments

@@ -1,0 +1,185 @@
+"""The manager's loop: step the cluster, commit what changed, and only then tell agents and callers.
+
+Events that arrive during a commit gather for the next, so the slower the disk, the larger the groups.
+"""
+
+import asyncio
+import math
+import time
+from collections import defaultdict
+from contextlib import suppress
+from typing import Final
+
+from msgspec.structs import replace
+
+from treadle.cluster.effects import Effects
+from treadle.config.settings import ManagerSettings
+from treadle.manager.launching import launches
+from treadle.manager.recovery import Recovered, record
+from treadle.model.containers import Cause, Usage
+from treadle.model.errors import NotFound, Unreachable
+from treadle.model.jobs import JobSpec, Progress, Submission
+from treadle.model.principal import Principal
+from treadle.protocol.agent import Acknowledged, Message, Stop, ToManager
+from treadle.protocol.framing import Channel
+from treadle.store.batch import Batch
+from treadle.store.records import Records
+from treadle.store.store import Store
+
+TRIES_PER_PASS: Final = 1000
+"""About 30 ms of scheduling, after which requests and heartbeats get a turn."""
+
+
+class Manager:
+    """It lasts one epoch. If the store fails it is dropped whole, and the next is rebuilt from the records."""
+
+    def __init__(self, store: Store, recovered: Recovered, settings: ManagerSettings) -> None:
+        self.store = store
+        self.settings = settings
+        self.cluster, self.identity, self.queues, self._last_job = recovered
+        self.agents: dict[str, Channel[ToManager]] = {}
+        self.usage: dict[str, Usage] = {}
+        """Of running containers, as last measured."""
+        self.paused = False
+        """Nothing new starts."""
+        self.batch = Batch()
+        """Goes into the next commit, beside the cluster's own records."""
+        self._queues_stored = self.queues
+        self._request_keys: dict[str, str] = {}
+        self._job_with_key: dict[tuple[str, str], str] = {}
+        self._unacknowledged: dict[str, list[str]] = defaultdict(list)
+        self._ends: dict[str, asyncio.Event] = {}
+        self._work = asyncio.Event()
+        self._next_commit = asyncio.Event()
+        self._commits = 0
+        self._steps = 0
+        self.retired = False
+
+    async def run(self) -> None:
+        committing = self._next_commit
+        try:
+            while True:
+                self._work.clear()
+                committing, self._next_commit = self._next_commit, asyncio.Event()
+                await self._step()
+                committing.set()
+                await self._rest()
+        finally:
+            self.retired = True
+            for event in (committing, self._next_commit, *self._ends.values()):
+                event.set()
+            for channel in self.agents.values():
+                channel.close()
+
+    def wake(self) -> None:
+        """After any change to the cluster."""
+        self._work.set()
+
+    async def committed(self) -> None:
+        """Returns once all that has happened so far is on disk, and the scheduler has seen it."""
+        step = self._steps + 1
+        self.wake()
+        if not self.retired:
+            await self._next_commit.wait()
+        if self._commits < step:
+            raise Unreachable("the manager lost its store before this was confirmed; try again")
+
+    def acknowledge(self, node: str, container: str) -> None:
+        self._unacknowledged[node].append(container)
+        self.usage.pop(container, None)
+        self.wake()
+
+    async def submit(self, spec: JobSpec, who: Principal, request_key: str | None) -> str:
+        """A repeated key gives the first job's id, so a client that got no answer can ask again."""
+        before = await self.dependencies(spec)
+        job_id = None
+        if request_key is not None:
+            job_id = await self.store.call(Records.job_with_key, who.user, request_key)
+            job_id = job_id or self._job_with_key.get((who.user, request_key))
+        if job_id is None:
+            ended = {other: progress.state for other, progress in before.items()}
+            job_id = self.cluster.submit(str(self._last_job + 1), spec, who, time.time(), ended=ended).id
+            self._last_job += 1
+            if request_key is not None:
+                self._request_keys[job_id], self._job_with_key[who.user, request_key] = request_key, job_id
+        await self.committed()
+        return job_id
+
+    async def dependencies(self, spec: JobSpec) -> dict[str, Progress]:
+        return {job_id: (await self.job(job_id))[1] for job_id in spec.after}
+
+    async def job(self, job_id: str) -> tuple[Submission, Progress]:
+        if run := self.cluster.jobs.by_id.get(job_id):
+            return run.submission, run.progress
+        if found := await self.store.call(Records.job, job_id):
+            return found
+        raise NotFound(f"there is no job {job_id[:40]}; `treadle jobs --all` lists those that are kept")
+
+    async def ended(self, job_id: str, timeout_s: float) -> None:
+        """Returns when the job's end is on disk, or the time is up."""
+        if job_id in self.cluster.jobs.by_id and not self.retired:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(timeout_s):
+                    await self._ends.setdefault(job_id, asyncio.Event()).wait()
+
+    def send(self, node: str, message: Message) -> None:
+        """A node that is out of touch misses it, and is put right when it reports."""
+        if channel := self.agents.get(node):
+            channel.send(message)
+
+    async def _step(self) -> None:
+        now = time.time()
+        self._steps += 1
+        effects = self.cluster.step(now, 0 if self.paused else TRIES_PER_PASS)
+        finished = [run for run in effects.changed.values() if run.progress.state.is_final]
+        acknowledged, self._unacknowledged = self._unacknowledged, defaultdict(list)
+        batch, self.batch = self.batch, Batch()
+        record(effects, self._request_keys, now, batch)
+        self._record_queues(batch)
+        if batch:
+            await self.store.call(Records.commit, batch)
+        self._commits += 1
+        self._tell_agents(effects, acknowledged)
+        for run in effects.submitted:
+            self._job_with_key.pop((run.submission.user, self._request_keys.pop(run.id, "")), None)
+        for run in finished:
+            self.cluster.jobs.forget(run)
+            if ended := self._ends.pop(run.id, None):
+                ended.set()
+
+    def _record_queues(self, batch: Batch) -> None:
+        if self.queues.draining:
+            self.queues = replace(self.queues, draining=self.cluster.scheduler.tree.draining())
+        if self.queues != self._queues_stored:
+            batch.put_fact("queues", self.queues)
+        self._queues_stored = self.queues
+
+    def _tell_agents(self, effects: Effects, acknowledged: dict[str, list[str]]) -> None:
+        for attempts in effects.launches:
+            first = attempts[0]
+            node = self.cluster.roster.by_name.get(first.node)
+            messages = launches(
+                effects.changed[first.job],
+                attempts,
+                node.record.spec.address if node else "",
+                self.settings.cancel_grace_s,
+            )
+            for attempt, launch in zip(attempts, messages, strict=True):
+                # A node that reported during the commit did not list this attempt, so it has been written off.
+                if attempt.outcome is None:
+                    self.send(attempt.node, launch)
+        for stop in effects.stops:
+            grace_s = (
+                self.settings.preemption_grace_s if stop.cause is Cause.PREEMPTED else self.settings.cancel_grace_s
+            )
+            self.send(stop.node, Stop(stop.container, stop.cause, stop.message, grace_s))
+        for node_name, containers in acknowledged.items():
+            self.send(node_name, Acknowledged(containers))
+
+    async def _rest(self) -> None:
+        delay_s = math.inf if self.paused else self.cluster.next_step() - time.time()
+        await asyncio.sleep(0)
+        if delay_s > 0:
+            timer = asyncio.get_running_loop().call_later(min(delay_s, 3600), self.wake)
+            await self._work.wait()
+            timer.cancel()

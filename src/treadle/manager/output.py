@@ -1,0 +1,92 @@
+"""Reading a job's output from the agents that keep it. All that is remembered between reads is in the cursor."""
+
+import asyncio
+import time
+from typing import Final
+
+from msgspec.structs import replace
+
+from treadle.manager.agents import Agents
+from treadle.manager.manager import Manager
+from treadle.model.containers import Cause
+from treadle.model.errors import Unreachable
+from treadle.model.jobs import Attempt
+from treadle.model.nodes import NodeState
+from treadle.protocol.agent import Stream
+from treadle.protocol.api import Bookmark, Cursor, Output, OutputRequest, Piece
+from treadle.store.records import Records
+
+BYTES_PER_ANSWER: Final = 4 << 20
+NEW_ATTEMPTS_PER_ANSWER: Final = 256
+FIRST_POLL_S: Final = 0.02
+LONGEST_POLL_S: Final = 0.25
+STREAMS: Final[tuple[Stream, ...]] = ("stdout", "stderr")
+
+
+async def read_output(manager: Manager, agents: Agents, job_id: str, request: OutputRequest) -> Output:
+    """Answers as soon as there is something to say, or when `wait_s` is up."""
+    deadline, pause_s = time.monotonic() + request.wait_s, FIRST_POLL_S
+    while True:
+        output = await _Reading(manager, agents, job_id, request).read()
+        if output.pieces or output.done or output.cursor != request.cursor or time.monotonic() >= deadline:
+            return output
+        await (manager.ended(job_id, pause_s) if job_id in manager.cluster.jobs.by_id else asyncio.sleep(pause_s))
+        pause_s = min(2 * pause_s, LONGEST_POLL_S)
+
+
+class _Reading:
+    def __init__(self, manager: Manager, agents: Agents, job_id: str, request: OutputRequest) -> None:
+        self._manager = manager
+        self._agents = agents
+        self._job_id = job_id
+        self._request = request
+        self._pieces: list[Piece] = []
+        self._room = BYTES_PER_ANSWER
+
+    async def read(self) -> Output:
+        request, cursor, store = self._request, self._request.cursor, self._manager.store
+        # Looked at first: a job that had left memory by now has all its attempts in the store, and ended.
+        has_ended = self._job_id not in self._manager.cluster.jobs.by_id
+        bookmarks = {bookmark.serial: bookmark for bookmark in cursor.open}
+        known = await store.call(Records.attempts_at, self._job_id, list(bookmarks))
+        new = await store.call(
+            Records.attempts, self._job_id, cursor.next_serial, NEW_ATTEMPTS_PER_ANSWER, request.task
+        )
+        still_open = []
+        for attempt in (*known, *new):
+            if bookmark := await self._read_attempt(attempt, bookmarks.get(attempt.serial) or Bookmark(attempt.serial)):
+                still_open.append(bookmark)
+        done = not still_open and len(new) < NEW_ATTEMPTS_PER_ANSWER and (has_ended or not request.follow)
+        return Output(self._pieces, Cursor(new[-1].serial + 1 if new else cursor.next_serial, still_open), done)
+
+    async def _read_attempt(self, attempt: Attempt, bookmark: Bookmark) -> Bookmark | None:
+        """Where to go on from, or `None` if there is no more to read."""
+        if attempt.outcome is not None and attempt.outcome.cause is Cause.NEVER_STARTED:
+            return None
+        try:
+            for stream in STREAMS:
+                while self._room > 0 and (offset := await self._read_chunk(attempt, stream, getattr(bookmark, stream))):
+                    bookmark = replace(bookmark, **{stream: offset})
+        except Unreachable as error:
+            node = self._manager.cluster.roster.by_name.get(attempt.node)
+            if node is not None and node.state is not NodeState.LOST and self._request.follow:
+                return bookmark
+            self._pieces.append(
+                Piece(attempt.serial, attempt.turn.task, "stderr", notice=f"task {attempt.turn.task}: {error}")
+            )
+            return None
+        return bookmark if self._room <= 0 or (self._request.follow and attempt.outcome is None) else None
+
+    async def _read_chunk(self, attempt: Attempt, stream: Stream, offset: int) -> int | None:
+        """The offset after it, or `None` at the end."""
+        chunk = await self._agents.read_log(attempt, stream, offset)
+        skipped = chunk.offset - offset
+        if skipped > 0:
+            notice = (
+                f"task {attempt.turn.task}: {skipped:,} bytes of {stream} were dropped here, over the limit on logs"
+            )
+            self._pieces.append(Piece(attempt.serial, attempt.turn.task, stream, notice=notice))
+        if chunk.data:
+            self._pieces.append(Piece(attempt.serial, attempt.turn.task, stream, chunk.data))
+            self._room -= len(chunk.data)
+        return chunk.offset + len(chunk.data) if chunk.data or skipped > 0 else None

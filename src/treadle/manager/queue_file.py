@@ -1,0 +1,81 @@
+"""Keeping the cluster in step with its queue file."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Final
+
+from treadle.config.queue_file import read_queue_file
+from treadle.manager.manager import Manager
+from treadle.manager.recovery import AcceptedQueues
+from treadle.model.errors import InputError, Refused
+from treadle.protocol.api import Reloaded
+
+POLL_S: Final = 0.5
+
+log = logging.getLogger(__name__)
+
+
+class QueueFileWatch:
+    """A manager that is given no file goes on with the one that it last accepted, so a restart drops no limit."""
+
+    def __init__(self, manager: Manager) -> None:
+        self._manager = manager
+        remembered = manager.queues.file
+        self._path = manager.settings.queues or (None if remembered is None else Path(remembered))
+        self._read_at: object = None
+        self._one_at_a_time = asyncio.Lock()
+        self.error: str | None = None
+
+    async def start(self) -> None:
+        """A bad file stops a start only if no earlier form of it was accepted: jobs must come back after a crash."""
+        if self._path is not None:
+            try:
+                await self.reload()
+            except InputError:
+                if str(self._path) != self._manager.queues.file:
+                    raise
+
+    async def run(self) -> None:
+        seen = self._read_at
+        while True:
+            await asyncio.sleep(POLL_S if self._path else 3600)
+            before, seen = seen, await asyncio.to_thread(_fingerprint, self._path)
+            # Read only once it has stood still: half of a TOML file can be a valid one.
+            if seen == before and seen != self._read_at:
+                with suppress(InputError):
+                    await self.reload()
+
+    async def reload(self) -> Reloaded:
+        manager, path = self._manager, self._path
+        if path is None:
+            raise Refused("this cluster has no queue file; start it with --queues FILE")
+        async with self._one_at_a_time:
+            self._read_at = await asyncio.to_thread(_fingerprint, path)
+            try:
+                config, warnings = await asyncio.to_thread(read_queue_file, path)
+                manager.cluster.reload(config, time.time())
+            except InputError as error:
+                self.error = str(error)
+                if manager.queues.file is not None:
+                    log.error("the queues stay as they were: %s", error)
+                raise
+            self.error = None
+            manager.queues = AcceptedQueues(config, str(path), manager.cluster.scheduler.tree.draining())
+            manager.wake()
+        log.info("read the queues in %s", path)
+        for warning in warnings:
+            log.warning("%s", warning)
+        return Reloaded(str(path), warnings)
+
+
+def _fingerprint(path: Path | None) -> object:
+    if path is None:
+        return None
+    try:
+        found = path.stat()
+    except OSError:
+        return None
+    return found.st_ino, found.st_size, found.st_ctime_ns

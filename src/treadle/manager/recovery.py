@@ -1,0 +1,99 @@
+"""Between the cluster and its records: what a step must store, and how a cluster is rebuilt from that."""
+
+import secrets
+import time
+from collections import defaultdict
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from treadle.cluster.cluster import Cluster, Rules
+from treadle.cluster.effects import Effects
+from treadle.model.containers import Cause
+from treadle.model.queues import QueueConfig, QueueSpec
+from treadle.scheduling.history import History
+from treadle.store.batch import Batch, UsageKey, usage_by_day
+from treadle.store.records import Records
+
+
+class Identity(Struct, frozen=True):
+    cluster_id: str
+    epoch: int = 0
+    """Raised by each manager that takes charge. Container ids carry it, and agents refuse an older one."""
+
+
+class AcceptedQueues(Struct, frozen=True):
+    config: QueueConfig
+    file: str | None = None
+    draining: dict[str, QueueSpec] = {}
+
+
+class SavedHistory(Struct, frozen=True):
+    half_life_s: float
+    as_of: float
+    average: dict[str, float]
+
+
+class Recovered(NamedTuple):
+    cluster: Cluster
+    identity: Identity
+    queues: AcceptedQueues
+    last_job: int
+
+
+def recover(records: Records, rules: Rules) -> Recovered:
+    """Nothing is written until every record has been read, so a store that is refused stays as it was."""
+    now = time.time()
+    earlier = records.fact("identity", Identity) or Identity(secrets.token_hex(8))
+    identity = Identity(earlier.cluster_id, earlier.epoch + 1)
+    queues = records.fact("queues", AcceptedQueues) or AcceptedQueues(QueueConfig.per_user())
+    cluster = Cluster(queues.config, rules, identity.epoch)
+    for name, saved in (records.fact("histories", dict[str, SavedHistory]) or {}).items():
+        history = cluster.scheduler.histories.by_name[name] = History(saved.half_life_s, saved.as_of)
+        history.average = saved.average
+    for node in records.nodes():
+        cluster.restore_node(node, now)
+    for queue, state, count in records.ended_counts():
+        cluster.jobs.ended_in[queue][state] = count
+    cluster.jobs.restore(records.unfinished_jobs(), now)
+    cluster.scheduler.tree.resume_draining(queues.draining)
+    last_job = records.fact("last_job", int) or 0
+    batch = Batch()
+    batch.put_fact("identity", identity)
+    records.commit(batch)
+    return Recovered(cluster, identity, queues, last_job)
+
+
+def record(effects: Effects, request_keys: dict[str, str], now: float, batch: Batch) -> None:
+    for name, node in effects.nodes.items():
+        batch.put_node(name, node)
+    for run in effects.submitted:
+        batch.put_submission(run.submission, request_keys.get(run.id))
+    if effects.submitted:
+        batch.put_fact("last_job", int(effects.submitted[-1].id))
+    for run in effects.changed.values():
+        batch.put_progress(run.id, run.progress)
+    for attempts in (*effects.launches, effects.updated, effects.ended):
+        for attempt in attempts:
+            batch.put_attempt(attempt)
+    usage: dict[UsageKey, float] = defaultdict(float)
+    for attempt in effects.ended:
+        run, outcome = effects.changed[attempt.job], attempt.outcome
+        if outcome is not None and outcome.cause is not Cause.NEVER_STARTED:
+            size, ended_at = run.size_of(attempt), min(outcome.ended_at or now, now)
+            for key, seconds in usage_by_day(
+                run.submission.user, run.progress.queue, size, attempt.started_at, ended_at
+            ):
+                usage[key] += seconds
+    for key, seconds in usage.items():
+        batch.add_usage(key, seconds)
+
+
+def record_histories(cluster: Cluster, now: float, batch: Batch) -> None:
+    histories = cluster.scheduler.histories.by_name
+    for history in histories.values():
+        history.advance(now)
+    if histories:
+        batch.put_fact(
+            "histories", {name: SavedHistory(h.half_life_s, h.as_of, h.average) for name, h in histories.items()}
+        )

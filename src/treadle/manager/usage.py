@@ -1,0 +1,39 @@
+"""Resource hours: what containers were allocated, for as long as they held it, those that still run included."""
+
+import time
+from datetime import date, timedelta
+from typing import Final
+
+from treadle.manager.manager import Manager
+from treadle.model.resources import FPGAS, GPUS, MEMORY, VCORES
+from treadle.protocol.api import UsageQuery, UsageRow
+from treadle.store.batch import usage_by_day
+from treadle.store.records import Records
+
+FIRST_DAY: Final = date(1970, 1, 1)
+COLUMNS: Final = {
+    VCORES: ("core_hours", 3600),
+    MEMORY: ("memory_gib_hours", 3600 * 1024),
+    GPUS: ("gpu_hours", 3600),
+    FPGAS: ("fpga_hours", 3600),
+}
+PERIOD_FORMATS: Final = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m", "all": ""}
+
+
+async def usage_rows(manager: Manager, query: UsageQuery) -> list[UsageRow]:
+    first, last = ((query.since or FIRST_DAY) - FIRST_DAY).days, ((query.until or date.max) - FIRST_DAY).days
+    await manager.committed()
+    entries = await manager.store.call(Records.usage, first, last)
+    jobs, now = manager.cluster.jobs, time.time()
+    for attempt in jobs.attempts.values():
+        run = jobs.by_id[attempt.job]
+        entries += usage_by_day(run.submission.user, run.progress.queue, run.size_of(attempt), attempt.started_at, now)
+    rows: dict[tuple[str, ...], UsageRow] = {}
+    for (day, user, queue, resource), seconds in entries:
+        if first <= day <= last and resource in COLUMNS:
+            period = (FIRST_DAY + timedelta(day)).strftime(PERIOD_FORMATS[query.period])
+            key = (period, user if query.by != "queue" else "", queue if query.by != "user" else "")
+            row = rows.setdefault(key, UsageRow(key[0] or None, key[1] or None, key[2] or None))
+            column, per_hour = COLUMNS[resource]
+            setattr(row, column, getattr(row, column) + seconds / per_hour)
+    return [rows[key] for key in sorted(rows)]

@@ -1,0 +1,189 @@
+"""The bodies and queries of the HTTP API. The same definitions validate requests and make the OpenAPI page."""
+
+from datetime import date
+from typing import Annotated, Final, Literal
+
+from msgspec import Meta, Struct
+
+from treadle.model.errors import Forbidden, InputError, NotFound, Refused, TreadleError, Unreachable
+from treadle.model.jobs import Attempt, Name
+from treadle.model.queues import QueueSpec
+from treadle.model.reports import JobReport, NodeReport, QueueReport, Why
+from treadle.model.resources import Size
+from treadle.protocol.agent import Stream
+
+PREFIX: Final = "/api/v1"
+IDEMPOTENCY_HEADER: Final = "Idempotency-Key"
+MAX_BODY_BYTES: Final = 4 << 20
+
+STATUS_OF_ERROR: Final[dict[type[TreadleError], int]] = {
+    NotFound: 404,
+    Refused: 422,
+    InputError: 400,
+    Forbidden: 403,
+    Unreachable: 503,
+}
+"""Each comes before its base class."""
+
+Count = Annotated[int, Meta(ge=0, lt=1 << 62)]
+Patience = Annotated[float, Meta(ge=0, le=60, description="How long the answer may be held back, in seconds")]
+
+
+class Request(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+class Problem(Struct):
+    error: str
+
+
+class Health(Struct):
+    status: str
+    version: str
+
+
+class Submitted(Struct):
+    id: str
+
+
+class DryRun(Struct):
+    queue: str
+    size: Size
+    tasks: int
+    time_limit_s: float | None
+    why: Why | None
+    """`None` if it would start at once."""
+
+
+class JobQuery(Request, frozen=True):
+    wait_s: Patience = 0
+
+
+class JobsQuery(Request, frozen=True):
+    all: bool = False
+    """Ended jobs too."""
+    user: Name | None = None
+    queue: Annotated[str, Meta(max_length=4096)] | None = None
+    """This queue and all below it."""
+    after: Count = 0
+    limit: Annotated[int, Meta(ge=1, le=5000)] = 1000
+
+
+class JobList(Struct):
+    jobs: dict[str, JobReport]
+    next: int | None = None
+    """Pass it as `after` for the next page."""
+
+
+class Move(Request, frozen=True):
+    queue: Annotated[str, Meta(min_length=1, max_length=4096)]
+
+
+class AttemptsQuery(Request, frozen=True):
+    first: Count = 0
+    limit: Annotated[int, Meta(ge=1, le=5000)] = 1000
+
+
+class AttemptList(Struct):
+    attempts: list[Attempt]
+
+
+class Bookmark(Request, frozen=True):
+    """How much of one attempt's output has been read."""
+
+    serial: Count
+    stdout: Count = 0
+    stderr: Count = 0
+
+
+class Cursor(Request, frozen=True):
+    """How much of a job's output has been read. The client keeps it, so reading goes on across a restart."""
+
+    next_serial: Count = 0
+    open: Annotated[list[Bookmark], Meta(max_length=100_000)] = []
+
+
+class OutputRequest(Request, frozen=True):
+    cursor: Cursor = Cursor()
+    task: Count | None = None
+    follow: bool = False
+    wait_s: Patience = 0
+
+
+class Piece(Struct, omit_defaults=True):
+    serial: int
+    task: int
+    stream: Stream
+    data: bytes = b""
+    notice: str | None = None
+    """Treadle's own word on output that is missing here."""
+
+
+class Output(Struct):
+    pieces: list[Piece]
+    cursor: Cursor
+    done: bool
+
+
+class QueueList(Struct):
+    queues: dict[str, QueueReport]
+    reload_error: str | None = None
+    """Why the queue file, as it is now, was refused."""
+
+
+class QueueDetail(Struct):
+    queues: dict[str, QueueReport]
+    """The queue, then those below it."""
+    settings: QueueSpec
+    jobs: dict[str, JobReport]
+
+
+class Reloaded(Struct):
+    file: str
+    warnings: list[str]
+
+
+class NodeList(Struct):
+    nodes: dict[str, NodeReport]
+
+
+class LabelChange(Request, frozen=True):
+    labels: Annotated[dict[Name, Annotated[str, Meta(max_length=255)] | None], Meta(max_length=256)]
+    """`null` takes a label away."""
+
+
+class TagsQuery(Request, frozen=True):
+    namespace: Name = "all"
+    job: Name | None = None
+    """The job that `self` and `not-self` are about."""
+
+
+class UsageQuery(Request, frozen=True):
+    since: date | None = None
+    until: date | None = None
+    """Days are UTC, and both ends count."""
+    by: Literal["user", "queue", "both"] = "both"
+    period: Literal["day", "week", "month", "all"] = "all"
+
+
+class UsageRow(Struct):
+    period: str | None
+    user: str | None
+    queue: str | None
+    core_hours: float = 0.0
+    memory_gib_hours: float = 0.0
+    gpu_hours: float = 0.0
+    fpga_hours: float = 0.0
+
+
+class UsageList(Struct):
+    usage: list[UsageRow]
+
+
+class Shutdown(Request, frozen=True):
+    kill: bool = False
+    """First cancel the jobs that are running."""
+
+
+class Done(Struct):
+    pass

@@ -1,0 +1,89 @@
+"""Records that are committed together. They are encoded as they are added, so the writer thread shares no state."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Final
+
+from msgspec.msgpack import encode
+from msgspec.structs import replace
+
+from treadle.model.jobs import Attempt, Progress, Submission
+from treadle.model.nodes import NodeRecord
+from treadle.model.resources import Size
+
+DAY_S: Final = 86400
+
+UsageKey = tuple[int, str, str, str]
+"""A UTC day since 1970, a user, a queue and a resource."""
+
+
+def usage_by_day(user: str, queue: str, size: Size, start: float, end: float) -> Iterator[tuple[UsageKey, float]]:
+    for day in range(int(start // DAY_S), int(end // DAY_S) + 1):
+        seconds = min(end, (day + 1) * DAY_S) - max(start, day * DAY_S)
+        if seconds > 0:
+            yield from (((day, user, queue, resource), amount * seconds) for resource, amount in size.items())
+
+
+class Batch:
+    def __init__(self) -> None:
+        self.rows: dict[str, list[tuple[object, ...]]] = defaultdict(list)
+        """By statement."""
+
+    def __bool__(self) -> bool:
+        return bool(self.rows)
+
+    def put_fact(self, name: str, value: object) -> None:
+        self._add(
+            "INSERT INTO facts VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET body = excluded.body", name, encode(value)
+        )
+
+    def put_node(self, name: str, record: NodeRecord | None) -> None:
+        if record is None:
+            self._add("DELETE FROM nodes WHERE name = ?", name)
+        else:
+            self._add(
+                "INSERT INTO nodes VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET body = excluded.body",
+                name,
+                encode(record),
+            )
+
+    def put_submission(self, submission: Submission, request_key: str | None) -> None:
+        """A user's jobs mostly share one environment, which is larger than all the rest, so it is kept once."""
+        environment = encode(submission.spec.env)
+        digest = hashlib.sha256(environment).hexdigest()
+        body = encode(replace(submission, spec=replace(submission.spec, env={})))
+        self._add("INSERT INTO environments VALUES (?, ?) ON CONFLICT DO NOTHING", digest, environment)
+        self._add(
+            "INSERT INTO submissions VALUES (?, ?, ?, ?, ?)",
+            int(submission.id),
+            submission.user,
+            request_key,
+            digest,
+            body,
+        )
+
+    def put_progress(self, job_id: str, progress: Progress) -> None:
+        self._add(
+            "INSERT INTO progress VALUES (?, ?, ?, ?, ?) ON CONFLICT (job) DO UPDATE SET queue = excluded.queue,"
+            " state = excluded.state, finished_at = excluded.finished_at, body = excluded.body",
+            *(int(job_id), progress.queue, progress.state.value, progress.finished_at, encode(progress)),
+        )
+
+    def put_attempt(self, attempt: Attempt) -> None:
+        self._add(
+            "INSERT INTO attempts VALUES (?, ?, ?, ?, ?) ON CONFLICT (job, serial) DO UPDATE SET"
+            " is_open = excluded.is_open, body = excluded.body",
+            *(int(attempt.job), attempt.serial, attempt.turn.task, int(attempt.outcome is None), encode(attempt)),
+        )
+
+    def add_usage(self, key: UsageKey, seconds: float) -> None:
+        self._add(
+            "INSERT INTO usage VALUES (?, ?, ?, ?, ?) ON CONFLICT (day, owner, queue, resource) DO UPDATE SET"
+            " seconds = usage.seconds + excluded.seconds",
+            *key,
+            seconds,
+        )
+
+    def _add(self, statement: str, *row: object) -> None:
+        self.rows[statement].append(row)

@@ -1,0 +1,48 @@
+"""What the store needs of a database."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Final, Protocol
+
+from treadle.model.errors import TreadleError
+
+FORMAT_VERSION: Final = 1
+
+SCHEMA: Final = """
+CREATE TABLE facts (name TEXT PRIMARY KEY, body BLOB NOT NULL);
+CREATE TABLE nodes (name TEXT PRIMARY KEY, body BLOB NOT NULL);
+CREATE TABLE environments (digest TEXT PRIMARY KEY, body BLOB NOT NULL);
+CREATE TABLE submissions (
+    job BIGINT PRIMARY KEY, owner TEXT NOT NULL, request_key TEXT, environment TEXT NOT NULL, body BLOB NOT NULL);
+CREATE UNIQUE INDEX submissions_by_key ON submissions (owner, request_key);
+CREATE INDEX submissions_by_environment ON submissions (environment);
+CREATE TABLE progress (
+    job BIGINT PRIMARY KEY, queue TEXT NOT NULL, state TEXT NOT NULL, finished_at DOUBLE PRECISION, body BLOB NOT NULL);
+CREATE INDEX progress_by_end ON progress (finished_at);
+CREATE TABLE attempts (
+    job BIGINT, serial BIGINT, task BIGINT NOT NULL, is_open INTEGER NOT NULL, body BLOB NOT NULL,
+    PRIMARY KEY (job, serial));
+CREATE INDEX open_attempts ON attempts (job) WHERE is_open = 1;
+CREATE TABLE usage (
+    day BIGINT, owner TEXT, queue TEXT, resource TEXT, seconds DOUBLE PRECISION NOT NULL,
+    PRIMARY KEY (day, owner, queue, resource))
+"""
+
+
+class StoreFailed(TreadleError):
+    """The database could not be reached, read or written. It is not known whether the last write was committed."""
+
+
+class Database(Protocol):
+    """Used from one thread. Statements mark their parameters with `?`."""
+
+    name: str
+
+    def transaction(self) -> AbstractContextManager[None]:
+        """Durable once it is left. Any failure of the database is a `StoreFailed`."""
+
+    def query(self, statement: str, parameters: Sequence[object] = ()) -> list[Any]: ...
+
+    def write(self, statement: str, rows: Iterable[Sequence[object]]) -> None: ...
+
+    def close(self) -> None: ...

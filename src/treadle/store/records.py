@@ -1,0 +1,130 @@
+"""Reading and writing the records. Every method blocks; `Store` runs them on its thread."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, Final, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from treadle.model.errors import InputError
+from treadle.model.jobs import Attempt, JobState, Progress, Submission
+from treadle.model.nodes import NodeRecord
+from treadle.store.batch import Batch, UsageKey
+from treadle.store.database import Database
+
+T = TypeVar("T")
+JOBS_PRUNED_AT_ONCE: Final = 500
+_JOBS: Final = "SELECT s.body, p.body FROM submissions s JOIN progress p USING (job)"
+
+
+class Records:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+
+    def commit(self, batch: Batch) -> None:
+        with self.database.transaction():
+            for statement, rows in batch.rows.items():
+                self.database.write(statement, rows)
+
+    def fact(self, name: str, kind: type[T]) -> T | None:
+        rows = self.database.query("SELECT body FROM facts WHERE name = ?", [name])
+        return self._decode(rows[0][0], kind) if rows else None
+
+    def nodes(self) -> list[NodeRecord]:
+        return [
+            self._decode(body, NodeRecord) for (body,) in self.database.query("SELECT body FROM nodes ORDER BY name")
+        ]
+
+    def unfinished_jobs(self) -> list[tuple[Submission, Progress, list[Attempt]]]:
+        """Oldest first, each with its environment and the attempts that have not ended."""
+        query = self.database.query
+        running: dict[int, list[Attempt]] = defaultdict(list)
+        for job, body in query("SELECT job, body FROM attempts WHERE is_open = 1 ORDER BY job, serial"):
+            running[job].append(self._decode(body, Attempt))
+        environments: dict[str, dict[str, str]] = {}
+        jobs = []
+        for job, digest, submitted, progressed in query(
+            "SELECT job, environment, s.body, p.body FROM submissions s JOIN progress p USING (job)"
+            " WHERE finished_at IS NULL ORDER BY job"
+        ):
+            if digest not in environments:
+                [(body,)] = query("SELECT body FROM environments WHERE digest = ?", [digest])
+                environments[digest] = self._decode(body, dict[str, str])
+            submission, progress = self._job((submitted, progressed))
+            spec = replace(submission.spec, env=environments[digest])
+            jobs.append((replace(submission, spec=spec), progress, running[job]))
+        return jobs
+
+    def ended_counts(self) -> list[tuple[str, JobState, int]]:
+        rows = self.database.query(
+            "SELECT queue, state, COUNT(*) FROM progress WHERE finished_at IS NOT NULL GROUP BY queue, state"
+        )
+        return [(queue, JobState(state), count) for queue, state, count in rows]
+
+    def job(self, job_id: str) -> tuple[Submission, Progress] | None:
+        """Without its environment."""
+        if not (job_id.isascii() and job_id.isdigit() and len(job_id) < 18 and not job_id.startswith("0")):
+            return None
+        rows = self.database.query(f"{_JOBS} WHERE job = ?", [int(job_id)])
+        return self._job(rows[0]) if rows else None
+
+    def job_with_key(self, user: str, request_key: str) -> str | None:
+        rows = self.database.query(
+            "SELECT job FROM submissions WHERE owner = ? AND request_key = ?", [user, request_key]
+        )
+        return str(rows[0][0]) if rows else None
+
+    def jobs(self, after: int, limit: int, user: str | None, queue: str) -> list[tuple[Submission, Progress]]:
+        rows = self.database.query(
+            f"{_JOBS} WHERE job > ? AND owner = COALESCE(?, owner) AND SUBSTR(queue || '.', 1, ?) = ?"
+            " ORDER BY job LIMIT ?",
+            [after, user, len(queue) + 1, f"{queue}.", limit],
+        )
+        return [self._job(row) for row in rows]
+
+    def attempts(self, job_id: str, first: int, limit: int, task: int | None = None) -> list[Attempt]:
+        rows = self.database.query(
+            "SELECT body FROM attempts WHERE job = ? AND serial >= ? AND task = COALESCE(?, task)"
+            " ORDER BY serial LIMIT ?",
+            [int(job_id), first, task, limit],
+        )
+        return [self._decode(body, Attempt) for (body,) in rows]
+
+    def attempts_at(self, job_id: str, serials: Sequence[int]) -> list[Attempt]:
+        return [found for serial in serials for found in self.attempts(job_id, serial, 1) if found.serial == serial]
+
+    def usage(self, first_day: int, last_day: int) -> list[tuple[UsageKey, float]]:
+        rows = self.database.query("SELECT * FROM usage WHERE day BETWEEN ? AND ?", [first_day, last_day])
+        return [((day, user, queue, resource), seconds) for day, user, queue, resource, seconds in rows]
+
+    def prune(self, ended_before: float, keep_count: int) -> list[str]:
+        """Delete some of the ended jobs that are too old or too many, oldest first, and say which."""
+        database = self.database
+        with database.transaction():
+            [(kept,)] = database.query("SELECT COUNT(finished_at) FROM progress")
+            oldest = database.query(
+                "SELECT job, finished_at, environment FROM progress JOIN submissions USING (job)"
+                " WHERE finished_at IS NOT NULL ORDER BY finished_at LIMIT ?",
+                [JOBS_PRUNED_AT_ONCE],
+            )
+            doomed = [row for rank, row in enumerate(oldest) if rank < kept - keep_count or row[1] < ended_before]
+            for table in ("attempts", "progress", "submissions"):
+                database.write(f"DELETE FROM {table} WHERE job = ?", [(job,) for job, _, _ in doomed])
+            database.write(
+                "DELETE FROM environments WHERE digest = ?"
+                " AND NOT EXISTS (SELECT 1 FROM submissions WHERE environment = digest)",
+                {(digest,) for _, _, digest in doomed},
+            )
+        return [str(job) for job, _, _ in doomed]
+
+    def _job(self, row: Sequence[Any]) -> tuple[Submission, Progress]:
+        return self._decode(row[0], Submission), self._decode(row[1], Progress)
+
+    def _decode(self, body: bytes, kind: type[T]) -> T:
+        try:
+            return msgspec.msgpack.decode(body, type=kind)
+        except msgspec.DecodeError as error:
+            raise InputError(
+                f"the store {self.database.name} is corrupt: a {kind.__name__} is unreadable ({error})"
+            ) from None

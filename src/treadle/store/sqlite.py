@@ -1,0 +1,83 @@
+"""The store of a single manager: one SQLite file on a local disk."""
+
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, Final
+
+from treadle.config.state_dir import write_private
+from treadle.model.errors import InputError
+from treadle.store.database import FORMAT_VERSION, SCHEMA, StoreFailed
+
+APPLICATION_ID: Final = int.from_bytes(b"TRDL")
+
+
+class Sqlite:
+    def __init__(self, path: Path) -> None:
+        self.name = str(path)
+        with self._failures():
+            if not path.exists():
+                _create(path)
+            _check(path)
+            self._connection = sqlite3.connect(path, isolation_level=None)
+            self._connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with self._failures(), self._connection:
+            self._connection.execute("BEGIN")
+            yield
+
+    def query(self, statement: str, parameters: Sequence[object] = ()) -> list[Any]:
+        with self._failures():
+            return self._connection.execute(statement, parameters).fetchall()
+
+    def write(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
+        self._connection.executemany(statement, rows)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    @contextmanager
+    def _failures(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            raise StoreFailed(f"the store {self.name} failed: {error}") from None
+
+
+def _create(path: Path) -> None:
+    """The file appears whole. So one that is empty has been damaged, and is never taken for a new cluster."""
+    with closing(sqlite3.connect(":memory:")) as new:
+        new.executescript(f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION}; {SCHEMA}")
+        write_private(path, new.serialize())
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def _check(path: Path) -> None:
+    """Read-only: a connection that could write would fold the journal into the file as it closed."""
+    with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as old:
+        try:
+            (application,), (version,) = (
+                old.execute(f"PRAGMA {name}").fetchone() for name in ("application_id", "user_version")
+            )
+            if application != APPLICATION_ID:
+                damage = "it is empty, or was not written by Treadle"
+            elif version > FORMAT_VERSION:
+                raise InputError(
+                    f"the store {path} has format {version}, from a newer Treadle; this one reads format "
+                    f"{FORMAT_VERSION}. It was left untouched"
+                )
+            elif (damage := old.execute("PRAGMA quick_check(1)").fetchone()[0]) == "ok":
+                return
+        except sqlite3.DatabaseError as error:
+            if error.sqlite_errorcode & 0xFF not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                raise
+            damage = str(error)
+    raise InputError(f"the store {path} is corrupt ({' '.join(damage.split())}). It was left untouched")

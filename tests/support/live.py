@@ -1,0 +1,152 @@
+"""Real daemons, driven through the installed `treadle` command."""
+
+import json
+import os
+import select
+import signal
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from tests.support.needs import TREADLE
+from treadle.client.api import Api
+from treadle.client.locate import to_directory
+from treadle.config.state_dir import StateDir
+
+PATIENCE_S = 60
+
+
+def eventually(probe, timeout_s=PATIENCE_S):
+    """The probe's first true result."""
+    deadline = time.monotonic() + timeout_s
+    while not (result := probe()):
+        assert time.monotonic() < deadline, f"still {result!r} after {timeout_s} s"
+        time.sleep(0.03)
+    return result
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def lines(path):
+    return path.read_text().splitlines() if path.exists() else []
+
+
+def until_exists(path):
+    """Shell text that waits for a file, which is how a test decides when a task ends."""
+    return f"while [ ! -e {path} ]; do sleep 0.05; done"
+
+
+class Daemon:
+    def __init__(self, *arguments, log, prefix=(), env=None):
+        self.arguments = [*prefix, TREADLE, *map(str, arguments)]
+        self.log = log
+        self.env = env
+        self.process = None
+
+    def start(self, expect="ready"):
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(self.arguments, stdout=subprocess.PIPE, stderr=log, bufsize=0, env=self.env)
+        if expect:
+            self.expect(expect)
+        return self
+
+    def expect(self, word):
+        assert select.select([self.process.stdout], [], [], PATIENCE_S)[0], self.log.read_text()
+        line = self.process.stdout.readline().decode()
+        assert line.startswith(word), f"{line!r}\n{self.log.read_text()}"
+
+    @property
+    def is_running(self):
+        return self.process is not None and self.process.poll() is None
+
+    def stop(self, signal_number=signal.SIGTERM):
+        self.process.send_signal(signal_number)
+        self.process.stdout.close()
+        return self.process.wait(PATIENCE_S)
+
+    def kill(self):
+        self.stop(signal.SIGKILL)
+
+
+class Site:
+    """A folder with a cluster in it. Commands run there, as a user with no other cluster."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.state = folder / "state"
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith(("TREADLE_", "XDG_"))}
+        self.env |= {"HOME": str(folder), "TREADLE_CLUSTER": str(self.state)}
+        self.daemons = []
+
+    def daemon(self, *arguments, **options):
+        self.daemons.append(
+            Daemon(*arguments, log=self.folder / f"daemon-{len(self.daemons)}.log", env=self.env, **options)
+        )
+        return self.daemons[-1]
+
+    def up(self, *options, vcores=4):
+        return self.daemon(
+            "up", "--dir", self.state, "--name", "n0", "--memory", "4G", "--vcores", vcores, *options
+        ).start()
+
+    def manager(self, *options):
+        return self.daemon("manager", "--dir", self.state, *options).start()
+
+    def agent(self, name, *options):
+        joining = ("--dir", self.folder / name, "--join", self.state / "join.json", "--name", name)
+        return self.daemon("agent", *joining, "--memory", "4G", "--vcores", 4, *options).start()
+
+    def write(self, name, text):
+        (self.folder / name).write_text(text)
+        return self.folder / name
+
+    def popen(self, *arguments, **options):
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen([TREADLE, *map(str, arguments)], cwd=self.folder, env=self.env, **streams | options)
+
+    def __call__(self, *arguments, code=0):
+        """Run a command, and check its exit code."""
+        command = [TREADLE, *map(str, arguments)]
+        done = subprocess.run(
+            command, cwd=self.folder, env=self.env, capture_output=True, text=True, timeout=2 * PATIENCE_S
+        )
+        assert (done.returncode, "Traceback" in done.stderr) == (code, False), done.stdout + done.stderr
+        return done
+
+    def json(self, *arguments):
+        return json.loads(self(*arguments, "--json").stdout)
+
+    def submit(self, script, *options):
+        return self("submit", *options, "--", "sh", "-c", script).stdout.strip()
+
+    @property
+    def api(self):
+        """For polling, which a new process each time would make slow."""
+        connection = to_directory(StateDir(self.state))
+        connection.patience_s = PATIENCE_S
+        return Api(connection)
+
+    def close(self):
+        """End every task, then every daemon, so that no process and no cgroup is left."""
+        for daemon in self.daemons:
+            if daemon.is_running:
+                daemon.process.send_signal(signal.SIGCONT)
+        if self.state.exists():
+            with suppress(subprocess.TimeoutExpired):
+                subprocess.run(
+                    [TREADLE, "down", "--kill", "--dir", self.state],
+                    env=self.env,
+                    capture_output=True,
+                    timeout=PATIENCE_S,
+                )
+        for daemon in self.daemons:
+            if daemon.is_running:
+                daemon.stop()
+        for daemon in self.daemons:
+            assert not daemon.log.exists() or "Traceback" not in daemon.log.read_text(), daemon.log.read_text()
