@@ -75,6 +75,9 @@ class Queue(Member):
                 reach = min([total, *(queue.maximum.get(name, total) for queue in self.capped)])
                 self.max_per_job[name] = round(reach * settings.max_job_share)
 
+    def jobs_below(self) -> list[Job]:
+        return [*self.jobs.values(), *(job for child in self.children.values() for job in child.jobs_below())]
+
 
 class QueueTree:
     def __init__(self, config: QueueConfig) -> None:
