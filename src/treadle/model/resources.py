@@ -80,6 +80,16 @@ class Resources:
             for name, amount in other.named.items():
                 self.named[name] = self.named.get(name, 0) + amount * times
 
+    def add_to_each(self, totals: list[Resources], times: int) -> None:
+        """As `add` on each total, without a call for each: every placement does this along its queue's path."""
+        memory, millicores = self.memory * times, self.millicores * times
+        for total in totals:
+            if self.named:
+                total.add(self, times)
+            else:
+                total.memory += memory
+                total.millicores += millicores
+
     def plus(self, other: Resources, times: int = 1) -> Resources:
         total = self.copy()
         total.add(other, times)
