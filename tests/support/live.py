@@ -13,6 +13,7 @@ from tests.support.needs import TREADLE
 from treadle.client.api import Api
 from treadle.client.locate import to_directory
 from treadle.config.state_dir import StateDir
+from treadle.model.jobs import JobSpec
 
 PATIENCE_S = 60
 
@@ -124,6 +125,28 @@ class Site:
 
     def submit(self, script, *options):
         return self("submit", *options, "--", "sh", "-c", script).stdout.strip()
+
+    def start(self, script, **fields):
+        """As `submit`, without the cost of a process. The fields are `JobSpec`'s."""
+        return self.api.submit(JobSpec(["sh", "-c", script], cwd=str(self.folder), **fields))
+
+    def ended(self, job_id):
+        job = self.api.wait(job_id, PATIENCE_S)
+        assert job.state.is_final, job
+        return job
+
+    def written(self, name, count=1):
+        """The lines of a file in the folder, once tasks have written so many."""
+        return eventually(lambda: len(found := lines(self.folder / name)) >= count and found)
+
+    def release(self, name):
+        """Ends the tasks that wait in `until_exists(name)`."""
+        (self.folder / name).touch()
+
+    def name_no_cluster(self):
+        """Commands then use the user's own, which lies in the folder too."""
+        del self.env["TREADLE_CLUSTER"]
+        self.state = self.folder / ".local/state/treadle" / os.uname().nodename
 
     @property
     def api(self):

@@ -24,7 +24,7 @@ job_ids_argument = click.argument("job_ids", metavar="ID...", nargs=-1, required
 @json_option
 @with_api()
 def wait(api: Api, job_ids: tuple[str, ...], timeout_s: float | None, as_json: bool) -> None:
-    """Return when the jobs have ended; the exit code is 0 if all succeeded.
+    """Return when the jobs have ended. The exit code is 0 if all succeeded.
 
     Example: treadle wait 7 8
     """
@@ -52,7 +52,7 @@ def wait(api: Api, job_ids: tuple[str, ...], timeout_s: float | None, as_json: b
 @click.option("--no-wait", is_flag=True, help="Return once the order is on disk, before the processes are gone.")
 @with_api()
 def cancel(api: Api, job_ids: tuple[str, ...], no_wait: bool) -> None:
-    """End every process of the jobs: SIGTERM, then SIGKILL after the grace period.
+    """End every process of the jobs. They get SIGTERM, then SIGKILL after the grace period.
 
     Example: treadle cancel 7
     """

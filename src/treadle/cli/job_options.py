@@ -66,7 +66,7 @@ def job_spec(options: dict[str, Any]) -> JobSpec:
         "env": _environment(options["env"]),
         "resources": dict(options["resources"]),
         "labels": dict(options["labels"]),
-        "after": _ids(options["after"]),
+        "after": job_ids(options["after"]),
         "bitstream": options["bitstream"] and _bitstream(options["bitstream"]),
         "constraint": _constraint(options),
     }
@@ -111,7 +111,7 @@ def _environment(given: tuple[str, ...]) -> dict[str, str]:
     return environment
 
 
-def _ids(given: tuple[str, ...]) -> list[str]:
+def job_ids(given: tuple[str, ...]) -> list[str]:
     return [job_id.strip() for listed in given for job_id in listed.split(",")]
 
 
@@ -131,5 +131,5 @@ def _constraint(options: dict[str, Any]) -> str | None:
     limits = {"NODE": 1 if options["one_per_node"] else options["max_per_node"], "RACK": options["max_per_rack"]}
     # A constraint is tested before the new task is counted, hence one less.
     parts += [f"CARDINALITY,{scope},*,0,{most - 1}" for scope, most in limits.items() if most]
-    parts += [f"IN,NODE,app-id/{job_id}/*" for job_id in _ids(options["near"])]
+    parts += [f"IN,NODE,app-id/{job_id}/*" for job_id in job_ids(options["near"])]
     return f"AND({':'.join(parts)})" if len(parts) > 1 else next(iter(parts), None)

@@ -42,7 +42,7 @@ def status(api: Api, job_id: str, tasks: bool, as_json: bool) -> None:
 @json_option
 @with_api()
 def why(api: Api, job_id: str, as_json: bool) -> None:
-    """Say why a job waits, who holds the room, and whether waiting can help.
+    """Say why a job waits. It tells who holds the room, and whether waiting can help.
 
     Example: treadle why 7
     """

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import click
 
@@ -16,6 +16,11 @@ from treadle.protocol.api import Cursor, OutputRequest
 LONGEST_HELD_LINE = 1 << 16
 
 
+class Copied(NamedTuple):
+    any_attempt: bool
+    end_of_stderr: bytes
+
+
 @click.command()
 @click.argument("job_id", metavar="ID")
 @click.option("--follow", "-f", is_flag=True, help="Go on until the job ends.")
@@ -23,14 +28,15 @@ LONGEST_HELD_LINE = 1 << 16
 @click.option("--only", type=click.Choice(["stdout", "stderr"]), help="Only this stream.")
 @with_api()
 def logs(api: Api, job_id: str, follow: bool, task: int | None, only: Stream | None) -> None:
-    """Print a job's output: both streams of every attempt, on standard output.
+    """Print a job's output. Both streams of every attempt go to standard output.
 
     Example: treadle logs 7 -f
     """
     job = api.job(job_id)
     if follow:
         wait_out_outages(api)
-    copy_output(api, job, follow, sys.stdout.buffer, task, only)
+    if not copy_output(api, job, follow, sys.stdout.buffer, task, only).any_attempt:
+        note(f"job {job.id} has started no task" + f" with the index {task}" * (task is not None))
 
 
 def wait_out_outages(api: Api) -> None:
@@ -41,12 +47,12 @@ def wait_out_outages(api: Api) -> None:
 
 def copy_output(
     api: Api, job: JobReport, follow: bool, stderr: BinaryIO, task: int | None = None, only: Stream | None = None
-) -> None:
+) -> Copied:
     """One task's bytes pass as they are. Those of several pass in whole lines, so that they never mix within one."""
     files = {"stdout": sys.stdout.buffer, "stderr": stderr}
     by_line = job.tasks.total > 1 and task is None
     held: dict[tuple[int, Stream], bytes] = {}
-    cursor, done = Cursor(), False
+    cursor, done, end_of_stderr = Cursor(), False, b""
     while not done:
         output = api.output(job.id, OutputRequest(cursor, task, follow, LONG_POLL_S if follow else 0))
         cursor, done = output.cursor, output.done
@@ -59,9 +65,11 @@ def copy_output(
                 if by_line and 0 < len(data) - whole <= LONGEST_HELD_LINE:
                     data, held[piece.serial, piece.stream] = data[:whole], data[whole:]
                 _write(files[piece.stream], data)
+                end_of_stderr = data if piece.stream == "stderr" else end_of_stderr
         still_open = {bookmark.serial for bookmark in cursor.open}
         for serial, stream in [key for key in held if key[0] not in still_open]:
             _write(files[stream], held.pop((serial, stream)) + b"\n")
+    return Copied(cursor.next_serial > 0, end_of_stderr)
 
 
 def _write(file: BinaryIO, data: bytes) -> None:

@@ -7,7 +7,7 @@ import click
 
 from treadle import __version__
 from treadle.cli.output import printable
-from treadle.model.errors import Forbidden, InputError, TreadleError
+from treadle.model.errors import Forbidden, InputError, TreadleError, suggestion
 
 MODULE_OF_COMMAND = {
     "run": "submitting",
@@ -41,6 +41,8 @@ class Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in MODULE_OF_COMMAND:
+            if not ctx.resilient_parsing and (hint := suggestion(cmd_name, MODULE_OF_COMMAND)):
+                raise InputError(f"there is no command {cmd_name!r}{hint}")
             return None
         command: click.Command = getattr(
             importlib.import_module(f"treadle.cli.{MODULE_OF_COMMAND[cmd_name]}"), cmd_name

@@ -17,7 +17,7 @@ from treadle.protocol.api import TagsQuery
 @json_option
 @with_api()
 def nodes(api: Api, as_json: bool) -> None:
-    """List the nodes: their use, tags and cards, and which limits they enforce.
+    """List the nodes. It shows their use, tags and cards, and which limits they enforce.
 
     Example: treadle nodes
     """

@@ -7,8 +7,8 @@ from treadle.cli.options import with_api
 from treadle.cli.output import json_option, note, print_fields, print_json
 from treadle.cli.tables import local_time, percent, print_jobs, print_queues, size_text, used_text
 from treadle.client.api import Api
-from treadle.model.queues import EVERY_RESOURCE, Bound, QueueSpec
-from treadle.model.resources import describe_amount
+from treadle.model.queues import EVERY_RESOURCE, ROOT, Bound, QueueSpec
+from treadle.model.resources import Size, describe_amount
 from treadle.model.units import format_duration
 from treadle.protocol.api import QueueDetail
 
@@ -18,7 +18,7 @@ from treadle.protocol.api import QueueDetail
 @json_option
 @with_api()
 def queues(api: Api, name: str | None, as_json: bool) -> None:
-    """Show the tree of queues; or one queue's state, its settings and the jobs below it.
+    """Show the tree of queues. With a name: that queue's state, its settings and the jobs below it.
 
     Example: treadle queues etl
     """
@@ -37,7 +37,7 @@ def queues(api: Api, name: str | None, as_json: bool) -> None:
 @json_option
 @with_api()
 def reload(api: Api, as_json: bool) -> None:
-    """Read the queue file again now, and apply all of it or none. A changed file is also noticed by itself.
+    """Read the queue file again now. All of it applies, or none. A changed file is also noticed by itself.
 
     Example: treadle reload
     """
@@ -62,13 +62,13 @@ def _print_detail(detail: QueueDetail) -> None:
             ("fair share", f"{size_text(queue.fair_share)} ({percent(queue.cluster_share)} of the cluster)"),
             ("steady share", size_text(queue.steady_fair_share)),
             ("share used", percent(queue.share_used)),
-            ("allocated", f"{size_text(queue.allocated)} in {containers.allocated} containers"),
-            ("pending", f"{size_text(queue.pending)} in {containers.pending} containers"),
-            ("reserved", f"{size_text(queue.reserved)} in {containers.reserved} containers"),
+            ("allocated", _held_text(queue.allocated, containers.allocated)),
+            ("pending", _held_text(queue.pending, containers.pending)),
+            ("reserved", _held_text(queue.reserved, containers.reserved)),
             ("available", size_text(queue.available)),
             ("jobs", ", ".join(f"{count} {state}" for state, count in asdict(queue.jobs).items())),
             ("active users", ", ".join(queue.active_users)),
-            *_settings(detail.settings),
+            *_settings(path, detail.settings),
         ]
     )
     if len(detail.queues) > 1:
@@ -79,10 +79,15 @@ def _print_detail(detail: QueueDetail) -> None:
         print_jobs(detail.jobs.values(), local_time)
 
 
-def _settings(settings: QueueSpec) -> list[tuple[str, object]]:
+def _held_text(size: Size, containers: int) -> str:
+    return f"{size_text(size)} in {containers} container{'s' * (containers != 1)}" if containers else "nothing"
+
+
+def _settings(path: str, settings: QueueSpec) -> list[tuple[str, object]]:
+    inherited = "" if path == ROOT else ", beyond those whom the queues above name"
     shown_above = ("is_parent", "weight", "policy", "minimum", "maximum")
     return [
-        (name.removesuffix("_s").replace("_", " "), _setting_text(name, value))
+        (name.removesuffix("_s").replace("_", " "), _setting_text(name, value) + inherited * name.endswith("_acl"))
         for name, value in asdict(settings).items()
         if name not in shown_above and value is not None
     ]

@@ -1,21 +1,24 @@
 """`treadle run` and `treadle submit`."""
 
 import os
+import shlex
 import signal
 import sys
 from typing import Any, NoReturn
 
 import click
 
-from treadle.cli.job_options import job_options, job_spec
+from treadle.cli.job_options import job_ids, job_options, job_spec
 from treadle.cli.logs import copy_output, wait_out_outages
 from treadle.cli.options import with_api
 from treadle.cli.output import json_option, note, print_fields, print_json
 from treadle.cli.tables import size_text, why_fields
 from treadle.client.api import Api
-from treadle.model.jobs import JobState
+from treadle.model.errors import Refused
+from treadle.model.jobs import JobSpec, JobState
 from treadle.model.reports import JobReport
 
+NO_SUCH_PROGRAM = 127
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # Whatever follows the program's name is the program's, with or without `--`.
 COMMAND_ENDS_OPTIONS = {"allow_interspersed_args": False}
@@ -34,7 +37,7 @@ def run(api: Api, /, **options: Any) -> None:
 
     Example: treadle run --memory 4G --vcores 2 -- python train.py
     """
-    spec, job_id = job_spec(options), None
+    spec, job_id = _spec(api, options), None
     for number in STOP_SIGNALS:
         # One that is ignored, as under nohup, stays so.
         if signal.getsignal(number) is not signal.SIG_IGN or number == signal.SIGINT:
@@ -50,10 +53,13 @@ def run(api: Api, /, **options: Any) -> None:
         job = api.job(job_id)
         if job.state is JobState.WAITING and job.why:
             note(f"job {job_id} waits: {job.why.message}")
-        copy_output(api, job, follow=True, stderr=sys.stderr.buffer)
+        copied = copy_output(api, job, follow=True, stderr=sys.stderr.buffer)
     except (Interrupted, BrokenPipeError) as error:
         _give_up(api, job_id, error.signal_number if isinstance(error, Interrupted) else signal.SIGPIPE)
-    sys.exit(_exit_code(api.job(job.id)))
+    job = api.job(job.id)
+    if job.state is not JobState.SUCCEEDED:
+        _explain_failure(job, spec, copied.end_of_stderr)
+        sys.exit(job.exit_code or 1)
 
 
 @click.command(context_settings=COMMAND_ENDS_OPTIONS)
@@ -66,7 +72,7 @@ def submit(api: Api, /, dry_run: bool, as_json: bool, **options: Any) -> None:
 
     Example: treadle submit --array 1-100%4 -- sh -c 'simulate --seed $TREADLE_TASK_INDEX'
     """
-    spec = job_spec(options)
+    spec = _spec(api, options)
     if not dry_run:
         job_id = api.submit(spec)
         print_json({"id": job_id}) if as_json else click.echo(job_id)
@@ -76,6 +82,13 @@ def submit(api: Api, /, dry_run: bool, as_json: bool, **options: Any) -> None:
         answer = api.dry_run(spec)
         start = why_fields(answer.why) if answer.why else [("starts", "at once")]
         print_fields([("queue", answer.queue), ("tasks", f"{answer.tasks} of {size_text(answer.size)}"), *start])
+
+
+def _spec(api: Api, options: dict[str, Any]) -> JobSpec:
+    for neighbour in map(api.job, job_ids(options["near"])):
+        if neighbour.state.is_final:
+            raise Refused(f"--near {neighbour.id}: that job has ended, so this one would wait for ever")
+    return job_spec(options)
 
 
 def _interrupt(signal_number: int, frame: object) -> None:
@@ -96,9 +109,10 @@ def _give_up(api: Api, job_id: str | None, signal_number: int) -> NoReturn:
     os._exit(128 + signal_number)  # A plain exit would flush into the pipe that may have broken.
 
 
-def _exit_code(job: JobReport) -> int:
-    if job.state is JobState.SUCCEEDED:
-        return 0
-    if job.message != f"exited with code {job.exit_code}":
+def _explain_failure(job: JobReport, spec: JobSpec, end_of_stderr: bytes) -> None:
+    """A plain exit code speaks for itself, and an agent that ends a task has mostly said why in its log."""
+    was_said = end_of_stderr.endswith(f"treadle: {job.message}\n".encode())
+    if not was_said and job.message != f"exited with code {job.exit_code}":
         note(f"job {job.id} {job.state}: {job.message}")
-    return job.exit_code or 1
+    if job.exit_code == NO_SUCH_PROGRAM and len(spec.command) == 1 and " " in spec.command[0]:
+        note(f"no shell reads the command; for one, write: sh -c {shlex.quote(spec.command[0])}")

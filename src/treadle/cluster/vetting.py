@@ -99,7 +99,7 @@ def check_nodes_could_hold(shape: Shape, batch: int, roster: Roster) -> None:
         furthest = max(failure for failure in failures if failure)
         problem = _too_large(shape, nodes, furthest)
     elif short := shape.size.times(batch).short_in(cluster):
-        wanted, there = (describe_amount(short[0], r.get(short[0])) for r in (shape.size.times(batch), cluster))
+        wanted, there = (describe_amount(short[-1], r.get(short[-1])) for r in (shape.size.times(batch), cluster))
         problem = f"the gang needs {wanted} at once, and the whole cluster has {there}"
     else:
         return
@@ -130,7 +130,7 @@ def _maximums(config: QueueConfig, path: str, user: str, cluster: Resources) -> 
 
 
 def _check_within(size: Resources, batch: int, maximum: dict[str, int], setting: str) -> None:
-    for name, limit in maximum.items():
+    for name, limit in _memory_last(maximum):
         if size.get(name) * batch > limit:
             wanted, allowed = describe_amount(name, size.get(name) * batch), describe_amount(name, limit)
             if name == MEMORY:
@@ -140,7 +140,7 @@ def _check_within(size: Resources, batch: int, maximum: dict[str, int], setting:
 
 def _too_large(shape: Shape, nodes: list[Node], furthest: Rejection) -> str:
     size, wants = shape.size, shape.wants
-    for name, amount in size.amounts().items():
+    for name, amount in _memory_last(size.amounts()):
         most = max(node.capacity.get(name) for node in nodes)
         if amount > most and name == MEMORY:
             return f"a task asks for {_in_mib(amount)}, and the largest node has {_in_mib(most)}"
@@ -158,6 +158,11 @@ def _too_large(shape: Shape, nodes: list[Node], furthest: Rejection) -> str:
         return f"no node has {size} with cards of the kind {kind!r}; the kinds here are {', '.join(sorted(kinds))}"
     largest = max((node.capacity for node in nodes), key=lambda capacity: capacity.memory)
     return f"a task asks for {size}, and no one node has all of that; the one with most memory has {largest}"
+
+
+def _memory_last(amounts: dict[str, int]) -> list[tuple[str, int]]:
+    """A job that names no memory has it in proportion to its cores, and then the cores are the cause."""
+    return sorted(amounts.items(), key=lambda item: item[0] == MEMORY)
 
 
 def _in_mib(mib: int) -> str:
