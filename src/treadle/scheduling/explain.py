@@ -20,6 +20,8 @@ from treadle.scheduling.work import Ask, Container, Job
 
 HOLDERS_SHOWN: Final = 5
 NAMES_SHOWN: Final = 5
+REASONS: Final = {Rejection.AVOIDED: "label", Rejection.HELD: "no_room"}
+"""Where a reason is not named as its test is."""
 
 Census = dict[Rejection | None, list[Node]]
 
@@ -152,8 +154,9 @@ class Explainer:
             Rejection.NUMA: f"{where} could hold {shape.size}, but no NUMA node there has that left",
             Rejection.CONSTRAINT: f"its constraint{f' on {tags}' * bool(tags)} rules out each node with room: {where}",
             Rejection.LOCALITY: "it waits a moment for a preferred node or rack",
+            Rejection.HELD: f"the room on {where} is held for a job that has preempted there",
         }[furthest]
-        why = Why("label" if furthest is Rejection.AVOIDED else furthest.name.lower(), message, True)
+        why = Why(REASONS.get(furthest, furthest.name.lower()), message, True)
         if not self._scheduler.index.capable_of(shape) or furthest is Rejection.AVOIDED:
             why.waiting_helps = False
             if Rejection.NO_ROOM <= furthest <= Rejection.NUMA:
@@ -173,7 +176,7 @@ class Explainer:
         if reservation is not None and reservation.start < math.inf:
             why.estimated_start_s = reservation.start
         if reservation is None and (always or (ask.gang and allowed)):
-            why.waiting_helps = bool(scheduler.holds.all) or any(cardinalities(ask.constraint))
+            why.waiting_helps = any(cardinalities(ask.constraint))
 
     def _holders(self, containers: Iterable[Container]) -> list[Holder]:
         held: dict[Job, Resources] = defaultdict(Resources)

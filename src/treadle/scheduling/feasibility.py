@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from treadle.model.constraints import AllOf, Cardinality, Constraint, LabelTest
+from treadle.model.constraints import AllOf, Cardinality, Constraint, LabelTest, cardinalities
 from treadle.model.resources import FPGAS, GPUS
 from treadle.scheduling.nodes import Node
 from treadle.scheduling.tags import TagCounts
@@ -19,6 +19,7 @@ class Rejection(IntEnum):
     NUMA = 5
     CONSTRAINT = 6
     LOCALITY = 7
+    HELD = 8
 
 
 def rejection(node: Node, ask: Ask, tags: TagCounts) -> Rejection | None:
@@ -32,7 +33,26 @@ def rejection(node: Node, ask: Ask, tags: TagCounts) -> Rejection | None:
         return Rejection.CONSTRAINT
     if ask.confined and node.name not in ask.prefer_nodes and node.rack not in ask.prefer_racks:
         return Rejection.LOCALITY
+    if node.fenced_for and any(spoils(ask, preemptor) for preemptor in node.fenced_for):
+        return Rejection.HELD
     return None
+
+
+def spoils(ask: Ask, preemptor: Ask) -> bool:
+    """Whether a container of `ask` could bring back a tag, or take the NUMA node or card, that was evicted for."""
+    if ask.job is preemptor.job:
+        return False
+    wants = preemptor.shape.wants
+    return bool(
+        (wants.numa and ask.shape.wants.numa)
+        or ((wants.gpu_model or wants.fpga_type) and ask.shape.needs_devices)
+        or any(test.tag in ask.tags for test in shunned(preemptor))
+    )
+
+
+def shunned(ask: Ask) -> list[Cardinality]:
+    """The parts of its constraint that other jobs' containers can break."""
+    return [t for t in cardinalities(ask.constraint) if t.at_most is not None and t.namespace.kind != "self"]
 
 
 def shortage(node: Node, shape: Shape) -> Rejection | None:

@@ -1,23 +1,29 @@
 """Room held for a preemptor while its victims end. It is booked as used, so no other job can be given it."""
 
+import math
 from collections.abc import Callable
 
 from treadle.scheduling.backlog import Backlog
+from treadle.scheduling.feasibility import shunned
 from treadle.scheduling.ledger import Ledger, Plan
 from treadle.scheduling.limits import own_limit
 from treadle.scheduling.nodes import Node
 from treadle.scheduling.order import Order
 from treadle.scheduling.shares import Shares
 from treadle.scheduling.victims import can_start_on
-from treadle.scheduling.work import Ask, Container
+from treadle.scheduling.work import NOTHING_ASSIGNED, Ask, Container
 
 
 class Hold:
-    __slots__ = ("ask", "last_eviction", "nodes")
+    __slots__ = ("ask", "fenced", "last_eviction", "nodes", "promises")
 
-    def __init__(self, ask: Ask, nodes: list[Node], last_eviction: int) -> None:
+    def __init__(self, ask: Ask, nodes: list[Node], fenced: list[Node], last_eviction: int) -> None:
         self.ask = ask
         self.nodes = nodes
+        self.fenced = fenced
+        self.promises = [Container("promised", ask, node, 0.0, NOTHING_ASSIGNED) for node in nodes]
+        for promise in self.promises:
+            promise.ends_by = math.inf
         self.last_eviction = last_eviction
         """It was planned on the end of every eviction up to this one."""
 
@@ -37,16 +43,19 @@ class Holds:
         for victim in victims:
             self._evictions += 1
             self.evicting[victim] = self._evictions
-        hold = Hold(ask, nodes, self._evictions)
+        hold = Hold(ask, nodes, self._to_fence(ask, nodes), self._evictions)
         self.all[hold] = None
         self.book(hold, 1)
         ask.held += len(nodes)
         self._backlog.update(ask)
 
     def book(self, hold: Hold, sign: int) -> None:
-        for node in hold.nodes:
-            node.free.add(hold.ask.shape.size, -sign)
+        for promise in hold.promises:
+            self._ledger.enter_room(promise, sign)
             self._ledger.enter_usage(hold.ask, sign)
+            (promise.node.promised.append if sign > 0 else promise.node.promised.remove)(promise)
+        for node in hold.fenced:
+            (node.fenced_for.append if sign > 0 else node.fenced_for.remove)(hold.ask)
 
     def drop(self, unwanted: Callable[[Hold], bool]) -> None:
         for hold in [hold for hold in reversed(self.all) if unwanted(hold)]:
@@ -74,10 +83,16 @@ class Holds:
         for hold in holds:
             self._order.rekey(hold.ask.job)
 
+    def _to_fence(self, ask: Ask, nodes: list[Node]) -> list[Node]:
+        index = self._ledger.index
+        if any(test.scope == "rack" for test in shunned(ask)):
+            return [node for rack in {node.rack for node in nodes} for node in index.nodes(index.by_rack[rack])]
+        return nodes
+
     def _close(self, hold: Hold) -> None:
         del self.all[hold]
         hold.ask.held -= len(hold.nodes)
-        for node in hold.nodes:
+        for node in hold.fenced:
             self._ledger.index.note_freed(node)
         self._backlog.note_relieved(hold.ask.job)
         self._backlog.wake(self._backlog.on_holds)

@@ -43,10 +43,7 @@ class Ledger:
 
     def enter_usage(self, ask: Ask, sign: int) -> None:
         job, size = ask.job, ask.shape.size
-        job.used.add(size, sign)
-        job.user.used.add(size, sign)
-        for queue in job.leaf.lineage:
-            queue.used.add(size, sign)
+        size.add_to_each(job.accounts, sign)
         if ask.is_master:
             job.leaf.masters_used.add(size, sign)
 

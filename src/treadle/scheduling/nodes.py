@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import Resources
-from treadle.scheduling.work import Container
+from treadle.scheduling.work import Ask, Container
 from treadle.topology.machine import Machine
 
 
@@ -13,11 +13,13 @@ class Node:
         "bit",
         "capacity",
         "containers",
+        "fenced_for",
         "free",
         "has_cards",
         "labels",
         "machine",
         "name",
+        "promised",
         "rack",
         "slot",
         "spec",
@@ -38,6 +40,10 @@ class Node:
         self.capacity = Resources.from_size(spec.size).plus(self.machine.devices())
         self.free = self.capacity.copy()
         self.containers: dict[str, Container] = {}
+        self.promised: list[Container] = []
+        """Stand in for the preemptors' containers that room is held for."""
+        self.fenced_for: list[Ask] = []
+        """Preemptors that need more here than an amount of room, and that others must not spoil it for."""
 
     def describe(self, spec: NodeSpec) -> None:
         """Take a new size, rack, labels or cards. What is held stays held, so `free` may fall below zero."""

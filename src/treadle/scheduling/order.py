@@ -52,8 +52,9 @@ class Line(Generic[M]):
 
     def put(self, member: M, key: tuple[int, float, int]) -> None:
         heap = self._heap
-        self._serial += 1
-        entry = self.entries[member] = (key[0], key[1], key[2], self._serial, member)
+        kind, amount, seniority = key
+        serial = self._serial = self._serial + 1
+        entry = self.entries[member] = (kind, amount, seniority, serial, member)
         if heap and heap[0][4] is member:
             heapreplace(heap, entry)
         elif len(heap) < 2 * len(self.entries) + 8:

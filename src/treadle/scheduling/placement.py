@@ -49,7 +49,7 @@ class Placer:
             if not vacancies.ready:
                 return False
             nodes = self._index.with_room(vacancies, -1)
-            if reservation is None:
+            if reservation is None or reservation.awaited:
                 return any(nodes)
             shortest_s = min(vacancies.time_limits)
             return any(reservation.admits(node, vacancies.shape.size, shortest_s) for node in nodes)
@@ -91,21 +91,36 @@ class Placer:
         return self._by_cards(ask, bits, reservation)
 
     def _by_cards(self, ask: Ask, bits: int, reservation: Reservation | None) -> Node | None:
-        index, shape = self._index, ask.shape
-        if warm := index.by_free_bitstream.get(shape.wants.bitstream_sha256 or "", 0) & bits:
-            ranked = [
-                (node.machine.cards_to_program(shape.size, shape.wants), node.machine.free_devices(), node.slot, node)
-                for node in index.nodes(warm & index.usable)
-                if self._first(ask, node.bit, reservation)
-            ]
-            if ranked:
-                return min(ranked)[-1]
-        if len(index.by_free_devices) == 1:
+        if ask.shape.wants.bitstream_sha256 is not None:
+            return self._by_bitstream(ask, ask.shape.wants.bitstream_sha256, bits, reservation)
+        if len(self._index.by_free_devices) == 1:
             return self._first(ask, bits, reservation)
-        for free_devices in sorted(index.by_free_devices):
-            if node := self._first(ask, bits & index.by_free_devices[free_devices], reservation):
+        return self._fullest(ask, bits, reservation)
+
+    def _fullest(self, ask: Ask, bits: int, reservation: Reservation | None) -> Node | None:
+        for _, nodes in sorted(self._index.by_free_devices.items()):
+            if node := self._first(ask, bits & nodes, reservation):
                 return node
         return None
+
+    def _by_bitstream(self, ask: Ask, bitstream: str, bits: int, reservation: Reservation | None) -> Node | None:
+        index, shape = self._index, ask.shape
+        ranked = [
+            (node.machine.cards_to_program(shape.size, shape.wants), node.machine.free_devices(), node.slot, node)
+            for node in index.nodes(index.by_free_bitstream.get(bitstream, 0) & bits & index.usable)
+            if self._first(ask, node.bit, reservation)
+        ]
+        if ranked:
+            return min(ranked)[-1]
+        if (fullest := self._fullest(ask, bits, reservation)) is None:
+            return None
+        # Of nodes that are equally full, overwrite what is missed least: nothing, or what is idle on the most nodes.
+        equals = bits & index.by_free_devices[fullest.machine.free_devices()]
+        blank, loaded = -1, sorted(index.by_free_bitstream.values(), key=lambda nodes: (-nodes.bit_count(), nodes))
+        for nodes in loaded:
+            blank &= ~nodes
+        found = (self._first(ask, equals & nodes, reservation) for nodes in [blank, *loaded])
+        return next(filter(None, found))
 
     def _first(self, ask: Ask, among: int, reservation: Reservation | None) -> Node | None:
         vacancies = ask.vacancies or self._index.survey(ask.shape)

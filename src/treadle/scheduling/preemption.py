@@ -5,7 +5,6 @@ Unlike YARN, nothing is evicted unless that lets a whole task or gang start, on 
 
 import math
 
-from treadle.model.resources import Resources
 from treadle.scheduling.feasibility import rejection
 from treadle.scheduling.holds import Holds
 from treadle.scheduling.ledger import Ledger, Plan
@@ -72,6 +71,9 @@ class Round:
 
     def _take_within(self, leaf: Queue) -> bool:
         due = [ask for ask in _in_order(leaf) if self._job_is_due(ask.job)]
+        # A job of one container can spare nothing, and a backlog of small jobs is mostly those.
+        if not self._holds.evicting and all(len(job.containers) == 1 for job in leaf.running if due):
+            return False
         return any(self._make_room(ask, [leaf]) for ask in due)
 
     def _leaf_is_due(self, leaf: Queue) -> bool:
@@ -115,14 +117,6 @@ class Round:
         self.held_any = True
         return True
 
-    def _reserved_for_another(self, ask: Ask) -> dict[Node, Resources]:
-        """Free room that the ask was refused. Starving gives it no right to that: it must make room of its own."""
-        reservation = None if queue_at_maximum(ask, ask.batch) else self._reserver.binding(ask, self._now)
-        if reservation is None:
-            return {}
-        refused = (node for node in reservation.containers_on if rejection(node, ask, self._ledger.tags) is None)
-        return {node: reservation.idle_on(node) for node in refused}
-
     def _search(self, ask: Ask, donors: list[Queue]) -> tuple[list[Node], list[Container]] | None:
         assert ask.vacancies is not None
         ledger, holds, allowed = self._ledger, self._holds, ask.vacancies.capable
@@ -130,7 +124,7 @@ class Round:
             return None
         if ask.confined:
             allowed &= Placer(ledger).permitted(ask)
-        reserved = self._reserved_for_another(ask)
+        reservation = None if queue_at_maximum(ask, ask.batch) else self._reserver.binding(ask, self._now)
         for hold in holds.all:
             holds.book(hold, -1)
         with Plan(ledger) as plan:
@@ -139,8 +133,11 @@ class Round:
             for hold in holds.all:
                 for node in hold.nodes:
                     plan.promise(hold.ask, node)
-            for node, room in reserved.items():
-                plan.withhold(node, room)
+            if reservation is not None:
+                # Starving gives no right to the free room that it was refused: it must make room of its own.
+                for node in reservation.containers_on:
+                    if rejection(node, ask, ledger.tags) is None:
+                        plan.withhold(node, reservation.idle_on(node))
             found = VictimSearch(ask, donors, plan, set(holds.evicting), ledger, self._standing).find(allowed)
         for hold in holds.all:
             holds.book(hold, 1)

@@ -18,7 +18,7 @@ from treadle.scheduling.nodes import Node
 from treadle.scheduling.order import Order
 from treadle.scheduling.placement import Placer
 from treadle.scheduling.shares import Shares
-from treadle.scheduling.work import Ask, Container
+from treadle.scheduling.work import Ask, Container, Job
 
 # In a large cluster only so many nodes are compared, beside those reserved before and those that just freed room.
 FIRST_SHORTLIST: Final = 256
@@ -26,12 +26,14 @@ LATER_SHORTLIST: Final = 16
 
 
 class Reservation:
-    __slots__ = ("ask", "containers_on", "now", "start")
+    __slots__ = ("ask", "awaited", "containers_on", "now", "start")
 
     def __init__(self, ask: Ask, now: float) -> None:
         self.ask = ask
         self.now = now
         self.containers_on: dict[Node, int] = {}
+        self.awaited: set[Job] = set()
+        """Jobs whose master is in the way. It ends only with their last task, so to hold those back would deadlock."""
         self.start = now
         """By the time limits of what is in the way; infinite if any of that has none."""
 
@@ -63,7 +65,7 @@ class Reserver:
         """The reservation, if the job that has it comes before `ask`."""
         while (first := self._order.first_blocked()) is not None and self._order.precedes(first, ask):
             if reservation := self._reservation_of(first, now):
-                return reservation
+                return None if ask.job in reservation.awaited else reservation
         return None
 
     def current(self, now: float) -> Reservation | None:
@@ -132,7 +134,7 @@ class _Prospect:
     def __init__(self, node: Node, ask: Ask, now: float) -> None:
         self.node = node
         self._ask = ask
-        self._leaving = sorted(node.containers.values(), key=_soonest_then_newest)
+        self._leaving = sorted([*node.containers.values(), *node.promised], key=_likely_to_end_first)
         self._gone = 0
         waiting_since = now if ask.blocked_since is None else ask.blocked_since
         self._lingering_before = (waiting_since + now) / 2
@@ -165,8 +167,8 @@ class _Prospect:
         return self._leaving[: self._gone]
 
 
-def _soonest_then_newest(container: Container) -> tuple[float, float]:
-    return container.ends_by, -container.started_at
+def _likely_to_end_first(container: Container) -> tuple[float, bool, float]:
+    return container.ends_by, container.ask.is_master, -container.started_at
 
 
 def reserve(ask: Ask, allowed: int, ledger: Ledger, now: float) -> Reservation | None:
@@ -197,10 +199,11 @@ def _reserve_among(ask: Ask, bits: int, ledger: Ledger, now: float) -> Reservati
         missing = ask.batch
         while missing and prospects:
             (start, *_), prospect = heappop(prospects)
-            prospect.make_room(plan)
+            in_the_way = prospect.make_room(plan) or []
             if rejection(prospect.node, ask, ledger.tags) is None:
                 plan.place(ask, prospect.node)
                 reservation.containers_on[prospect.node] = reservation.containers_on.get(prospect.node, 0) + 1
+                reservation.awaited |= {container.ask.job for container in in_the_way if container.ask.is_master}
                 reservation.start = max(reservation.start, start)
                 missing -= 1
                 if missing:

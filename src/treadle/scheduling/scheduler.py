@@ -338,6 +338,7 @@ class Scheduler:
         if not job.leaf.jobs:
             self.shares.forget()
         job.leaf.jobs[job.id] = job
+        job.accounts = [job.used, job.user.used, *(queue.used for queue in job.leaf.lineage)]
         if job.containers:
             job.leaf.running[job] = None
         self.histories.follow(job, now)

@@ -6,7 +6,7 @@ A leaf is measured by its parent's policy, and a job by its leaf's: memory under
 import math
 from typing import Final
 
-from treadle.model.resources import MEMORY, Resources
+from treadle.model.resources import MEMORY, VCORES, Resources
 from treadle.scheduling.order import dominant
 from treadle.scheduling.queues import Queue, QueueTree
 from treadle.scheduling.shares import Shares
@@ -17,9 +17,13 @@ _NOTHING_LEFT_OUT: Final[set[str]] = set()
 
 def part_of(used: Resources, share: Resources, by_dominant: bool) -> float:
     """How much of its share is used, in the resource where that is most. No share at all counts as fully used."""
-    names = [name for name, amount in used.amounts().items() if amount] if by_dominant else [MEMORY]
-    parts = [used.get(name) / share.get(name) if share.get(name) else math.inf for name in names]
-    return max(parts, default=0.0 if share else math.inf)
+    if not by_dominant:
+        return used.memory / share.memory if share.memory else math.inf
+    part = 0.0 if share else math.inf
+    for name in (MEMORY, VCORES, *used.named):
+        if amount := used.get(name):
+            part = max(part, amount / share.get(name) if share.get(name) else math.inf)
+    return part
 
 
 class Standing:

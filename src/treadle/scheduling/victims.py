@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import Final
 
-from treadle.model.constraints import cardinalities
 from treadle.model.resources import Resources
-from treadle.scheduling.feasibility import Rejection, rejection, satisfies
+from treadle.scheduling.feasibility import Rejection, rejection, satisfies, shunned
 from treadle.scheduling.ledger import Ledger, Plan
 from treadle.scheduling.limits import queue_at_maximum
 from treadle.scheduling.nodes import Node
@@ -78,7 +77,7 @@ class VictimSearch:
 
     def _nodes_to_try(self, allowed: int) -> Iterator[Node]:
         jobs = (job for leaf in self._donors_in_order for job in self._by_usage(leaf.running))
-        spare = (job for job in jobs if any(self._can_spare(job, ask.shape.size) for ask in job.asks))
+        spare = (job for job in jobs if any(map(self._may_take, job.asks)))
         likely = (container.node for job in spare for container in reversed(job.containers.values()))
         for nodes in ((container.node for container in self._gone), likely):
             for node in nodes:
@@ -121,7 +120,7 @@ class VictimSearch:
         ask, size = self._ask, self._ask.shape.size
         why_not = rejection(node, ask, self._ledger.tags)
         if why_not is Rejection.CONSTRAINT:
-            tests = [test for test in cardinalities(ask.constraint) if test.at_most is not None]
+            tests = shunned(ask)
             index, tags = self._ledger.index, {test.tag for test in tests}
             near = index.by_rack[node.rack] if any(test.scope == "rack" for test in tests) else node.bit
             return [

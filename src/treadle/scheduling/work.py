@@ -50,6 +50,7 @@ class User:
 
 class Job(Member):
     __slots__ = (
+        "accounts",
         "admitted",
         "asks",
         "blocked",
@@ -77,6 +78,8 @@ class Job(Member):
         self.user = user
         self.priority = priority
         self.tags = tags
+        self.accounts: list[Resources] = []
+        """The totals that its containers count in: its own, its user's and its queues'."""
         self.offered = False
         """Nothing outside the scheduler, such as a dependency, keeps it back."""
         self.admitted = False
@@ -166,12 +169,11 @@ class Ask:
         return self.count if self.gang else 1
 
     def likeness(self) -> object:
-        """Equal for asks that every node takes or refuses alike. Jobs that run nothing have no tags of their own."""
+        """Equal for asks that every node takes or refuses alike. A job that runs nothing has no tags to count."""
         job = self.job
-        if self.confined or (self.constraint and (job.containers or self.held)):
+        if self.confined or self.held or (self.constraint and (job.containers or self.gang)):
             return self
-        counted_as = (self.tags, job.tags, job.id) if self.constraint and self.gang else ()
-        return self.shape.key, self.batch, self.constraint, self.avoid_nodes, counted_as
+        return self.shape.key, self.batch, self.tags, self.constraint, self.avoid_nodes
 
 
 class Container:

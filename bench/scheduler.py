@@ -1,0 +1,209 @@
+"""How fast the scheduler is, in CPU time: `python bench/scheduler.py [--quick] [SECTION...]`."""
+
+import argparse
+import gc
+import itertools
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from heapq import heappop, heappush
+from random import Random
+from statistics import median
+from typing import Any
+
+import msgspec
+
+from treadle.model.constraints import parse_constraint
+from treadle.model.nodes import NodeSpec
+from treadle.model.queues import Bound, Defaults, QueueConfig, QueueSpec, UserSpec, lineage
+from treadle.model.resources import MEMORY, VCORES, Resources
+from treadle.scheduling.scheduler import Scheduler
+from treadle.scheduling.work import Ask, Shape
+from treadle.simulator.scenario import Scenario
+from treadle.simulator.simulation import Result, Simulation
+
+# Nodes, levels of ten queues each, and what Hadoop 3.1.1's FairScheduler placed per second on an idle 2-core machine.
+SIZES = {"S": (100, 1, 113_000), "M": (1_000, 2, 84_000), "L": (10_000, 3, 38_000)}
+TASKS_PER_NODE = 64
+TASK = Shape(Resources(2048, 1000))
+NODES_PER_RACK = 40
+
+Row = tuple[str, str, str]
+
+
+def cpu_seconds(work: Callable[[], object]) -> float:
+    gc.collect()
+    start = time.process_time()
+    work()
+    return time.process_time() - start
+
+
+def tree_of(leaves: list[str], settings: dict[str, QueueSpec] | None = None, **rest: Any) -> QueueConfig:
+    queues = {step: QueueSpec(is_parent=step != leaf) for leaf in ["root.default", *leaves] for step in lineage(leaf)}
+    return QueueConfig(queues | (settings or {}), **{"defaults": Defaults(policy="drf"), **rest})
+
+
+class Site:
+    """A scheduler alone, on nodes of 128 GiB and 64 vcores."""
+
+    def __init__(self, size: str) -> None:
+        self.nodes, levels, _ = SIZES[size]
+        self.leaves = [".".join(["root", *path]) for path in itertools.product("abcdefghij", repeat=levels)]
+        self.scheduler = Scheduler(tree_of(self.leaves))
+        for n in range(self.nodes):
+            self.scheduler.put_node(NodeSpec(f"n{n}", {MEMORY: 128 * 1024, VCORES: 64}, f"/r{n // NODES_PER_RACK}"))
+        self.scheduler.settle()
+
+    def submit(self, tasks: int, constraint: str | None = None, tag: str | None = None) -> None:
+        number = len(self.scheduler.jobs)
+        job = self.scheduler.add_job(f"j{number}", self.leaves[number % len(self.leaves)], f"u{number % 100}", 0)
+        self.scheduler.offer(job)
+        ask = Ask(
+            job, TASK, tags=(tag,) if tag else (), constraint=parse_constraint(constraint) if constraint else None
+        )
+        self.scheduler.set_count(ask, tasks, 0)
+
+
+def filling_rate(size: str, constraint: str | None = None) -> float:
+    """As many jobs as nodes, asking for twice the cluster."""
+    site = Site(size)
+    for _ in range(site.nodes):
+        site.submit(2 * TASKS_PER_NODE, constraint, constraint and "web")
+    seconds = cpu_seconds(lambda: site.scheduler.schedule(0))
+    return sum(len(job.containers) for job in site.scheduler.jobs.values()) / seconds
+
+
+def filling(quick: bool) -> Iterator[Row]:
+    sizes, runs = ("SM", 1) if quick else ("SML", 3)
+    for size in sizes:
+        plain = median(filling_rate(size) for _ in range(runs))
+        yield f"Placements/s filling {size}", f"{plain:,.0f}", f"YARN: {SIZES[size][2]:,}"
+    rate = median(filling_rate(sizes[-1], "NOTIN,NODE,web") for _ in range(runs))
+    yield (
+        f"Placements/s filling {sizes[-1]}, one task of a job per node",
+        f"{rate:,.0f}",
+        f"{rate / plain:.2f} of plain",
+    )
+
+
+def new_placement_s(bystanders: int) -> float:
+    site = Site("M")
+    for number in range(bystanders):
+        site.submit(1, "NOTIN,NODE,web", "web")
+        site.submit(1, f"IN,RACK,all/db{number}")
+    site.scheduler.schedule(0)
+
+    def place_some() -> None:
+        for _ in range(200):
+            site.submit(1, "NOTIN,NODE,web", "web")
+            site.scheduler.schedule(0)
+
+    return median(cpu_seconds(place_some) for _ in range(9)) / 200
+
+
+def bystanders(quick: bool) -> Iterator[Row]:
+    alone, crowded = new_placement_s(0), new_placement_s(2000)
+    yield "A new job's placement at M", f"{alone * 1e6:.0f} µs", ""
+    yield (
+        "... beside 2,000 satisfied and 2,000 blocked constrained jobs",
+        f"{crowded * 1e6:.0f} µs",
+        f"{crowded / alone:.2f}x",
+    )
+
+
+def run_scenario(config: QueueConfig, **scenario: Any) -> Result:
+    simulation = Simulation(msgspec.convert(scenario, Scenario), config)
+    simulation.run_until(scenario["until_s"])
+    return simulation.result()
+
+
+def backlogs(quick: bool) -> Iterator[Row]:
+    """Whole simulations of one-task jobs on 16 slots. Four times the jobs should take four times as long."""
+    half = Bound({MEMORY: 8192})
+    starving = Defaults("drf", fair_share_timeout_s=5, fair_share_threshold=1.0)
+    leaves = ["root.a", "root.b"]
+    cases = {
+        "a full cluster": (tree_of(leaves), 10**7),
+        "capped queues": (tree_of(leaves, dict.fromkeys(leaves, QueueSpec(maximum=Bound({MEMORY: 4096})))), 10**7),
+        "a user's cap": (tree_of(leaves, default_user=UserSpec(maximum=half)), 10**7),
+        "maxRunningApps": (tree_of(leaves, default_user=UserSpec(max_running_jobs=8)), 10**7),
+        "preemption": (tree_of(leaves, defaults=starving), 10**7),
+        "the result, while they wait": (tree_of(leaves), 0),
+    }
+    most = 2_000 if quick else 10_000
+    for name, (config, until_s) in cases.items():
+        few, many = (backlog_s(config, jobs, until_s, name == "preemption") for jobs in (most // 4, most))
+        yield f"{most:,} one-task jobs: {name}", f"{many:.2f} s", f"{many / few:.1f}x a quarter of them"
+
+
+def backlog_s(config: QueueConfig, count: int, until_s: float, preemption: bool) -> float:
+    random = Random(1)
+    jobs = [
+        {"id": f"j{n}", "queue": "ab"[n % 2], MEMORY: 1024 * random.choice([1, 1, 2]), VCORES: 1}
+        | {"duration_s": random.uniform(10, 100)}
+        for n in range(count)
+    ]
+    nodes = [{"name": "n", "count": 2, MEMORY: 8192, VCORES: 8}]
+    settings = {"preemption": preemption}
+    return cpu_seconds(lambda: run_scenario(config, until_s=until_s, nodes=nodes, jobs=jobs, settings=settings))
+
+
+FPGA_NODES, CARDS_PER_NODE, BITSTREAMS, MEAN_TASK_S = 32, 2, 12, 60
+
+
+def fpga_workload(count: int) -> list[tuple[float, float, str]]:
+    """Arrival, length and bitstream of one-card tasks: Poisson at 50% load, bitstreams as popular as 1/rank."""
+    random = Random(1)
+    rate = 0.5 * FPGA_NODES * CARDS_PER_NODE / MEAN_TASK_S
+    arrivals = itertools.accumulate(random.expovariate(rate) for _ in range(count))
+    names = random.choices([f"ip{n}" for n in range(BITSTREAMS)], [1 / (n + 1) for n in range(BITSTREAMS)], k=count)
+    return [(at_s, random.expovariate(1 / MEAN_TASK_S), name) for at_s, name in zip(arrivals, names, strict=True)]
+
+
+def reprogrammed_by_yarns_rule(tasks: list[tuple[float, float, str]]) -> int:
+    """The next node to send a heartbeat with a free card takes the task; there, a card that matches is preferred."""
+    random = Random(2)
+    free: dict[int, list[str | None]] = defaultdict(list, {n: [None] * CARDS_PER_NODE for n in range(FPGA_NODES)})
+    busy: list[tuple[float, int, str]] = []
+    reprogrammed = 0
+    for at_s, lasts_s, name in tasks:
+        while busy and (busy[0][0] <= at_s or not any(free.values())):
+            _, node, held = heappop(busy)
+            free[node].append(held)
+        node = random.choice([node for node, cards in free.items() if cards])
+        reprogrammed += name not in free[node]
+        free[node].remove(name if name in free[node] else free[node][0])
+        heappush(busy, (at_s + lasts_s, node, name))
+    return reprogrammed
+
+
+def fpgas(quick: bool) -> Iterator[Row]:
+    tasks = fpga_workload(2_000 if quick else 10_000)
+    nodes = [{"name": "n", "count": FPGA_NODES, MEMORY: 8192, VCORES: 8, "fpgas": [None] * CARDS_PER_NODE}]
+    jobs = [
+        {"id": f"j{n}", MEMORY: 1024, VCORES: 1, "fpgas": 1, "bitstream": name, "submit_s": at_s, "duration_s": lasts_s}
+        for n, (at_s, lasts_s, name) in enumerate(tasks)
+    ]
+    ours = run_scenario(QueueConfig.per_user(), until_s=10**7, nodes=nodes, jobs=jobs).totals.reprogrammed
+    theirs = reprogrammed_by_yarns_rule(tasks)
+    workload = f"{len(tasks):,} tasks, {BITSTREAMS} bitstreams, {FPGA_NODES}x{CARDS_PER_NODE} cards, 50% load"
+    yield f"FPGAs programmed: {workload}", f"{ours:,}", f"a model of YARN's rule: {theirs:,}, {theirs / ours:.1f}x"
+
+
+SECTIONS = {section.__name__: section for section in (filling, bystanders, backlogs, fpgas)}
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="smaller sizes, and one run of each")
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
+    options = parser.parse_args(arguments)
+    if unknown := set(options.sections) - set(SECTIONS):
+        parser.error(f"there is no section {min(unknown)}")
+    for name in options.sections or SECTIONS:
+        for what, measured, beside in SECTIONS[name](options.quick):
+            print(f"{what:<70}{measured:>10}   {beside}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

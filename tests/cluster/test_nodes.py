@@ -1,0 +1,90 @@
+"""Nodes that come, go and fall silent, and a manager that restarts."""
+
+import pytest
+
+from tests.support.clusters import cluster, node
+from treadle.cluster.reports import tag_report
+from treadle.model.constraints import Namespace
+from treadle.model.containers import Cause, Outcome
+from treadle.model.errors import Refused
+
+
+def tags_by_node(sim):
+    return tag_report(sim.cluster, Namespace("all"), "").nodes
+
+
+def test_a_job_waits_for_the_first_node_and_says_so():
+    sim = cluster(0, refuse_oversized=True)
+    sim.submit("job", master=2)
+    sim.advance(60)
+    assert sim.why("job").reason == "no_nodes"
+    sim.join(node("n"))
+    sim.advance()
+    assert sim.job("job").started_s == 60
+
+
+def test_a_silent_node_keeps_its_tasks_until_it_is_given_up():
+    sim = cluster(2, 2, node_timeout_s=60)
+    sim.submit("job", tags=("web",))
+    sim.advance()
+    sim.cluster.node_silent("n0", sim.now)
+    sim.submit("new")
+    sim.advance(59)
+    assert (sim.job("job").nodes, sim.job("new").nodes) == ({"n0": 1}, {"n1": 1})
+    sim.advance(1)
+    assert (sim.job("job").nodes, sim.job("job").preempted, tags_by_node(sim)) == ({"n1": 1}, 0, {"n1": {"web": 1}})
+
+
+def test_a_node_that_returns_late_gets_nothing_until_its_old_task_is_gone():
+    sim = cluster(1, 2)
+    sim.submit("job")
+    sim.advance()
+    old = sim.launched[0].container
+    sim.cluster.lose_node("n0", sim.now)
+    sim.cluster.node_reported(node("n0", 2), sim.now, containers=[old])
+    effects = sim.cluster.step(sim.now)
+    assert ([stop.container for stop in effects.stops], effects.launches) == ([old], [])
+    sim.cluster.container_ended("n0", old, Outcome(Cause.EXITED, 0), sim.now)
+    sim.advance()
+    assert (sim.job("job").state, sim.launched[-1].turn.number) == ("running", 2)
+
+
+def test_a_launch_that_never_arrived_is_made_again_as_the_same_attempt():
+    sim = cluster(1)
+    sim.submit("job")
+    sim.advance()
+    sim.cluster.node_reported(node("n0"), sim.now, containers=[])
+    sim.advance()
+    assert [attempt.turn.number for attempt in sim.launched] == [1, 1]
+
+
+def test_a_second_agent_cannot_take_a_name_that_is_in_use():
+    sim = cluster(1)
+    with pytest.raises(Refused, match="another agent"):
+        sim.cluster.node_reported(node("n0"), sim.now, agent_id="other")
+
+
+def test_after_a_restart_a_running_task_keeps_its_gpu_and_its_tags():
+    spec = node("n", gpus=2)
+    sim = cluster([spec])
+    sim.submit("old", gpus=1, tags=("db",))
+    sim.advance()
+    sim.restart()
+    sim.submit("new", tasks=2, gpus=1)
+    sim.advance(5)
+    assert (sim.running(), tags_by_node(sim)) == ({"old": 1}, {"n": {"db": 1}})
+    sim.join(spec)
+    sim.advance()
+    assert [(attempt.job, *attempt.assignment.gpus) for attempt in sim.launched] == [("old", "gpu-0"), ("new", "gpu-1")]
+
+
+def test_after_a_restart_no_task_of_an_array_runs_twice():
+    sim = cluster(1, 2)
+    sim.submit("job", tasks=5, lasts_s=10)
+    sim.advance(15)
+    sim.restart()
+    sim.join(node("n0", 2))
+    sim.advance(100)
+    assert [attempt.turn.task for attempt in sim.launched] == [0, 1, 2, 3, 4]
+    assert len({attempt.container for attempt in sim.launched}) == 5
+    assert sim.job("job").finished_s == 30

@@ -1,0 +1,91 @@
+"""The reason that a job is given."""
+
+from tests.support.clusters import bound, cluster, job_spec, node, queue, size
+from treadle.cluster.reasons import why_it_would_wait
+from treadle.model.principal import Principal
+from treadle.model.reports import Holder
+
+
+def dry_run(sim, *arguments, **options):
+    records = sim.cluster.vet("dry", job_spec(*arguments, **options), Principal("ann"), sim.now)
+    return why_it_would_wait(*records, sim.scheduler, sim.now)
+
+
+def test_no_reason_is_invented_before_the_first_pass():
+    sim = cluster(2, 4)
+    sim.submit("job")
+    assert sim.why("job").reason == "starting"
+    sim.advance()
+    assert sim.why("job") is None
+
+
+def test_reasons_outside_the_nodes_come_in_their_order():
+    sim = cluster(0, queues=[queue("a", max_running_jobs=1, maximum=bound(1))])
+    sim.submit("first", "a", slots=2)
+    sim.submit("second", "a")
+    sim.submit("third", "a", after=("first",))
+    sim.advance()
+    assert [sim.why(name).reason for name in ("third", "second", "first")] == [
+        "dependency",
+        "max_running_jobs",
+        "no_nodes",
+    ]
+    sim.join(node("n", 1))
+    sim.advance()
+    assert (sim.why("first").reason, sim.why("first").waiting_helps) == ("queue_max", False)
+
+
+def test_the_node_that_gets_furthest_gives_the_reason():
+    labels = {"disk": "ssd"}
+    sim = cluster(0)
+    sim.submit("job", slots=3, gpus=1, numa="single", labels=labels, constraint="IN,NODE,all/db")
+    ladder = {
+        "label": node("a"),
+        "no_room": node("b", 2, labels=labels),
+        "devices": node("c", labels=labels),
+        "numa": node("d", 4, labels=labels, gpus=1, numa=(2, 2)),
+        "constraint": node("e", labels=labels, gpus=1),
+    }
+    for reason, spec in ladder.items():
+        sim.join(spec)
+        sim.advance()
+        assert sim.why("job").reason == reason
+    assert sim.why("job").nodes_failed == dict.fromkeys(ladder, 1)
+
+
+def test_a_job_that_lacks_room_is_told_who_holds_it_and_until_when():
+    sim = cluster(1, 8, [queue("a")])
+    sim.submit("long", "a", 5, time_limit_s=500, user="bob")
+    sim.submit("short", "a", 3, time_limit_s=100)
+    sim.advance()
+    sim.submit("job", "a", slots=3)
+    sim.advance()
+    why = sim.why("job")
+    assert why.holders == [Holder("long", "bob", "root.a", size(5)), Holder("short", "ann", "root.a", size(3))]
+    assert (why.reason, why.waiting_helps, why.estimated_start_s) == ("no_room", True, 100)
+
+
+def test_a_job_that_no_node_could_hold_is_told_that_waiting_will_not_help():
+    sim = cluster(2, 8)
+    sim.submit("huge", slots=9)
+    sim.submit("gang", tasks=17, gang=True)
+    sim.advance()
+    assert [(sim.why(name).reason, sim.why(name).waiting_helps) for name in ("huge", "gang")] == [
+        ("no_room", False),
+        ("gang", False),
+    ]
+
+
+def test_a_dry_run_gives_the_reason_that_the_job_would_get_and_leaves_no_trace():
+    sim = cluster(1, 4, [queue("a", max_running_jobs=1)])
+    sim.submit("holder", "a", 3)
+    sim.advance()
+    assert dry_run(sim, "new") is None
+    assert dry_run(sim, "a").reason == "max_running_jobs"
+    assert dry_run(sim, "new", 2, gang=True).reason == "gang"
+    foretold = dry_run(sim, "new", slots=2)
+    sim.advance()
+    assert (list(sim.scheduler.jobs), "root.new" in sim.scheduler.tree.by_path) == (["holder"], False)
+    sim.submit("real", "new", slots=2)
+    sim.advance()
+    assert sim.why("real") == foretold

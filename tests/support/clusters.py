@@ -1,0 +1,195 @@
+"""A cluster on a clock that the test turns by hand. Sizes are in slots: one slot is 1 GiB and one vcore."""
+
+import math
+from collections import Counter
+from heapq import heappop, heappush
+
+import msgspec
+
+from tests.support.recount import check_cluster
+from treadle.cluster.cluster import Cluster, Rules
+from treadle.cluster.reports import queue_reports, run_report
+from treadle.model.containers import Cause, Outcome
+from treadle.model.hardware import Fpga, Gpu, Hardware, NumaNode
+from treadle.model.jobs import Bitstream, JobSpec
+from treadle.model.nodes import DEFAULT_RACK, NodeSpec
+from treadle.model.principal import Principal
+from treadle.model.queues import Bound, Defaults, QueueConfig, QueueSpec, full_path, lineage
+from treadle.model.resources import Resources
+from treadle.scheduling.explain import Explainer
+
+MOST_STEPS_AT_ONE_INSTANT = 1000
+
+
+def size(slots, **others):
+    return {"memory_mib": 1024 * slots, "vcores": slots, **others}
+
+
+def bound(slots=None, **amounts):
+    named = {**({} if slots is None else size(slots)), **amounts}
+    return Bound({name: Resources.from_size(named).get(name) for name in named})
+
+
+def queue(name, **settings):
+    return full_path(name), QueueSpec(**settings)
+
+
+def config(*queues, defaults=None, **rest):
+    specs = {step: QueueSpec() for path, _ in [("root.default", None), *queues] for step in lineage(path)}
+    specs |= dict(queues)
+    for path in {step for below in specs for step in lineage(below)[:-1]}:
+        specs[path] = msgspec.structs.replace(specs[path], is_parent=True)
+    return QueueConfig(specs, Defaults(**{"policy": "drf", **(defaults or {})}), **rest)
+
+
+def node(name, slots=8, *, rack=DEFAULT_RACK, labels=None, gpus=0, fpgas=(), numa=(), **amounts):
+    """`numa` lists the slots of each NUMA node, and `fpgas` what each card holds."""
+    parts = (NumaNode(n, tuple(range(sum(numa[:n]), sum(numa[: n + 1]))), 1024 * part) for n, part in enumerate(numa))
+    hardware = Hardware(
+        tuple(parts),
+        tuple(Gpu(f"gpu-{n}", "A100") for n in range(gpus)),
+        tuple(Fpga("intel", f"acl{n}", sha256=held) for n, held in enumerate(fpgas)),
+    )
+    return NodeSpec(name, size(slots, **amounts), rack, labels or {}, hardware)
+
+
+def cluster(nodes=1, slots=8, queues=(), *, defaults=None, users=None, **rules):
+    """`nodes` is a list, or how many of `slots` each. Jobs that fit nowhere wait unless `refuse_oversized` is set."""
+    rules = Rules(**{"preemption_grace_s": 0, "refuse_oversized": False, **rules})
+    sim = Sim(config(*queues, defaults=defaults, users=users or {}), rules)
+    sim.join(*([node(f"n{n}", slots) for n in range(nodes)] if isinstance(nodes, int) else nodes))
+    return sim
+
+
+def preempting(nodes=1, slots=8, queues=(), *, threshold=1.0, grace_s=0, **rest):
+    """Every leaf preempts after ten seconds below `threshold` of its share."""
+    defaults = {"fair_share_timeout_s": 10, "fair_share_threshold": threshold}
+    return cluster(nodes, slots, queues, defaults=defaults, preemption=True, preemption_grace_s=grace_s, **rest)
+
+
+def job_spec(queue=None, tasks=None, slots=1, bitstream=None, **options):
+    bitstream = bitstream and Bitstream(f"/{bitstream}.aocx", bitstream)
+    return JobSpec(["true"], queue=queue, count=tasks, bitstream=bitstream, **{**size(slots), **options})
+
+
+class Sim:
+    """Events take effect at once. The scheduler runs at `advance`, and all cached totals are checked at each step."""
+
+    def __init__(self, queue_config, rules):
+        self.config = queue_config
+        self.cluster = Cluster(queue_config, rules)
+        self.now = 0.0
+        self.budget = math.inf
+        self.launched = []
+        self.stops = []
+        self._epoch = 0
+        self._lasts_s = {}
+        self._ends = []
+
+    @property
+    def scheduler(self):
+        return self.cluster.scheduler
+
+    def join(self, *specs):
+        for spec in specs:
+            running = [attempt.container for attempt in self.cluster.jobs.attempts_on(spec.name)]
+            self.cluster.node_reported(spec, self.now, containers=running)
+
+    def submit(
+        self, name, queue=None, tasks=None, slots=1, *, user="ann", groups=(), lasts_s=None, master=None, **more
+    ):
+        """With no `lasts_s` its tasks run until the test ends them, or their time limit does."""
+        self._lasts_s[name] = lasts_s
+        spec = job_spec(queue, tasks, slots, **more)
+        return self.cluster.submit(name, spec, Principal(user, groups), self.now, master=master and size(master))
+
+    def cancel(self, name):
+        self.cluster.jobs.cancel(self.run(name), "cancelled", self.now)
+
+    def move(self, name, queue):
+        self.cluster.move(self.run(name), queue, Principal(self.run(name).submission.user), self.now)
+
+    def reload(self, queue_config):
+        self.cluster.reload(queue_config, self.now)
+        self.config = queue_config
+
+    def end(self, name, tasks=1, exit_code=0, cause=Cause.EXITED):
+        for attempt in list(self.run(name).running.values())[:tasks]:
+            self.end_container(attempt.container, cause, exit_code)
+
+    def end_container(self, container, cause, exit_code=None, message=""):
+        if attempt := self.cluster.jobs.attempts.get(container):
+            self.cluster.container_ended(attempt.node, container, Outcome(cause, exit_code, message), self.now)
+
+    def restart(self):
+        """A new cluster from the stored records alone. Its nodes are silent until they join again."""
+        old, self._epoch = self.cluster, self._epoch + 1
+        self.cluster = Cluster(self.config, old.rules, self._epoch)
+        for name, known in old.roster.by_name.items():
+            if name in old.scheduler.index.by_name:
+                self.cluster.restore_node(_stored(known.record), self.now)
+        unfinished = [run for run in old.jobs.by_id.values() if not run.progress.state.is_final]
+        records = [(run.submission, _stored(run.progress), list(map(_stored, run.attempts()))) for run in unfinished]
+        self.cluster.jobs.restore(records, self.now)
+        self.scheduler.tree.resume_draining(old.scheduler.tree.draining())
+
+    def advance(self, seconds=0):
+        until_s, steps = self.now + seconds, 0
+        while True:
+            self._step()
+            next_s = max(self.now, min(self._ends[0][0] if self._ends else math.inf, self.cluster.next_step()))
+            if next_s > until_s:
+                break
+            steps = steps + 1 if next_s == self.now else 0
+            assert steps < MOST_STEPS_AT_ONE_INSTANT, "the cluster does not come to rest"
+            self.now = next_s
+        self.now = until_s
+
+    def run(self, name):
+        return self.cluster.jobs.by_id[name]
+
+    def job(self, name):
+        return run_report(self.run(name), Explainer(self.scheduler, self.now))
+
+    def why(self, name):
+        return self.job(name).why
+
+    def queue(self, name):
+        return queue_reports(self.cluster, self.now)[full_path(name)]
+
+    def running(self):
+        """Tasks by job, for the jobs that run any."""
+        return {name: len(run.running) for name, run in self.cluster.jobs.by_id.items() if run.running}
+
+    def preempted(self):
+        return Counter({name: run.progress.preempted for name, run in self.cluster.jobs.by_id.items()}) + Counter()
+
+    def _step(self):
+        self._end_what_is_due()
+        effects = self.cluster.step(self.now, self.budget)
+        check_cluster(self.cluster)
+        for attempt in (attempt for attempts in effects.launches for attempt in attempts):
+            self.launched.append(attempt)
+            lasts_s, limit_s = self._lasts_s[attempt.job], self.run(attempt.job).progress.time_limit_s
+            if not attempt.is_master:
+                self._end_later(lasts_s, attempt.container, Outcome(Cause.EXITED, 0))
+                self._end_later(limit_s, attempt.container, Outcome(Cause.TIME_LIMIT, message="out of time"))
+        for stop in effects.stops:
+            self.stops.append(stop)
+            grace_s = self.cluster.rules.preemption_grace_s if stop.cause is Cause.PREEMPTED else 0
+            self._end_later(grace_s, stop.container, Outcome(stop.cause, message=stop.message))
+
+    def _end_later(self, seconds, container, outcome):
+        if seconds is not None:
+            heappush(
+                self._ends, (self.now + seconds, len(self.launched), container, outcome.cause.value, outcome.message)
+            )
+
+    def _end_what_is_due(self):
+        while self._ends and self._ends[0][0] <= self.now:
+            *_, container, cause, message = heappop(self._ends)
+            self.end_container(container, Cause(cause), 0 if cause == Cause.EXITED else None, message)
+
+
+def _stored(record):
+    return msgspec.json.decode(msgspec.json.encode(record), type=type(record))
