@@ -183,7 +183,7 @@ class Rig:
             "size": {"memory_mib": 256, "vcores": 1},
             "memory_is_limit": True,
         }
-        launch = Launch(**fields | changes)
+        launch = Launch(**{"may_be_root": True} | fields | changes)
         self.control.send(launch)
         return launch
 

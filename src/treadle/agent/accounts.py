@@ -17,19 +17,21 @@ class Accounts:
         except KeyError:
             self._owner = Account(str(os.geteuid()), os.environ.get("HOME", "/"))
 
-    async def find(self, user: str) -> Account:
-        if user == self._owner.name:
+    async def find(self, user: str, may_be_root: bool) -> Account:
+        if user == self._owner.name and (may_be_root or self._owner_only or os.geteuid() != 0):
             return self._owner
         if self._owner_only or os.geteuid() != 0:
             why = "serves one user" if self._owner_only else "is not root"
             raise TreadleError(f"this node's agent {why}: it runs the jobs of {self._owner.name}, not those of {user}")
-        return await asyncio.to_thread(_look_up, user)  # The answer may come from a directory server.
+        return await asyncio.to_thread(_look_up, user, may_be_root)  # The answer may come from a directory server.
 
 
-def _look_up(user: str) -> Account:
+def _look_up(user: str, may_be_root: bool) -> Account:
     try:
         entry = pwd.getpwnam(user)
     except (KeyError, ValueError):
         raise TreadleError(f"this node has no user {user!r}") from None
+    if entry.pw_uid == 0 and not may_be_root:
+        raise TreadleError(f"{user} is root on this node, and the manager's settings do not allow that")
     groups = os.getgrouplist(entry.pw_name, entry.pw_gid)
     return Account(entry.pw_name, entry.pw_dir, Credentials(entry.pw_uid, entry.pw_gid, groups))

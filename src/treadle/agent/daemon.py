@@ -20,6 +20,7 @@ from treadle.agent.membership import Membership
 from treadle.agent.preparation import Preparer
 from treadle.agent.processes import descends_from
 from treadle.agent.supervisor_pool import SupervisorPool
+from treadle.agent.vouching import Voucher
 from treadle.config.settings import AgentSettings
 from treadle.model.errors import TreadleError
 from treadle.model.hardware import Hardware
@@ -35,25 +36,30 @@ from treadle.protocol.agent import (
     Hello,
     Launch,
     LogsHello,
+    Managers,
     ReadLog,
     Rejected,
     Stop,
     ToAgent,
+    Vouched,
     Welcome,
 )
+from treadle.protocol.files import Address
 from treadle.protocol.framing import Channel
 
 Dial = Callable[[], Awaitable[tuple[asyncio.StreamReader, asyncio.StreamWriter]]]
 
 SILENT_HEARTBEATS: Final = 5
 _FIRST_BACKOFF_S: Final = 0.05
-_LONGEST_BACKOFF_S: Final = 2.0
+_LONGEST_BACKOFF_S: Final = 0.75
 
 log = logging.getLogger(__name__)
 
 
 class Agent:
     def __init__(self, directory: Path, settings: AgentSettings, dial: Dial, owner_only: bool) -> None:
+        self.on_managers: Callable[[list[Address]], None] = lambda addresses: None
+        self._voucher = Voucher()
         self.joined = asyncio.Event()
         self._directory = directory.absolute()
         self._membership_file = self._directory / "agent.json"
@@ -81,6 +87,8 @@ class Agent:
                     raise TreadleError(f"cannot start an agent in {self._directory}: {error}") from None
                 await self._scan()
                 self._report_missing_cards()
+                if self._settings.user_socket:
+                    tasks.create_task(self._voucher.serve(self._settings.user_socket))
                 tasks.create_task(self._keep_scanning())
                 tasks.create_task(self._retire_idle_supervisors())
                 await self._keep_dialling(self._serve_manager)
@@ -180,6 +188,8 @@ class Agent:
                 self._containers.acknowledge(message.containers)
             case DropLogs():
                 self._logs.drop_jobs(message.jobs)
+            case Managers():
+                self.on_managers(message.addresses)
             case Rejected():
                 raise TreadleError(f"the manager dismissed this agent: {message.reason}")
 
@@ -196,8 +206,11 @@ class Agent:
     async def _serve_logs(self, channel: Channel[ToAgent]) -> None:
         if isinstance(answer := await _greet(channel, LogsHello(self._name)), Rejected):
             raise ConnectionError(answer.reason)  # The other connection says whether the agent itself is wanted.
+        self._voucher.manager = channel
         while True:
             match message := await channel.receive():
+                case Vouched():
+                    self._voucher.deliver(message)
                 case ReadLog():
                     channel.send(await self._logs.read(message))
                 case DropLogs():

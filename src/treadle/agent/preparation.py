@@ -49,7 +49,7 @@ class Preparer:
 
     async def prepare(self, launch: Launch, limits: Limits, log_directory: Path) -> Plan:
         """Raises `TreadleError` with the reason why the task cannot start here."""
-        account = await self._accounts.find(launch.user)
+        account = await self._accounts.find(launch.user, launch.may_be_root)
         if launch.assignment.fpgas:
             await self._prepare_cards(launch, account)
             self._cards_changed()

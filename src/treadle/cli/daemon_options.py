@@ -1,6 +1,5 @@
 """The options of `up`, `manager` and `agent`. They override the `--config` file."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,6 +10,7 @@ from msgspec.structs import replace
 
 from treadle.cli.options import AMOUNT, DURATION, MEMORY, PAIR
 from treadle.config.settings import Settings
+from treadle.config.state_dir import config_home
 from treadle.model.errors import InputError
 
 Command = Callable[..., None]
@@ -28,6 +28,9 @@ def _all_of(*options: Callable[[Command], Command]) -> Callable[[Command], Comma
 
 
 config_option = click.option("--config", type=FILE, help="A TOML file, which can set every option.")
+store_option = click.option(
+    "--store", metavar="URL", envvar="TREADLE_STORE", help="postgresql://...; or set TREADLE_STORE. ~/.pgpass is read."
+)
 manager_options = _all_of(
     click.option("--queues", type=FILE, help="A fair-scheduler.xml, or its TOML form. Changes apply while running."),
     click.option("--preemption/--no-preemption", default=None, help="Take room back for starved queues."),
@@ -57,7 +60,7 @@ def settings_from(config: Path | None, options: dict[str, Any]) -> Settings:
 
 
 def personal_config() -> Path | None:
-    path = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "treadle/config.toml"
+    path = config_home() / "config.toml"
     return path if path.exists() else None
 
 

@@ -13,11 +13,12 @@ from treadle.cli.daemon_options import (
     manager_options,
     personal_config,
     settings_from,
+    store_option,
 )
-from treadle.cli.options import chosen_cluster, cluster_option
+from treadle.cli.options import cluster_option, own_directory
 from treadle.cli.output import note
 from treadle.config.state_dir import StateDir
-from treadle.model.errors import InputError, TreadleError
+from treadle.model.errors import TreadleError
 
 STOP_TIMEOUT_S = 60.0
 
@@ -35,7 +36,7 @@ def up(path: Path | None, config: Path | None, paused: bool, **options: Any) -> 
     """
     from treadle.cli import serving
 
-    directory = StateDir(path) if path else _own_directory(None)
+    directory = StateDir(path) if path else own_directory(None)
     if config is None and directory.path == StateDir.personal().path:
         config = personal_config()
     serving.serve(directory, serving.both, settings_from(config, options), paused)
@@ -44,6 +45,9 @@ def up(path: Path | None, config: Path | None, paused: bool, **options: Any) -> 
 @click.command()
 @click.option("--dir", "path", type=FILE, required=True, help="The state directory. Agents join with its join.json.")
 @config_option
+@store_option
+@click.option("--listen", metavar="HOST", help="Where other machines reach it, over TLS; else 127.0.0.1.")
+@click.option("--advertise", metavar="HOST", help="The name that they use, where --listen does not say.")
 @manager_options
 def manager(path: Path, config: Path | None, **options: Any) -> None:
     """Run a manager alone.
@@ -59,6 +63,7 @@ def manager(path: Path, config: Path | None, **options: Any) -> None:
 @click.option("--dir", "path", type=FILE, required=True, help="The agent's own state directory.")
 @click.option("--join", type=FILE, required=True, help="The manager's join.json.")
 @config_option
+@click.option("--user-socket", type=FILE, help="Vouch for this machine's users on this socket.")
 @agent_options
 def agent(path: Path, join: Path, config: Path | None, **options: Any) -> None:
     """Run an agent alone.
@@ -83,7 +88,7 @@ def down(path: Path | None, cluster: str | None, kill: bool) -> None:
     from treadle.client.locate import to_directory
     from treadle.client.personal import ensure_running
 
-    directory = StateDir(path) if path else _own_directory(cluster)
+    directory = StateDir(path) if path else own_directory(cluster)
     if not directory.is_claimed():
         if not (kill and directory.has_containers()):
             note(f"no cluster is running in {directory.path}")
@@ -95,12 +100,3 @@ def down(path: Path | None, cluster: str | None, kill: bool) -> None:
         if time.monotonic() > deadline:
             raise TreadleError(f"the cluster in {directory.path} was told to stop, and is still running")
         time.sleep(0.02)
-
-
-def _own_directory(cluster: str | None) -> StateDir:
-    from treadle.client.locate import named_cluster
-
-    name = named_cluster(chosen_cluster(cluster))
-    if name is not None and "://" in name:
-        raise InputError(f"this needs the cluster's state directory, on its own machine, not the URL {name}")
-    return StateDir(Path(name).expanduser()) if name else StateDir.personal()

@@ -29,7 +29,13 @@ def nodes(api: Api, as_json: bool) -> None:
         ["NODE", "STATE", "RACK", "CAPACITY", "ALLOCATED", "ENFORCED", "ONLY COUNTED", "LABELS", "TAGS"],
         (
             [
-                *(name, node.state, node.rack, size_text(node.capacity), used_text(node.allocated)),
+                *(
+                    name,
+                    node.state + f" ({node.out_of_service})" * bool(node.out_of_service),
+                    node.rack,
+                    size_text(node.capacity),
+                    used_text(node.allocated),
+                ),
                 *(
                     ",".join(node.enforced) or None,
                     ",".join(node.counted) or None,

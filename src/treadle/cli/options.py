@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from functools import wraps
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
+from treadle.config.state_dir import StateDir
 from treadle.model.errors import InputError
 from treadle.model.units import parse_duration_s, parse_memory_mib
+from treadle.protocol.files import Address
 
 T = TypeVar("T")
 
@@ -49,6 +52,22 @@ def chosen_cluster(own: str | None) -> str | None:
     return own or click.get_current_context().find_root().params.get("cluster")
 
 
+def own_directory(cluster: str | None) -> StateDir:
+    """For the commands that work on a daemon's files, and not through its API."""
+    from treadle.client.locate import named_cluster
+
+    name = named_cluster(chosen_cluster(cluster))
+    if name is not None and "://" in name:
+        raise InputError(f"this needs the cluster's state directory, on its own machine, not the URL {name}")
+    return StateDir(Path(name).expanduser()) if name else StateDir.personal()
+
+
+def _search_store(url: str) -> list[Address]:
+    from treadle.store.lookup import ask_store
+
+    return [peer.api for peer in ask_store(url)]
+
+
 cluster_option = click.option("--cluster", metavar="DIR|URL", help="The cluster; else TREADLE_CLUSTER, else your own.")
 
 
@@ -62,7 +81,7 @@ def with_api(create: bool = False) -> Callable[[Callable[..., None]], Callable[.
             from treadle.client.api import Api
             from treadle.client.locate import connect
 
-            command(Api(connect(chosen_cluster(cluster), create=create)), **arguments)
+            command(Api(connect(chosen_cluster(cluster), create=create, search=_search_store)), **arguments)
 
         return connected
 

@@ -2,21 +2,24 @@
 
 import asyncio
 import logging
+import os
+import resource
 import signal
+import sys
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec
 
-import click
 import uvloop
 
 from treadle.agent.daemon import Agent
-from treadle.config.json_file import read_json
+from treadle.agent.dialling import Dialler
+from treadle.agent.machine import node_name
 from treadle.config.settings import Settings
 from treadle.config.state_dir import StateDir, short_path
 from treadle.manager.daemon import ManagerDaemon
-from treadle.protocol.files import JoinFile
 from treadle.protocol.tasks import first_to_end
 
 P = ParamSpec("P")
@@ -34,7 +37,7 @@ def serve(
 
 
 async def both(directory: StateDir, settings: Settings, paused: bool) -> None:
-    manager = ManagerDaemon(directory, settings.manager)
+    manager = ManagerDaemon(directory, settings.manager, networked=False)
     agent = Agent(directory.agent, settings.agent, partial(_dial, directory.agent_socket), owner_only=True)
 
     async def run_agent() -> None:
@@ -42,35 +45,44 @@ async def both(directory: StateDir, settings: Settings, paused: bool) -> None:
         manager.term().manager.paused = paused
         await agent.run()
 
+    def open_up() -> None:
+        manager.open_to_callers.set()
+        _announce(f"ready at {manager.url}; use it with --cluster {directory.path}")
+
     _stop_on_signals(manager.stop)
-    await first_to_end(manager.run(), run_agent(), _announce(manager, agent.joined, directory))
+    await first_to_end(manager.run(), run_agent(), _once(agent.joined, open_up))
 
 
 async def manager_alone(directory: StateDir, settings: Settings) -> None:
-    manager = ManagerDaemon(directory, settings.manager)
+    # Each agent takes two connections.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    manager = ManagerDaemon(directory, settings.manager, networked=True)
+    manager.on_role = lambda role: _announce(f"{role} at {manager.url}; agents join with {directory.join_file}")
+    manager.open_to_callers.set()
     _stop_on_signals(manager.stop)
-    await first_to_end(manager.run(), _announce(manager, manager.in_charge, directory))
+    await manager.run()
 
 
 async def agent_alone(directory: StateDir, settings: Settings, join: Path) -> None:
-    socket_path = Path(read_json(join, JoinFile).socket)
-    agent = Agent(directory.agent, settings.agent, partial(_dial, socket_path), owner_only=False)
-    stop = asyncio.Event()
-
-    async def announce() -> None:
-        await agent.joined.wait()
-        click.echo("ready: joined the cluster")
-        await stop.wait()
-
+    name, stop = node_name(settings.agent), asyncio.Event()
+    dialler = Dialler(directory.agent, join, name)
+    agent = Agent(directory.agent, settings.agent, dialler.dial, owner_only=False)
+    agent.on_managers = dialler.learn
     _stop_on_signals(stop)
-    await first_to_end(agent.run(), announce(), stop.wait())
+    await first_to_end(agent.run(), _once(agent.joined, partial(_announce, f"ready as the node {name}")), stop.wait())
 
 
-async def _announce(manager: ManagerDaemon, works: asyncio.Event, directory: StateDir) -> None:
-    await works.wait()
-    manager.open_to_callers.set()
-    click.echo(f"ready at {manager.url}; use it with --cluster {directory.path}")
+async def _once(event: asyncio.Event, action: Callable[[], None]) -> None:
+    await event.wait()
+    action()
     await asyncio.Future()
+
+
+def _announce(line: str) -> None:
+    # Whoever waited for the first line may have stopped listening.
+    with suppress(OSError):
+        os.write(sys.stdout.fileno(), os.fsencode(f"{line}\n"))
 
 
 async def _dial(socket_path: Path) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:

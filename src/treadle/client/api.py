@@ -11,10 +11,11 @@ from msgspec.structs import replace
 from treadle.client.connection import Connection
 from treadle.model.errors import InputError
 from treadle.model.jobs import Attempt, JobSpec
+from treadle.model.principal import Principal
 from treadle.model.reports import JobReport, NodeReport, TagReport
 from treadle.protocol import api
 
-LONG_POLL_S = 30.0
+LONG_POLL_S = 10.0
 
 
 class Api:
@@ -30,7 +31,7 @@ class Api:
         return self._call("POST", "/dry-run", api.DryRun, spec)
 
     def job(self, job_id: str, wait_s: float = 0) -> JobReport:
-        return self._call("GET", _job(job_id), JobReport, query=api.JobQuery(wait_s))
+        return self._call("GET", _job(job_id), JobReport, query=api.JobQuery(wait_s), held_s=wait_s)
 
     def wait(self, job_id: str, timeout_s: float = math.inf) -> JobReport:
         """The job once it has ended, or as it is when the time is up."""
@@ -59,7 +60,7 @@ class Api:
             first = page[-1].serial + 1
 
     def output(self, job_id: str, request: api.OutputRequest) -> api.Output:
-        return self._call("POST", f"{_job(job_id)}/output", api.Output, request)
+        return self._call("POST", f"{_job(job_id)}/output", api.Output, request, held_s=request.wait_s)
 
     def cancel(self, job_id: str) -> JobReport:
         return self._call("POST", f"{_job(job_id)}/cancel", JobReport)
@@ -82,6 +83,33 @@ class Api:
     def label(self, node: str, labels: dict[str, str | None]) -> NodeReport:
         return self._call("POST", f"/nodes/{_part(node)}/labels", NodeReport, api.LabelChange(labels))
 
+    def drain(self, node: str, reason: str) -> NodeReport:
+        return self._call("POST", f"/nodes/{_part(node)}/drain", NodeReport, api.Drain(reason))
+
+    def resume(self, node: str) -> NodeReport:
+        return self._call("POST", f"/nodes/{_part(node)}/resume", NodeReport)
+
+    def remove_node(self, node: str) -> None:
+        self._call("POST", f"/nodes/{_part(node)}/remove", api.Done)
+
+    def revoke_node(self, node: str) -> None:
+        self._call("POST", f"/nodes/{_part(node)}/revoke", api.Done)
+
+    def whoami(self) -> Principal:
+        return self._call("GET", "/whoami", Principal)
+
+    def create_token(self, request: api.TokenRequest) -> api.NewToken:
+        return self._call("POST", "/tokens", api.NewToken, request)
+
+    def tokens(self) -> api.TokenList:
+        return self._call("GET", "/tokens", api.TokenList)
+
+    def revoke_token(self, token_id: str) -> None:
+        self._call("POST", f"/tokens/{_part(token_id)}/revoke", api.Done)
+
+    def audit(self, query: api.AuditQuery) -> api.AuditLog:
+        return self._call("GET", "/audit", api.AuditLog, query=query)
+
     def tags(self, query: api.TagsQuery) -> TagReport:
         return self._call("GET", "/tags", TagReport, query=query)
 
@@ -89,7 +117,7 @@ class Api:
         return self._call("GET", "/usage", api.UsageList, query=query)
 
     def shut_down(self, kill: bool) -> None:
-        self._call("POST", "/shutdown", api.Done, api.Shutdown(kill))
+        self._call("POST", "/shutdown", api.Done, api.Shutdown(kill), held_s=60)
 
 
 def _job(job_id: str) -> str:

@@ -15,7 +15,7 @@ from treadle.model.errors import Forbidden, InputError, TreadleError, Unreachabl
 from treadle.protocol.api import MAX_BODY_BYTES, PREFIX, STATUS_OF_ERROR, Problem
 
 T = TypeVar("T")
-ANSWER_TIMEOUT_S: Final = 90.0
+ANSWER_TIMEOUT_S: Final = 20.0
 ERROR_OF_STATUS: Final = {401: Forbidden} | {status: kind for kind, status in STATUS_OF_ERROR.items()}
 
 
@@ -52,7 +52,9 @@ class Connection:
         body: object = None,
         query: msgspec.Struct | None = None,
         headers: Mapping[str, str] | None = None,
+        held_s: float = 0.0,
     ) -> T:
+        """`held_s` is how long the manager may rightly hold its answer back."""
         try:
             content = None if body is None else msgspec.json.encode(body)
             url = PREFIX + path + (f"?{urlencode(msgspec.to_builtins(query))}" if query else "")
@@ -60,13 +62,15 @@ class Connection:
             raise InputError(f"{error.object[:200]!r} is not valid UTF-8") from None
         if content and len(content) > MAX_BODY_BYTES:
             raise InputError(f"the request is {len(content):,} bytes, and the limit is {MAX_BODY_BYTES:,}")
-        away_since, pause_s = None, 0.02
+        away_since, pause_s, problem, explained = None, 0.02, "", False
         while True:
             try:
-                return self._exchange(method, url, content, headers or {}, answer)
+                return self._exchange(method, url, content, headers or {}, answer, held_s)
             except (OSError, http.client.HTTPException, Unreachable) as error:
                 self.close()
-                problem = self._describe(error)
+                # A manager's own word, such as that its store is away, says more than another's silence.
+                if isinstance(error, Unreachable) or not explained:
+                    problem, explained = self._describe(error), isinstance(error, Unreachable)
             away_since = away_since or time.monotonic()
             if time.monotonic() - away_since >= self.patience_s:
                 raise Unreachable(problem)
@@ -80,13 +84,21 @@ class Connection:
             self._open[0].close()
             self._open = None
 
-    def _exchange(self, method: str, url: str, content: bytes | None, headers: Mapping[str, str], answer: type[T]) -> T:
+    def _exchange(
+        self, method: str, url: str, content: bytes | None, headers: Mapping[str, str], answer: type[T], held_s: float
+    ) -> T:
+        was_open = self._open is not None
         connection, token = self._open = self._open or self._dial()
+        if connection.sock is None:
+            connection.connect()
+        connection.sock.settimeout(ANSWER_TIMEOUT_S + held_s)
         connection.request(
             method, url, content, {"Authorization": f"Bearer {token}", "Content-Type": "application/json", **headers}
         )
         response = connection.getresponse()
         received = response.read()
+        if response.status == 401 and was_open:
+            raise Unreachable("the token has run out")  # The next dial may bring a fresh one.
         try:
             if response.status < 300:
                 return msgspec.json.decode(received, type=answer)

@@ -1,31 +1,83 @@
-"""Finding the cluster that a command is for."""
+"""Finding the cluster that a command is for: the one named, else that of `treadle login`, else the site's."""
 
 import http.client
 import os
+from functools import partial
 from pathlib import Path
+from typing import Final
 from urllib.parse import urlsplit
 
-from treadle.client.connection import ANSWER_TIMEOUT_S, Connection, UnixConnection
+from treadle.client.connection import Connection, UnixConnection
 from treadle.client.personal import ensure_running
-from treadle.config.state_dir import StateDir
+from treadle.client.remote import CONNECT_TIMEOUT_S, Rotation, Search, ask_agent
+from treadle.config.json_file import read_json
+from treadle.config.source import read_source
+from treadle.config.state_dir import StateDir, config_home
 from treadle.model.errors import Forbidden, InputError, Unreachable
+from treadle.protocol.files import Access, Address
+
+SITE_FILE: Final = "/etc/treadle/site.toml"
+FAILOVER_PATIENCE_S: Final = 15.0
+
+
+def login_file() -> Path:
+    return config_home() / "login.json"
 
 
 def named_cluster(cluster: str | None) -> str | None:
     return cluster or os.environ.get("TREADLE_CLUSTER") or None
 
 
-def connect(cluster: str | None, *, create: bool = False) -> Connection:
-    """`cluster` is a state directory or a URL. With none, the user's own is started; `create` makes it if need be."""
-    name = named_cluster(cluster)
+def connect(cluster: str | None, *, create: bool = False, search: Search | None = None) -> Connection:
+    """With no cluster anywhere, the user's own is started; `create` makes it if need be."""
+    name = named_cluster(cluster) or (str(login_file()) if login_file().exists() else _site_cluster())
     if name is None:
         return _to_personal(create)
-    return _to_url(name) if "://" in name else to_directory(StateDir(Path(name).expanduser()))
+    if "://" in name:
+        return _to_url(name)
+    path = Path(name).expanduser()
+    directory = StateDir(path)
+    try:
+        if path.is_socket() or path.suffix == ".sock":
+            return _to_leader(name, Rotation(partial(ask_agent, path)))
+        if access_file := next((file for file in (path, directory.access) if file.is_file()), None):
+            return _to_leader(name, Rotation(partial(read_json, access_file, Access), search))
+    except PermissionError:
+        raise Forbidden(f"{path} is another user's") from None
+    return to_directory(directory)
+
+
+def with_access(access: Access) -> Connection:
+    return _to_leader(", ".join(map(str, access.managers)), Rotation(lambda: access))
 
 
 def to_directory(directory: StateDir) -> Connection:
-    advice = f"; start it with `treadle up --dir {directory.path}`"
-    return Connection(str(directory.path), lambda: _dial(directory), advice)
+    """To the daemon that runs there, whether or not it leads."""
+    command = "manager" if directory.join_file.exists() else "up"
+    advice = f"; start it with `treadle {command} --dir {directory.path}`"
+    return Connection(str(directory.path), partial(_dial, directory), advice)
+
+
+def _site_cluster() -> str | None:
+    path = Path(os.environ.get("TREADLE_SITE") or SITE_FILE)
+    if not path.exists():
+        return None
+    from treadle.config.toml_tree import parse_toml
+
+    document = parse_toml(path, read_source(path))
+    for key, node in document.table().items():
+        if key != "cluster":
+            raise node.unknown(key, ["cluster"])
+    if "cluster" not in document.table():
+        raise InputError(f'{path} must name the cluster, as in cluster = "/run/treadle/agent.sock"')
+    name = document.table()["cluster"].text()
+    return name if "://" in name else str(path.parent / name)
+
+
+def _to_leader(name: str, rotation: Rotation) -> Connection:
+    connection = Connection(name, rotation.dial)
+    connection.patience_s = FAILOVER_PATIENCE_S
+    return connection
 
 
 def _dial(directory: StateDir) -> tuple[http.client.HTTPConnection, str]:
@@ -55,14 +107,27 @@ def _to_personal(create: bool) -> Connection:
 
 
 def _to_url(url: str) -> Connection:
-    token = os.environ.get("TREADLE_TOKEN", "").strip()
+    token, authority_file = os.environ.get("TREADLE_TOKEN", "").strip(), os.environ.get("TREADLE_AUTHORITY")
     try:
         parts = urlsplit(url)
         host, port = parts.hostname, parts.port
     except ValueError as error:
         raise InputError(f"{url} is not a URL: {error}") from None
-    if parts.scheme != "http" or not host:
-        raise InputError(f"{url} is not a cluster's URL, such as http://127.0.0.1:8700")
-    if not token:
-        raise InputError("a cluster named by URL needs its token in TREADLE_TOKEN")
-    return Connection(url, lambda: (http.client.HTTPConnection(host, port, timeout=ANSWER_TIMEOUT_S), token))
+    if parts.scheme not in ("http", "https") or not host:
+        raise InputError(f"{url} is not a cluster's URL, such as https://manager:8701")
+    if not (token.isascii() and token.isprintable()):
+        raise InputError("TREADLE_TOKEN does not hold a token")
+    if parts.scheme == "http":
+        if host not in ("127.0.0.1", "localhost", "::1"):
+            raise InputError(f"{url} would send your token unencrypted; use the manager's https address")
+        if not token:
+            raise InputError("a cluster named by an http URL needs its token in TREADLE_TOKEN")
+        return Connection(url, lambda: (http.client.HTTPConnection(host, port, timeout=CONNECT_TIMEOUT_S), token))
+    if token and authority_file:
+        authority = read_source(Path(authority_file)).decode(errors="replace")
+    elif login_file().exists():
+        login = read_json(login_file(), Access)
+        token, authority = token or login.token, login.authority
+    else:
+        raise InputError(f"{url} needs `treadle login`, or TREADLE_TOKEN and the file TREADLE_AUTHORITY")
+    return with_access(Access(managers=[Address(host, port or 443)], authority=authority, token=token))

@@ -199,6 +199,20 @@ class Cluster:
         if node.state is not NodeState.LOST:
             self.scheduler.put_node(node.spec)
 
+    def set_drained(self, name: str, reason: str | None) -> None:
+        node = self.roster.put(replace(self.roster.get(name).record, drained=reason))
+        self.jobs.effects.nodes[name] = node.record
+        self._update_service(node)
+
+    def set_problem(self, name: str, problem: str | None) -> bool:
+        """Whether that is news."""
+        node = self.roster.get(name)
+        if node.problem == problem:
+            return False
+        node.problem = problem
+        self._update_service(node)
+        return True
+
     def _describe(self, record: NodeRecord) -> KnownNode:
         node = self.roster.put(record)
         self.jobs.effects.nodes[record.spec.name] = record
@@ -206,7 +220,8 @@ class Cluster:
         return node
 
     def _update_service(self, node: KnownNode) -> None:
-        if scheduled := self.scheduler.index.by_name.get(node.record.spec.name):
+        scheduled = self.scheduler.index.by_name.get(node.record.spec.name)
+        if scheduled is not None and scheduled.usable != node.in_service:
             self.scheduler.set_usable(scheduled, node.in_service)
 
     def _schedule(self, now: float, budget: float) -> None:

@@ -166,6 +166,7 @@ def node_report(cluster: Cluster, known: KnownNode) -> NodeReport:
     node = cluster.scheduler.index.by_name.get(spec.name) or Node(spec)
     return NodeReport(
         state=known.state,
+        out_of_service=known.out_of_service,
         rack=spec.rack,
         labels=spec.labels,
         capacity=node.capacity.to_size(),

@@ -17,6 +17,8 @@ class KnownNode:
         self.state = NodeState.SILENT
         self.strays: set[str] = set()
         """Containers that it runs and that no longer count. They hold room, so it gets nothing until they are gone."""
+        self.problem: str | None = None
+        """What its agent finds wrong with the machine."""
         self.idle_gpus: list[str] = []
 
     @property
@@ -26,8 +28,15 @@ class KnownNode:
         return replace(self.record.spec, labels={key: value for key, value in labels.items() if value is not None})
 
     @property
+    def out_of_service(self) -> str | None:
+        reasons = [self.record.drained and f"drained: {self.record.drained}", self.problem]
+        if self.strays and self.state is NodeState.UP:
+            reasons.append(f"it is ending {len(self.strays)} attempts that were given up")
+        return "; ".join(filter(None, reasons)) or None
+
+    @property
     def in_service(self) -> bool:
-        return self.state is NodeState.UP and not self.strays
+        return self.state is NodeState.UP and self.out_of_service is None
 
 
 class Roster:

@@ -11,6 +11,19 @@ from treadle.model.nodes import DEFAULT_RACK
 class ManagerSettings(Struct, frozen=True):
     queues: Path | None = None
     port: int = 0
+    """For HTTP on loopback. `treadle manager` takes the next two as well: for HTTPS, and for agents."""
+    listen: str = "127.0.0.1"
+    advertise: str | None = None
+    """The name by which other machines reach this one, where `listen` does not say."""
+    store: str | None = None
+    """A PostgreSQL URL. Without one the records are in SQLite, in the state directory."""
+    lease_s: float = 3.0
+    admins: tuple[str, ...] = ()
+    """Users, and groups after an `@`. The manager's owner always is one."""
+    allow_root: bool = False
+    """Let root on any node, or a token issued for root, submit jobs. The manager's owner always may."""
+    max_token_life_s: float = 365 * 86400.0
+    keep_audit_s: float = 365 * 86400.0
     preemption: bool = False
     preemption_grace_s: float = 15.0
     cancel_grace_s: float = 10.0
@@ -49,6 +62,8 @@ class AgentSettings(Struct, frozen=True):
     vcores: int | None = None
     resources: dict[str, int] = {}
     labels: dict[str, str] = {}
+    user_socket: Path | None = None
+    """Where this machine's users get their tokens; the site file names it."""
     cgroups: bool = True
     """Off, limits are only counted, even where the kernel could enforce them."""
     max_pids: int = 32768

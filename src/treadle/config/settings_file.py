@@ -25,7 +25,7 @@ from treadle.model.units import parse_duration_s, parse_memory_mib
 MAX_PORT = 65535
 MAX_RANGE_LENGTH = 65536
 
-_NEVER_ZERO = re.compile(r"[\w.]+\.(max_\w+|vcores|\w+_mib|(\w+_)?(timeout|interval|stop)_s)")
+_NEVER_ZERO = re.compile(r"[\w.]+\.(max_\w+|vcores|\w+_mib|(\w+_)?(timeout|interval|stop|lease)_s)")
 """Fields, by their full names, for which 0 is a mistake. Those inside a list are not among them: a NUMA node may
 have no memory."""
 

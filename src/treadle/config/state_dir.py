@@ -16,6 +16,11 @@ class StateDir:
         self.token = self.path / "token"
         self.endpoints = self.path / "endpoints.json"
         self.join_file = self.path / "join.json"
+        self.access = self.path / "access.json"
+        """Only with PostgreSQL: it leads clients to whichever manager is in charge."""
+        self.authority = self.path / "authority.pem"
+        self.certificate = self.path / "manager.pem"
+        self.ports = self.path / "ports.json"
         self.api_socket = self.path / "api.sock"
         self.agent_socket = self.path / "agents.sock"
         self.agent = self.path / "agent"
@@ -65,6 +70,10 @@ class StateDir:
         except (BlockingIOError, PermissionError):
             return True
         return False
+
+
+def config_home() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "treadle"
 
 
 @contextmanager

@@ -1,139 +1,174 @@
 """The manager's end of its agents' connections."""
 
 import asyncio
+import ipaddress
 import logging
 import time
-from itertools import count
 from typing import Final
 
+from msgspec.structs import replace
+
+from treadle import __version__
+from treadle.manager.log_relay import LogRelay
 from treadle.manager.manager import Manager
+from treadle.manager.presence import Presence
 from treadle.model.errors import InputError, Refused, Unreachable
-from treadle.model.jobs import Attempt
-from treadle.protocol.agent import (
-    HEARTBEAT_S,
-    PROTOCOL_VERSION,
-    Acknowledged,
-    Ended,
-    HardwareChanged,
-    Heartbeat,
-    Hello,
-    LogChunk,
-    LogsHello,
-    ReadLog,
-    Rejected,
-    Stream,
-    ToManager,
-    Welcome,
-)
-from treadle.protocol.framing import Channel
+from treadle.model.nodes import NodeState
+from treadle.protocol import agent as messages
+from treadle.protocol.agent import HEARTBEAT_S, OLDEST_PROTOCOL_VERSION, PROTOCOL_VERSION, ToManager
+from treadle.protocol.framing import MAX_FRAME_BYTES, Channel, Unreadable
+from treadle.security.credentials import Credentials
 
 SILENCE_S: Final = 5 * HEARTBEAT_S
+STRANGERS_FRAME_BYTES: Final = 8192
 
 log = logging.getLogger(__name__)
 
 
 class Agents:
-    def __init__(self, manager: Manager) -> None:
+    def __init__(self, manager: Manager, credentials: Credentials, presence: Presence | None) -> None:
+        """With no `presence` the only way in is a socket in the private directory, and no certificate is asked for."""
+        self.logs = LogRelay()
         self._manager = manager
-        self._welcome = Welcome(manager.identity.cluster_id, manager.identity.epoch)
-        self._log_channels: dict[str, Channel[ToManager]] = {}
-        self._log_requests: dict[tuple[Channel[ToManager], int], asyncio.Future[LogChunk]] = {}
-        self._request_numbers = count()
+        self._credentials = credentials
+        self._presence = presence
+        self._welcome = messages.Welcome(manager.identity.cluster_id, manager.identity.epoch)
 
-    async def serve(self, channel: Channel[ToManager]) -> None:
+    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        channel: Channel[ToManager] = Channel(reader, writer, ToManager)
+        tls = writer.get_extra_info("ssl_object")
+        certificate = tls and tls.getpeercert(binary_form=True)
         try:
-            hello = await _receive(channel)
-            if isinstance(hello, Hello):
-                await self._serve_node(channel, hello)
-            elif isinstance(hello, LogsHello):
-                await self._serve_logs(channel, hello.node)
+            match await _greeting(channel, STRANGERS_FRAME_BYTES if tls and not certificate else MAX_FRAME_BYTES):
+                case messages.Enrol() as request:
+                    await self._enrol(channel, request)
+                case messages.Hello() as hello:
+                    self._check_identity(hello.node.name, certificate)
+                    await self._serve_node(
+                        channel, replace(hello, node=replace(hello.node, address=self._address(writer)))
+                    )
+                case messages.LogsHello(name):
+                    self._check_identity(name, certificate)
+                    await self._serve_logs(channel, name)
         except InputError as error:
-            log.warning("refused an agent: %s", error)
-            channel.send(Rejected(str(error)))
-        except OSError as error:
+            log.warning("refused an agent: %r", str(error))
+            channel.send(messages.Rejected(str(error)))
+        except (OSError, Unreachable) as error:
             log.debug("an agent's connection ended: %s", error)
         finally:
             channel.close()
 
-    async def read_log(self, attempt: Attempt, stream: Stream, offset: int) -> LogChunk:
-        channel = self._log_channels.get(attempt.node)
-        if channel is None:
-            raise Unreachable(f"its output is on {attempt.node}, which is out of touch")
-        key = channel, next(self._request_numbers)
-        answer = self._log_requests[key] = asyncio.Future[LogChunk]()
-        channel.send(ReadLog(key[1], attempt.job, attempt.turn.task, attempt.turn.number, stream, offset))
-        try:
-            return await asyncio.wait_for(answer, SILENCE_S)
-        except TimeoutError:
-            raise Unreachable(f"its output is on {attempt.node}, which does not answer") from None
-        finally:
-            del self._log_requests[key]
-
-    def close(self) -> None:
-        for channel in self._log_channels.values():
+    def dismiss(self, name: str, reason: str) -> None:
+        self.logs.disconnect(name)
+        if channel := self._manager.agents.pop(name, None):
+            channel.send(messages.Rejected(reason))
             channel.close()
 
-    async def _serve_node(self, channel: Channel[ToManager], hello: Hello) -> None:
+    def tell_of_managers(self, *names: str) -> None:
+        """Those agents, or all."""
+        if self._presence is not None:
+            news = messages.Managers(self._presence.agent_addresses())
+            for name in names or self._manager.agents:
+                self._manager.send(name, news)
+
+    def close(self) -> None:
+        for name in list(self.logs.channels):
+            self.logs.disconnect(name)
+
+    def _check_identity(self, name: str, certificate: bytes | None) -> None:
+        if self._manager.retired:
+            raise Unreachable("this manager no longer leads")
+        if self._presence is not None:
+            self._credentials.check_agent(name, certificate)
+
+    def _address(self, writer: asyncio.StreamWriter) -> str:
+        """An agent on the manager's own machine is reached by others where they reach the manager."""
+        if self._presence is None:
+            return "127.0.0.1"
+        host: str = (writer.get_extra_info("peername") or ["127.0.0.1"])[0]
+        return self._presence.me.agents.host if ipaddress.ip_address(host).is_loopback else host
+
+    async def _enrol(self, channel: Channel[ToManager], request: messages.Enrol) -> None:
+        manager, name = self._manager, request.node
+        self._credentials.check_join_token(request.token)
+        if not (0 < len(name) < 256 and name.isprintable()):
+            raise Refused("a node's name is 1 to 255 printable characters")
+        if (known := manager.cluster.roster.by_name.get(name)) and known.state is NodeState.UP:
+            raise Refused(f"another agent is connected as {name}; give this one another --name")
+        certificate, identity = self._credentials.enrol(name, request.public_key)
+        self.logs.disconnect(name)
+        manager.batch.put_credential("agent", name, identity)
+        manager.audit("(join file)", f"enrolled the node {name}")
+        await manager.committed()
+        channel.send(messages.Enrolled(certificate))
+
+    async def _serve_node(self, channel: Channel[ToManager], hello: messages.Hello) -> None:
         manager, name = self._manager, hello.node.name
-        if manager.retired:
-            return
-        if hello.version != PROTOCOL_VERSION:
+        if not OLDEST_PROTOCOL_VERSION <= hello.version <= PROTOCOL_VERSION:
+            older = "manager" if hello.version > PROTOCOL_VERSION else "agent"
             raise Refused(
-                f"{name} speaks protocol {hello.version} and the manager {PROTOCOL_VERSION}; upgrade the older"
+                f"{name} speaks protocol {hello.version}, and the manager (Treadle {__version__}) speaks "
+                f"{OLDEST_PROTOCOL_VERSION} to {PROTOCOL_VERSION}; upgrade the {older}"
             )
         if hello.cluster_id not in (None, manager.identity.cluster_id):
             raise Refused(f"the directory of {name} belongs to another cluster; give the agent a new one")
         manager.cluster.node_reported(hello.node, time.time(), hello.agent_id, hello.boot_id, hello.containers)
+        manager.cluster.set_problem(name, hello.problem)
         if earlier := manager.agents.get(name):
-            earlier.close()
+            earlier.abort()
         manager.agents[name] = channel
         channel.send(self._welcome)
+        self.tell_of_managers(name)
         manager.wake()
         log.info("node %s is up", name)
         try:
-            while (message := await _receive(channel)) and manager.agents.get(name) is channel:
+            while (message := await channel.receive(SILENCE_S)) and manager.agents.get(name) is channel:
                 self._handle(name, message)
         finally:
             if manager.agents.get(name) is channel and not manager.retired:
                 log.warning("node %s is out of touch", name)
                 del manager.agents[name]
+                self.logs.disconnect(name)
                 manager.cluster.node_silent(name, time.time())
                 manager.wake()
 
     def _handle(self, name: str, message: ToManager) -> None:
         manager, cluster = self._manager, self._manager.cluster
+        if name not in cluster.roster.by_name:
+            raise Refused(f"its directory, or a copy of it, has joined under another name than {name}")
         match message:
-            case Ended(container, outcome):
+            case messages.Ended(container, outcome):
                 cluster.container_ended(name, container, outcome, time.time())
                 manager.acknowledge(name, container)
-            case Heartbeat(usage, idle_gpus):
+            case messages.Heartbeat(usage, idle_gpus, problem):
                 manager.usage |= {
                     container: used for container, used in usage.items() if container in cluster.jobs.attempts
                 }
-                cluster.roster.get(name).idle_gpus = idle_gpus
-                manager.send(name, Acknowledged([]))
-            case HardwareChanged(hardware):
+                cluster.roster.by_name[name].idle_gpus = idle_gpus
+                if cluster.set_problem(name, problem):
+                    log.warning("node %s is %s", name, f"out of service: {problem!r}" if problem else "well again")
+                    manager.wake()
+                manager.send(name, messages.Acknowledged([]))
+            case messages.HardwareChanged(hardware):
                 cluster.hardware_changed(name, hardware)
                 manager.wake()
 
     async def _serve_logs(self, channel: Channel[ToManager], name: str) -> None:
-        if earlier := self._log_channels.get(name):
-            earlier.close()
-        self._log_channels[name] = channel
-        channel.send(self._welcome)
-        try:
-            while isinstance(chunk := await channel.receive(), LogChunk):
-                answer = self._log_requests.get((channel, chunk.request))
-                if answer is not None and not answer.done():
-                    answer.set_result(chunk)
-        finally:
-            if self._log_channels.get(name) is channel:
-                del self._log_channels[name]
-            for (asked, _), answer in self._log_requests.items():
-                if asked is channel and not answer.done():
-                    answer.set_exception(Unreachable(f"its output is on {name}, which is out of touch"))
+        credentials = self._credentials
+        with self.logs.connected(name, channel):
+            channel.send(self._welcome)
+            while (message := await channel.receive()) and self.logs.channels.get(name) is channel:
+                if isinstance(message, messages.LogChunk):
+                    self.logs.deliver(channel, message)
+                elif isinstance(message, messages.Vouch) and self._presence is not None:
+                    token = credentials.vouch(credentials.agents[name], message.user, message.groups, time.time())
+                    channel.send(messages.Vouched(message.request, self._presence.access(credentials.authority, token)))
 
 
-async def _receive(channel: Channel[ToManager]) -> ToManager:
-    async with asyncio.timeout(SILENCE_S):
-        return await channel.receive()
+async def _greeting(channel: Channel[ToManager], limit_bytes: int) -> ToManager:
+    try:
+        return await channel.receive(SILENCE_S, limit_bytes)
+    except Unreadable as error:
+        raise Refused(
+            f"the manager (Treadle {__version__}) cannot read its greeting; upgrade managers first. {error}"
+        ) from None

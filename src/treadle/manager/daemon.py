@@ -1,96 +1,196 @@
-"""The manager's process: it listens for as long as it lives, and is in charge for as long as its store works."""
+"""The manager's process: it listens for as long as it lives, and leads for as long as it has its store and lease."""
 
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
-from typing import Final
+from functools import partial
+from typing import Final, Protocol
 
 import msgspec
 
+from treadle.config.queue_file import read_queue_file
 from treadle.config.settings import ManagerSettings
 from treadle.config.state_dir import StateDir, short_path, write_private
 from treadle.manager.http.server import HttpServer
+from treadle.manager.presence import Presence, listen_on
 from treadle.manager.term import Term, begin_term
 from treadle.model.errors import InputError, Unreachable
-from treadle.protocol.agent import ToManager
-from treadle.protocol.files import Endpoints, JoinFile
-from treadle.protocol.framing import Channel
+from treadle.model.principal import Principal
+from treadle.protocol.files import Endpoints
 from treadle.protocol.tasks import first_to_end
-from treadle.security.identity import Authenticator
-from treadle.store.database import StoreFailed
+from treadle.security.identity import digest_of, owner, owner_token
+from treadle.store.database import Database, StoreFailed
 from treadle.store.sqlite import Sqlite
 
-STORE_RETRY_S: Final = 1.0
+STORE_RETRY_S: Final = 0.5
 
 log = logging.getLogger(__name__)
 
 
-class ManagerDaemon:
-    """The caller has claimed the directory."""
+class Seat(Protocol):
+    """The right to lead."""
 
-    def __init__(self, directory: StateDir, settings: ManagerSettings) -> None:
+    async def win(self) -> Callable[[], Database]: ...
+
+    async def hold(self) -> None: ...
+
+    async def resign(self) -> None: ...
+
+
+class OnlySeat:
+    """With SQLite, the lock on the directory is the lease."""
+
+    def __init__(self, directory: StateDir) -> None:
+        self._directory = directory
+
+    async def win(self) -> Callable[[], Database]:
+        return partial(Sqlite, self._directory.store)
+
+    async def hold(self) -> None:
+        await asyncio.Future()
+
+    async def resign(self) -> None:
+        pass
+
+
+class ManagerDaemon:
+    def __init__(self, directory: StateDir, settings: ManagerSettings, networked: bool) -> None:
+        """The caller has claimed the directory. Unless `networked`, the only agent is the one in this process."""
         self.stop = asyncio.Event()
         self.in_charge = asyncio.Event()
-        self.url = ""
+        """Set once it has led."""
         self.open_to_callers = asyncio.Event()
         """Requests are held until this is set: `up` sets it once its own node has joined."""
+        self.on_role: Callable[[str], None] = lambda role: None
+        """Told `ready` or `standby`, at each change."""
+        self.url = ""
         self._directory = directory
         self._settings = settings
+        self._networked = networked
+        self._token = owner_token(directory.token)
+        self._owner = owner()
+        self._presence: Presence | None = None
         self._term: Term | None = None
+        self._role = ""
         self._trouble = "it is starting"
-        self._http = HttpServer(self.term, Authenticator(directory.token), self.stop, self.open_to_callers)
+        self._http = HttpServer(self.term, self._identify, self.stop, self.open_to_callers)
 
     def term(self) -> Term:
         if self._term is None:
-            raise Unreachable(f"the manager cannot answer now: {self._trouble}")
+            raise Unreachable(f"the manager cannot take requests now: {self._trouble}")
         return self._term
 
     async def run(self) -> None:
+        self._check_kind_of_store()
         async with AsyncExitStack() as listeners:
             await self._listen(listeners)
-            await first_to_end(self._lead(), self._stop_when_idle())
+            seat = self._seat()
+            listeners.push_async_callback(seat.resign)
+            await first_to_end(self._lead(seat), self._stop_when_idle())
 
-    async def _lead(self) -> None:
+    async def _lead(self, seat: Seat) -> None:
+        is_new = not self._directory.access.exists()
         while not self.stop.is_set():
             try:
-                async with begin_term(lambda: Sqlite(self._directory.store), self._settings) as term:
-                    self._term = term
-                    self.in_charge.set()
-                    await term.run(self.stop)
+                await first_to_end(self._win_and_serve(seat), self._stop_unless_leading())
             except StoreFailed as error:
-                if not self.in_charge.is_set():
+                # At a first start the cause is most likely a mistake, and the operator is watching.
+                if is_new and not self._role:
                     raise
                 if str(error) != self._trouble:
-                    log.error("%s; running tasks go on, and nothing new is taken until it works", error)
-                self._term, self._trouble = None, str(error)
+                    log.error("%s; running tasks go on", error)
+                self._trouble = str(error)
+                self._take_role("standby")
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self.stop.wait(), STORE_RETRY_S)
-        self._term, self._trouble = None, "it is stopping"
+        self._trouble = "it is stopping"
+
+    async def _win_and_serve(self, seat: Seat) -> None:
+        await first_to_end(self._serve_term(await seat.win()), seat.hold())
+
+    async def _stop_unless_leading(self) -> None:
+        """A term stops by itself, after a last commit."""
+        await self.stop.wait()
+        if self._term is not None:
+            await asyncio.Future()
+
+    async def _serve_term(self, connect: Callable[[], Database]) -> None:
+        async with begin_term(connect, self._settings, self._presence, is_first_start=not self._role) as term:
+            self._term = term
+            try:
+                self.in_charge.set()
+                self._take_role("ready")
+                await term.run(self.stop)
+            finally:
+                self._term = None
+
+    def _seat(self) -> Seat:
+        if self._settings.store is None or self._presence is None:
+            return OnlySeat(self._directory)
+        from treadle.manager.election import Election
+
+        return Election(self._settings.store, self._settings.lease_s, self._presence, self._stand_by)
+
+    def _stand_by(self) -> None:
+        if not self._role and self._settings.queues:
+            read_queue_file(self._settings.queues)  # A mistake in it is better met now than at a failover.
+        self._trouble = "it stands by, and another manager leads"
+        self._take_role("standby")
+
+    def _take_role(self, role: str) -> None:
+        if role != self._role:
+            self._role = role
+            self.on_role(role)
+
+    def _check_kind_of_store(self) -> None:
+        """A forgotten or added `--store` would quietly start an empty cluster."""
+        directory = self._directory
+        if self._settings.store is None and directory.access.exists():
+            raise InputError(f"{directory.path} belongs to a manager with a PostgreSQL store; give it --store")
+        if self._settings.store is not None and not self._networked:
+            raise InputError("`treadle up` keeps its records in its directory; a store is for `treadle manager`")
+        if self._settings.store is not None and directory.store.exists():
+            raise InputError(
+                f"{directory.path} holds a SQLite cluster. To move that to PostgreSQL, use `treadle backup` and "
+                "`treadle restore`, and give the manager a new directory"
+            )
+
+    def _identify(self, token: str) -> Principal | None:
+        digest = digest_of(token)
+        if digest == digest_of(self._token):
+            return self._owner
+        for peer in self._presence.peers if self._presence else ():
+            if digest == peer.owner_token_digest:
+                return peer.owner
+        return self.term().credentials.identify(token, time.time())
 
     async def _listen(self, listeners: AsyncExitStack) -> None:
-        directory, loop = self._directory, asyncio.get_running_loop()
+        directory, settings, loop = self._directory, self._settings, asyncio.get_running_loop()
         accept = await listeners.enter_async_context(self._http.running())
-        try:
-            tcp = await loop.create_server(accept, "127.0.0.1", self._settings.port)
-        except OSError as error:
-            raise InputError(f"cannot listen on port {self._settings.port}: {error.strerror}") from None
-        listeners.callback(tcp.close)
+        if self._networked:
+            self._presence = Presence(
+                directory, settings, self._token, listeners, accept, self._serve_agent, lambda: self._term is not None
+            )
+        else:
+            with short_path(directory.agent_socket) as name:
+                listeners.callback((await asyncio.start_unix_server(self._serve_agent, name)).close)
+        loopback = listen_on("127.0.0.1", settings.port)
+        self.url = f"http://127.0.0.1:{loopback.getsockname()[1]}"
+        listeners.callback((await loop.create_server(accept, sock=loopback, backlog=1024)).close)
         # A socket in the private directory cannot be taken over by another user while the manager is down; a port can.
-        with short_path(directory.api_socket) as api, short_path(directory.agent_socket) as agents:
-            listeners.callback((await loop.create_unix_server(accept, api)).close)
-            listeners.callback((await asyncio.start_unix_server(self._serve_agent, agents)).close)
-        self.url = f"http://127.0.0.1:{tcp.sockets[0].getsockname()[1]}"
-        write_private(directory.endpoints, msgspec.json.encode(Endpoints(http=self.url)))
-        write_private(directory.join_file, msgspec.json.encode(JoinFile(socket=str(directory.agent_socket))))
+        with short_path(directory.api_socket) as name:
+            listeners.callback((await loop.create_unix_server(accept, name, backlog=1024)).close)
+        https = f"https://{self._presence.me.api}" if self._presence else None
+        write_private(directory.endpoints, msgspec.json.encode(Endpoints(http=self.url, https=https)))
         listeners.callback(directory.endpoints.unlink, missing_ok=True)
 
     async def _serve_agent(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        channel: Channel[ToManager] = Channel(reader, writer, ToManager)
         if self._term is None:
-            channel.close()
+            writer.close()
         else:
-            await self._term.agents.serve(channel)
+            await self._term.agents.serve(reader, writer)
 
     async def _stop_when_idle(self) -> None:
         limit_s, busy_at = self._settings.idle_stop_s, time.monotonic()

@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Final
 
 from treadle.cluster.job_run import JobRun
+from treadle.config.settings import ManagerSettings
 from treadle.model.jobs import Attempt
 from treadle.protocol.agent import Launch
 
@@ -11,7 +12,7 @@ from treadle.protocol.agent import Launch
 GANG_PORTS: Final = range(20000, 30000)
 
 
-def launches(run: JobRun, attempts: list[Attempt], address: str, grace_s: float) -> list[Launch]:
+def launches(run: JobRun, attempts: list[Attempt], address: str, settings: ManagerSettings) -> list[Launch]:
     """For one attempt, or a gang by rank. `address` is that of the first attempt's node."""
     submission, spec = run.submission, run.submission.spec
     extras = _gang_environments(attempts, address) if spec.gang else [{}]
@@ -38,7 +39,9 @@ def launches(run: JobRun, attempts: list[Attempt], address: str, grace_s: float)
             assignment=attempt.assignment,
             bitstream=spec.bitstream,
             time_limit_s=run.progress.time_limit_s,
-            grace_s=grace_s,
+            grace_s=settings.cancel_grace_s,
+            # A job of "root" was allowed when it was submitted; another name for the uid 0 was not.
+            may_be_root=settings.allow_root or submission.user == "root",
         )
         for attempt, extra in zip(attempts, extras, strict=True)
     ]

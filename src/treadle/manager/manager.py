@@ -17,6 +17,7 @@ from treadle.config.settings import ManagerSettings
 from treadle.manager.launching import launches
 from treadle.manager.recovery import Recovered, record
 from treadle.model.containers import Cause, Usage
+from treadle.model.credentials import AuditEntry
 from treadle.model.errors import NotFound, Unreachable
 from treadle.model.jobs import JobSpec, Progress, Submission
 from treadle.model.principal import Principal
@@ -26,6 +27,7 @@ from treadle.store.batch import Batch
 from treadle.store.records import Records
 from treadle.store.store import Store
 
+MAX_AUDIT_LENGTH: Final = 1000
 TRIES_PER_PASS: Final = 1000
 """About 30 ms of scheduling, after which requests and heartbeats get a turn."""
 
@@ -69,7 +71,7 @@ class Manager:
             for event in (committing, self._next_commit, *self._ends.values()):
                 event.set()
             for channel in self.agents.values():
-                channel.close()
+                channel.abort()
 
     def wake(self) -> None:
         """After any change to the cluster."""
@@ -83,6 +85,11 @@ class Manager:
             await self._next_commit.wait()
         if self._commits < step:
             raise Unreachable("the manager lost its store before this was confirmed; try again")
+
+    def audit(self, user: str, action: str) -> None:
+        """It is committed with the change that it tells of."""
+        self.batch.add_audit(AuditEntry(time.time(), user, action[:MAX_AUDIT_LENGTH]))
+        self.wake()
 
     def acknowledge(self, node: str, container: str) -> None:
         self._unacknowledged[node].append(container)
@@ -100,6 +107,7 @@ class Manager:
             ended = {other: progress.state for other, progress in before.items()}
             job_id = self.cluster.submit(str(self._last_job + 1), spec, who, time.time(), ended=ended).id
             self._last_job += 1
+            self.audit(who.user, f"submitted job {job_id}")
             if request_key is not None:
                 self._request_keys[job_id], self._job_with_key[who.user, request_key] = request_key, job_id
         await self.committed()
@@ -162,7 +170,7 @@ class Manager:
                 effects.changed[first.job],
                 attempts,
                 node.record.spec.address if node else "",
-                self.settings.cancel_grace_s,
+                self.settings,
             )
             for attempt, launch in zip(attempts, messages, strict=True):
                 # A node that reported during the commit did not list this attempt, so it has been written off.

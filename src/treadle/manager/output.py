@@ -79,7 +79,7 @@ class _Reading:
 
     async def _read_chunk(self, attempt: Attempt, stream: Stream, offset: int) -> int | None:
         """The offset after it, or `None` at the end."""
-        chunk = await self._agents.read_log(attempt, stream, offset)
+        chunk = await self._agents.logs.read(attempt, stream, offset)
         skipped = chunk.offset - offset
         if skipped > 0:
             notice = (

@@ -29,13 +29,13 @@ class QueueFileWatch:
         self._one_at_a_time = asyncio.Lock()
         self.error: str | None = None
 
-    async def start(self) -> None:
+    async def start(self, strict: bool) -> None:
         """A bad file stops a start only if no earlier form of it was accepted: jobs must come back after a crash."""
         if self._path is not None:
             try:
                 await self.reload()
             except InputError:
-                if str(self._path) != self._manager.queues.file:
+                if strict and str(self._path) != self._manager.queues.file:
                     raise
 
     async def run(self) -> None:
@@ -48,7 +48,7 @@ class QueueFileWatch:
                 with suppress(InputError):
                     await self.reload()
 
-    async def reload(self) -> Reloaded:
+    async def reload(self, by: str = "(queue file)") -> Reloaded:
         manager, path = self._manager, self._path
         if path is None:
             raise Refused("this cluster has no queue file; start it with --queues FILE")
@@ -63,6 +63,8 @@ class QueueFileWatch:
                     log.error("the queues stay as they were: %s", error)
                 raise
             self.error = None
+            if config != manager.queues.config:
+                manager.audit(by, f"changed the queues, from {path}")
             manager.queues = AcceptedQueues(config, str(path), manager.cluster.scheduler.tree.draining())
             manager.wake()
         log.info("read the queues in %s", path)

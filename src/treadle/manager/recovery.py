@@ -10,16 +10,12 @@ from msgspec import Struct
 from treadle.cluster.cluster import Cluster, Rules
 from treadle.cluster.effects import Effects
 from treadle.model.containers import Cause
+from treadle.model.credentials import AgentIdentity, Authority, Grant
 from treadle.model.queues import QueueConfig, QueueSpec
 from treadle.scheduling.history import History
+from treadle.security.credentials import Credentials
 from treadle.store.batch import Batch, UsageKey, usage_by_day
-from treadle.store.records import Records
-
-
-class Identity(Struct, frozen=True):
-    cluster_id: str
-    epoch: int = 0
-    """Raised by each manager that takes charge. Container ids carry it, and agents refuse an older one."""
+from treadle.store.records import Identity, Records
 
 
 class AcceptedQueues(Struct, frozen=True):
@@ -62,6 +58,20 @@ def recover(records: Records, rules: Rules) -> Recovered:
     batch.put_fact("identity", identity)
     records.commit(batch)
     return Recovered(cluster, identity, queues, last_job)
+
+
+def recover_credentials(records: Records, admins: tuple[str, ...], networked: bool) -> Credentials:
+    """The first manager that others can reach makes the cluster's authority."""
+    authority = records.fact("authority", Authority)
+    if authority is None and networked:
+        from treadle.security.certificates import new_authority
+
+        batch = Batch()
+        batch.put_fact("authority", authority := new_authority())
+        records.commit(batch)
+    return Credentials(
+        authority, records.credentials("grant", Grant), records.credentials("agent", AgentIdentity), admins
+    )
 
 
 def record(effects: Effects, request_keys: dict[str, str], now: float, batch: Batch) -> None:

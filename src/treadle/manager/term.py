@@ -11,9 +11,11 @@ from treadle.config.settings import ManagerSettings
 from treadle.manager.agents import Agents
 from treadle.manager.housekeeping import keep_house
 from treadle.manager.manager import Manager
+from treadle.manager.presence import Presence
 from treadle.manager.queue_file import QueueFileWatch
-from treadle.manager.recovery import record_histories, recover
+from treadle.manager.recovery import record_histories, recover, recover_credentials
 from treadle.protocol.tasks import first_to_end
+from treadle.security.credentials import Credentials
 from treadle.store.database import Database
 from treadle.store.store import open_store
 
@@ -21,14 +23,17 @@ PREEMPTION_INTERVAL_S: Final = 0.5
 
 
 class Term:
-    def __init__(self, manager: Manager) -> None:
+    def __init__(self, manager: Manager, credentials: Credentials, presence: Presence | None) -> None:
         self.manager = manager
-        self.agents = Agents(manager)
+        self.credentials = credentials
+        self.presence = presence
+        self.agents = Agents(manager, credentials, presence)
         self.queue_file = QueueFileWatch(manager)
 
     async def run(self, stop: asyncio.Event) -> None:
         """Until `stop` is set, or the store fails."""
-        await first_to_end(self.manager.run(), self.queue_file.run(), keep_house(self.manager), self._finish(stop))
+        housekeeping = keep_house(self.manager, self.credentials)
+        await first_to_end(self.manager.run(), self.queue_file.run(), housekeeping, self._finish(stop))
 
     async def _finish(self, stop: asyncio.Event) -> None:
         await stop.wait()
@@ -38,7 +43,9 @@ class Term:
 
 
 @asynccontextmanager
-async def begin_term(connect: Callable[[], Database], settings: ManagerSettings) -> AsyncIterator[Term]:
+async def begin_term(
+    connect: Callable[[], Database], settings: ManagerSettings, presence: Presence | None, is_first_start: bool
+) -> AsyncIterator[Term]:
     rules = Rules(
         preemption=settings.preemption,
         preemption_grace_s=settings.preemption_grace_s,
@@ -47,8 +54,13 @@ async def begin_term(connect: Callable[[], Database], settings: ManagerSettings)
         node_timeout_s=settings.node_timeout_s,
     )
     async with open_store(connect) as store:
-        term = Term(Manager(store, await store.call(recover, rules), settings))
-        await term.queue_file.start()
+        manager = Manager(store, await store.call(recover, rules), settings)
+        credentials = await store.call(recover_credentials, settings.admins, networked=presence is not None)
+        term = Term(manager, credentials, presence)
+        await term.queue_file.start(strict=is_first_start)
+        if presence is not None:
+            presence.on_new_peers = term.agents.tell_of_managers
+            await presence.publish(credentials.authority)
         try:
             yield term
         finally:

@@ -14,7 +14,7 @@ from treadle.model.units import MAX_DURATION_S, MAX_MEMORY_MIB
 
 MAX_GANG: Final = 10_000
 
-Name = Annotated[str, Meta(min_length=1, max_length=255)]
+Name = Annotated[str, Meta(min_length=1, max_length=255, pattern=r"^[^\x00]*$")]
 Names = Annotated[tuple[Name, ...], Meta(max_length=10_000)]
 Argument = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
 Tags = Annotated[tuple[Annotated[str, Meta(pattern=rf"^{NAME_PATTERN}$(?!\n)")], ...], Meta(max_length=64)]

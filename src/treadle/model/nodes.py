@@ -29,6 +29,8 @@ class NodeRecord(Struct, omit_defaults=True):
     boot_id: str = ""
     labels: dict[str, str | None] = {}
     """An operator's changes to the agent's own labels; `None` takes one away."""
+    drained: str | None = None
+    """The operator's reason."""
 
 
 class NodeState(StrEnum):

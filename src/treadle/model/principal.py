@@ -1,5 +1,7 @@
 """Who is acting, and lists of who may."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 
@@ -8,6 +10,8 @@ class Principal(Struct, frozen=True):
     groups: tuple[str, ...] = ()
     """The primary group comes first."""
     is_admin: bool = False
+    proof: Literal["owner", "agent", "token"] = "token"
+    """A manager's own token, an agent's word, or a token that was issued."""
 
 
 class Acl(Struct, frozen=True, omit_defaults=True):

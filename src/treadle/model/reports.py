@@ -111,6 +111,8 @@ class JobReport(Struct):
 
 class NodeReport(Struct):
     state: NodeState
+    out_of_service: str | None
+    """Why a node takes no new task, where its state does not say."""
     rack: str
     labels: dict[str, str]
     capacity: Size

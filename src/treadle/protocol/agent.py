@@ -1,8 +1,11 @@
 """The messages between a manager and an agent.
 
 The agent dials two connections. The first opens with `Hello` and carries launches and outcomes. The second opens with
-`LogsHello` and carries logs, so that they never delay a heartbeat. Each is answered by `Welcome` or `Rejected`.
-Any message may come twice, or late, after a reconnect.
+`LogsHello` and carries logs and vouching, so that they never delay a heartbeat. Each is answered by `Welcome` or
+`Rejected`. Any message may come twice, or late, after a reconnect.
+
+A new field with a default needs no new version, since a reader passes over fields that it does not know. Anything
+else raises `PROTOCOL_VERSION`, and a manager goes on speaking the version of the release before it.
 """
 
 from typing import Final, Literal
@@ -14,8 +17,10 @@ from treadle.model.hardware import Assignment, Hardware
 from treadle.model.jobs import Bitstream
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import Size
+from treadle.protocol.files import Access, Address
 
 PROTOCOL_VERSION: Final = 1
+OLDEST_PROTOCOL_VERSION: Final = 1
 HEARTBEAT_S: Final = 2.0
 MAX_LOG_CHUNK_BYTES: Final = 1 << 20
 
@@ -24,6 +29,18 @@ Stream = Literal["stdout", "stderr"]
 
 class Message(Struct, tag=True, frozen=True):
     pass
+
+
+class Enrol(Message, frozen=True):
+    """On a connection of its own, from an agent that has no certificate yet."""
+
+    token: str
+    node: str
+    public_key: str
+
+
+class Enrolled(Message, frozen=True):
+    certificate: str
 
 
 class Hello(Message, frozen=True):
@@ -36,6 +53,7 @@ class Hello(Message, frozen=True):
     """The cluster that this agent's containers belong to, if it has joined one."""
     containers: list[str]
     """All that it has a record of, running or ended. Outcomes follow as `Ended`, after the welcome."""
+    problem: str | None = None
 
 
 class LogsHello(Message, frozen=True):
@@ -70,6 +88,8 @@ class Launch(Message, frozen=True):
     time_limit_s: float | None = None
     grace_s: float = 10.0
     """From SIGTERM to SIGKILL, at the time limit and for what the first process leaves behind."""
+    may_be_root: bool = False
+    """Whether `user` may turn out to have the uid 0."""
 
 
 class Stop(Message, frozen=True):
@@ -99,6 +119,8 @@ class Heartbeat(Message, frozen=True):
     usage: dict[str, Usage] = {}
     idle_gpus: list[str] = []
     """Held by a container, with nothing computing on them."""
+    problem: str | None = None
+    """Why the machine should be given nothing new."""
 
 
 class HardwareChanged(Message, frozen=True):
@@ -126,5 +148,22 @@ class LogChunk(Message, frozen=True):
     """Empty at the end of what has been written so far."""
 
 
-ToManager = Hello | LogsHello | Ended | Heartbeat | HardwareChanged | LogChunk
-ToAgent = Welcome | Rejected | Launch | Stop | Acknowledged | DropLogs | ReadLog
+class Managers(Message, frozen=True):
+    """Whom to dial when this one is gone."""
+
+    addresses: list[Address]
+
+
+class Vouch(Message, frozen=True):
+    request: int
+    user: str
+    groups: tuple[str, ...]
+
+
+class Vouched(Message, frozen=True):
+    request: int
+    access: Access
+
+
+ToManager = Enrol | Hello | LogsHello | Ended | Heartbeat | HardwareChanged | LogChunk | Vouch
+ToAgent = Enrolled | Welcome | Rejected | Launch | Stop | Acknowledged | DropLogs | ReadLog | Managers | Vouched

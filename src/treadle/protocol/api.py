@@ -5,8 +5,9 @@ from typing import Annotated, Final, Literal
 
 from msgspec import Meta, Struct
 
+from treadle.model.credentials import AuditEntry
 from treadle.model.errors import Forbidden, InputError, NotFound, Refused, TreadleError, Unreachable
-from treadle.model.jobs import Attempt, Name
+from treadle.model.jobs import Attempt, Name, Seconds
 from treadle.model.queues import QueueSpec
 from treadle.model.reports import JobReport, NodeReport, QueueReport, Why
 from treadle.model.resources import Size
@@ -187,3 +188,44 @@ class Shutdown(Request, frozen=True):
 
 class Done(Struct):
     pass
+
+
+class Drain(Request, frozen=True):
+    reason: Annotated[str, Meta(max_length=1000)] = ""
+
+
+class TokenRequest(Request, frozen=True):
+    user: Annotated[str, Meta(pattern=r"^[\w.@$][\w.@$\\-]{0,63}$(?!\n)")] | None = None
+    groups: Annotated[tuple[Name, ...], Meta(max_length=1024)] | None = None
+    """The primary one first. If not given: the caller's own, or the user's on the manager's machine."""
+    admin: bool = False
+    expires_s: Seconds = 30 * 86400
+
+
+class TokenInfo(Struct):
+    id: str
+    user: str
+    groups: tuple[str, ...]
+    admin: bool
+    expires_at_s: float
+    issued_by: str
+
+
+class NewToken(Struct):
+    info: TokenInfo
+    token: str
+    login: str
+    """For `treadle login`: the token, the managers' addresses and the cluster's authority, on one line."""
+
+
+class TokenList(Struct):
+    tokens: list[TokenInfo]
+
+
+class AuditQuery(Request, frozen=True):
+    user: Name | None = None
+    limit: Annotated[int, Meta(ge=1, le=100_000)] = 100
+
+
+class AuditLog(Struct):
+    entries: list[AuditEntry]

@@ -1,6 +1,7 @@
 """Messages on a stream: a four-byte length, then msgpack."""
 
 import asyncio
+from functools import cache
 from typing import Any, Final, Generic, TypeVar
 
 import msgspec
@@ -9,13 +10,18 @@ MAX_FRAME_BYTES: Final = 16 << 20
 Incoming = TypeVar("Incoming")
 
 _encode = msgspec.msgpack.Encoder().encode
+_decoder_for = cache(msgspec.msgpack.Decoder)
+
+
+class Unreadable(ConnectionError):
+    """A frame that is too large, or that holds no message that this release knows."""
 
 
 class Channel(Generic[Incoming]):
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, incoming: Any) -> None:
         self._reader = reader
         self._writer = writer
-        self._decoder: msgspec.msgpack.Decoder[Incoming] = msgspec.msgpack.Decoder(incoming)
+        self._decoder: msgspec.msgpack.Decoder[Incoming] = _decoder_for(incoming)
 
     def send(self, message: msgspec.Struct) -> None:
         """On a closed channel the message is dropped: both sides catch up when they next connect."""
@@ -23,17 +29,22 @@ class Channel(Generic[Incoming]):
             body = _encode(message)
             self._writer.write(len(body).to_bytes(4) + body)
 
-    async def receive(self) -> Incoming:
-        """Raises `ConnectionError` at the end of the stream, and for a frame that is too large or malformed."""
+    async def receive(self, timeout_s: float | None = None, limit_bytes: int = MAX_FRAME_BYTES) -> Incoming:
+        """Every failure, the end of the stream and a timeout too, is an `OSError`."""
         try:
-            length = int.from_bytes(await self._reader.readexactly(4))
-            if length > MAX_FRAME_BYTES:
-                raise ConnectionError(f"a frame of {length} bytes is over the limit of {MAX_FRAME_BYTES}")
-            return self._decoder.decode(await self._reader.readexactly(length))
+            async with asyncio.timeout(timeout_s):
+                length = int.from_bytes(await self._reader.readexactly(4))
+                if length > limit_bytes:
+                    raise Unreadable(f"a frame of {length} bytes is over the limit of {limit_bytes}")
+                return self._decoder.decode(await self._reader.readexactly(length))
         except asyncio.IncompleteReadError:
             raise ConnectionError("the connection was closed") from None
-        except msgspec.DecodeError as error:
-            raise ConnectionError(f"a malformed message: {error}") from None
+        except (ValueError, RecursionError) as error:
+            raise Unreadable(f"a malformed message: {error}") from None
 
     def close(self) -> None:
+        """After what was sent has gone."""
         self._writer.close()
+
+    def abort(self) -> None:
+        self._writer.transport.abort()

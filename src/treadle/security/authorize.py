@@ -1,4 +1,4 @@
-"""The one place that says who may do what to a job or to the cluster. Who may submit where is the queue file's word."""
+"""The one place that says who may do what. Every adapter asks here, before it acts."""
 
 from enum import Enum
 from typing import NamedTuple
@@ -11,21 +11,35 @@ from treadle.model.queues import QueueConfig
 class Action(Enum):
     LOOK = "look at jobs, queues and nodes"
     SUBMIT = "submit jobs"
-    READ_JOB = "read the command and output of job"
-    CHANGE_JOB = "cancel or move job"
-    OPERATE = "change the cluster"
+    READ_JOB = "read the command and output of"
+    CHANGE_JOB = "cancel or move"
+    ISSUE_TOKEN = "issue"
+    REVOKE_TOKEN = "revoke"
+    OPERATE = "operate the cluster"
 
 
-class JobTarget(NamedTuple):
-    id: str
+class Target(NamedTuple):
+    """A job or a token, and whose it is."""
+
+    name: str
     user: str
-    queue: str
+    queue: str | None = None
 
 
-def authorize(who: Principal, action: Action, config: QueueConfig, job: JobTarget | None = None) -> None:
-    if who.is_admin or action in (Action.LOOK, Action.SUBMIT):
-        return
-    if job is None:
-        raise Forbidden(f"{who.user} may not {action.value}: that takes an administrator")
-    if who.user != job.user and not (action is Action.CHANGE_JOB and config.may_administer(who, job.queue)):
-        raise Forbidden(f"{who.user} may not {action.value} {job.id}, which is {job.user}'s")
+class Gate(NamedTuple):
+    config: QueueConfig
+    allow_root: bool
+
+    def authorize(self, who: Principal, action: Action, target: Target | None = None) -> None:
+        """Which queue is open to a job follows from the placement rules, and is `QueueConfig.may_submit`."""
+        if action is Action.SUBMIT and who.user == "root" and not (self.allow_root or who.proof == "owner"):
+            raise Forbidden("jobs may not run as root, unless the manager's settings say allow_root = true")
+        if who.is_admin or action in (Action.LOOK, Action.SUBMIT):
+            return
+        if target is None:
+            raise Forbidden(f"{who.user} may not {action.value}: that takes an administrator")
+        if action is Action.ISSUE_TOKEN and who.proof == "token":
+            raise Forbidden("a token cannot issue another, which would outlive it; ask on a machine of the cluster")
+        administers = action is Action.CHANGE_JOB and target.queue and self.config.may_administer(who, target.queue)
+        if who.user != target.user and not administers:
+            raise Forbidden(f"{who.user} may not {action.value} {target.name}, which is {target.user}'s")

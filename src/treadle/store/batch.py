@@ -8,6 +8,7 @@ from typing import Final
 from msgspec.msgpack import encode
 from msgspec.structs import replace
 
+from treadle.model.credentials import AgentIdentity, AuditEntry, Grant
 from treadle.model.jobs import Attempt, Progress, Submission
 from treadle.model.nodes import NodeRecord
 from treadle.model.resources import Size
@@ -76,6 +77,16 @@ class Batch:
             " is_open = excluded.is_open, body = excluded.body",
             *(int(attempt.job), attempt.serial, attempt.turn.task, int(attempt.outcome is None), encode(attempt)),
         )
+
+    def put_credential(self, kind: str, name: str, credential: Grant | AgentIdentity | None) -> None:
+        # One statement for both, so that a change and its undoing keep their order.
+        self._add(
+            "INSERT INTO credentials VALUES (?, ?, ?) ON CONFLICT (kind, name) DO UPDATE SET body = excluded.body",
+            *(kind, name, encode(credential)),
+        )
+
+    def add_audit(self, entry: AuditEntry) -> None:
+        self._add("INSERT INTO audit VALUES (?, ?, ?)", entry.at_s, entry.user, encode(entry))
 
     def add_usage(self, key: UsageKey, seconds: float) -> None:
         self._add(

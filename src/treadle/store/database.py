@@ -1,10 +1,11 @@
 """What the store needs of a database."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Final, Protocol
 
-from treadle.model.errors import TreadleError
+from treadle.model.errors import InputError, TreadleError
 
 FORMAT_VERSION: Final = 1
 
@@ -23,14 +24,25 @@ CREATE TABLE attempts (
     job BIGINT, serial BIGINT, task BIGINT NOT NULL, is_open INTEGER NOT NULL, body BLOB NOT NULL,
     PRIMARY KEY (job, serial));
 CREATE INDEX open_attempts ON attempts (job) WHERE is_open = 1;
+CREATE TABLE credentials (kind TEXT, name TEXT, body BLOB NOT NULL, PRIMARY KEY (kind, name));
+CREATE TABLE audit (at DOUBLE PRECISION NOT NULL, actor TEXT NOT NULL, body BLOB NOT NULL);
+CREATE INDEX audit_by_time ON audit (at);
 CREATE TABLE usage (
     day BIGINT, owner TEXT, queue TEXT, resource TEXT, seconds DOUBLE PRECISION NOT NULL,
     PRIMARY KEY (day, owner, queue, resource))
 """
+TABLES: Final = re.findall(r"CREATE TABLE (\w+)", SCHEMA)
 
 
 class StoreFailed(TreadleError):
     """The database could not be reached, read or written. It is not known whether the last write was committed."""
+
+
+def newer_format(name: str, version: int) -> InputError:
+    return InputError(
+        f"the store {name} has format {version}, from a newer Treadle; this one reads format {FORMAT_VERSION}. "
+        "It was left untouched"
+    )
 
 
 class Database(Protocol):
@@ -44,5 +56,13 @@ class Database(Protocol):
     def query(self, statement: str, parameters: Sequence[object] = ()) -> list[Any]: ...
 
     def write(self, statement: str, rows: Iterable[Sequence[object]]) -> None: ...
+
+    def snapshot(self) -> AbstractContextManager[None]:
+        """Reads inside it see one moment, and hold up no writer."""
+
+    def scan(self, table: str) -> Iterator[Sequence[object]]: ...
+
+    def interrupt(self) -> None:
+        """From any thread: make a call that hangs fail."""
 
     def close(self) -> None: ...

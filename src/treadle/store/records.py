@@ -7,6 +7,7 @@ from typing import Any, Final, TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from treadle.model.credentials import AuditEntry
 from treadle.model.errors import InputError
 from treadle.model.jobs import Attempt, JobState, Progress, Submission
 from treadle.model.nodes import NodeRecord
@@ -15,7 +16,14 @@ from treadle.store.database import Database
 
 T = TypeVar("T")
 JOBS_PRUNED_AT_ONCE: Final = 500
+_REVOKED: Final = msgspec.msgpack.encode(None)
 _JOBS: Final = "SELECT s.body, p.body FROM submissions s JOIN progress p USING (job)"
+
+
+class Identity(msgspec.Struct, frozen=True):
+    cluster_id: str
+    epoch: int = 0
+    """Raised by each manager that takes charge. Container ids carry it, and agents refuse an older one."""
 
 
 class Records:
@@ -24,8 +32,11 @@ class Records:
 
     def commit(self, batch: Batch) -> None:
         with self.database.transaction():
-            for statement, rows in batch.rows.items():
-                self.database.write(statement, rows)
+            self.write(batch)
+
+    def write(self, batch: Batch) -> None:
+        for statement, rows in batch.rows.items():
+            self.database.write(statement, rows)
 
     def fact(self, name: str, kind: type[T]) -> T | None:
         rows = self.database.query("SELECT body FROM facts WHERE name = ?", [name])
@@ -97,6 +108,19 @@ class Records:
     def usage(self, first_day: int, last_day: int) -> list[tuple[UsageKey, float]]:
         rows = self.database.query("SELECT * FROM usage WHERE day BETWEEN ? AND ?", [first_day, last_day])
         return [((day, user, queue, resource), seconds) for day, user, queue, resource, seconds in rows]
+
+    def credentials(self, kind: str, record: type[T]) -> list[T]:
+        rows = self.database.query("SELECT body FROM credentials WHERE kind = ? AND body != ?", [kind, _REVOKED])
+        return [self._decode(body, record) for (body,) in rows]
+
+    def audit(self, user: str | None, limit: int) -> list[AuditEntry]:
+        statement = "SELECT body FROM audit WHERE actor = COALESCE(?, actor) ORDER BY at DESC LIMIT ?"
+        return [self._decode(body, AuditEntry) for (body,) in reversed(self.database.query(statement, [user, limit]))]
+
+    def sweep(self, audit_before: float) -> None:
+        with self.database.transaction():
+            self.database.write("DELETE FROM audit WHERE at < ?", [(audit_before,)])
+            self.database.write("DELETE FROM credentials WHERE body = ?", [(_REVOKED,)])
 
     def prune(self, ended_before: float, keep_count: int) -> list[str]:
         """Delete some of the ended jobs that are too old or too many, oldest first, and say which."""

@@ -3,26 +3,27 @@
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import Any, Final
 
 from treadle.config.state_dir import write_private
 from treadle.model.errors import InputError
-from treadle.store.database import FORMAT_VERSION, SCHEMA, StoreFailed
+from treadle.store.database import FORMAT_VERSION, SCHEMA, StoreFailed, newer_format
 
 APPLICATION_ID: Final = int.from_bytes(b"TRDL")
 
 
 class Sqlite:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, read_only: bool = False) -> None:
         self.name = str(path)
         with self._failures():
-            if not path.exists():
+            if not read_only and not path.exists():
                 _create(path)
             _check(path)
-            self._connection = sqlite3.connect(path, isolation_level=None)
-            self._connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
+            self._connection = _open(path, "ro" if read_only else "rw")
+            if not read_only:
+                self._connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -37,6 +38,15 @@ class Sqlite:
     def write(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
         self._connection.executemany(statement, rows)
 
+    def snapshot(self) -> AbstractContextManager[None]:
+        return self.transaction()
+
+    def scan(self, table: str) -> Iterator[Sequence[object]]:
+        return self._connection.execute(f"SELECT * FROM {table}")
+
+    def interrupt(self) -> None:
+        """A local file does not hang, and the next term must not begin before this one's last write has ended."""
+
     def close(self) -> None:
         self._connection.close()
 
@@ -46,6 +56,10 @@ class Sqlite:
             yield
         except (sqlite3.Error, OSError) as error:
             raise StoreFailed(f"the store {self.name} failed: {error}") from None
+
+
+def _open(path: Path, mode: str) -> sqlite3.Connection:
+    return sqlite3.connect(f"{path.absolute().as_uri()}?mode={mode}", uri=True, isolation_level=None)
 
 
 def _create(path: Path) -> None:
@@ -62,7 +76,7 @@ def _create(path: Path) -> None:
 
 def _check(path: Path) -> None:
     """Read-only: a connection that could write would fold the journal into the file as it closed."""
-    with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as old:
+    with closing(_open(path, "ro")) as old:
         try:
             (application,), (version,) = (
                 old.execute(f"PRAGMA {name}").fetchone() for name in ("application_id", "user_version")
@@ -70,10 +84,7 @@ def _check(path: Path) -> None:
             if application != APPLICATION_ID:
                 damage = "it is empty, or was not written by Treadle"
             elif version > FORMAT_VERSION:
-                raise InputError(
-                    f"the store {path} has format {version}, from a newer Treadle; this one reads format "
-                    f"{FORMAT_VERSION}. It was left untouched"
-                )
+                raise newer_format(str(path), version)
             elif (damage := old.execute("PRAGMA quick_check(1)").fetchone()[0]) == "ok":
                 return
         except sqlite3.DatabaseError as error:

@@ -35,4 +35,5 @@ async def open_store(connect: Callable[[], Database]) -> AsyncIterator[Store]:
             yield store
         finally:
             store.closed = True
+            database.interrupt()
             await asyncio.wrap_future(thread.submit(database.close))

@@ -1,13 +1,13 @@
-"""Queues, nodes, tags, usage, and stopping."""
+"""Queues, tags, usage, and stopping."""
 
 import time
 
-from treadle.cluster.reports import node_report, queue_reports, run_report, tag_report
+from treadle.cluster.reports import queue_reports, run_report, tag_report
 from treadle.manager.http.routing import Call, Routes
 from treadle.manager.usage import usage_rows
 from treadle.model.constraints import Namespace
 from treadle.model.errors import InputError
-from treadle.model.reports import NodeReport, TagReport
+from treadle.model.reports import TagReport
 from treadle.protocol import api
 from treadle.scheduling.explain import Explainer
 from treadle.security.authorize import Action
@@ -44,24 +44,9 @@ async def get_queue(call: Call, name: str) -> api.QueueDetail:
 @routes.add("POST", "/reload", Action.OPERATE)
 async def reload(call: Call) -> api.Reloaded:
     """Read the queue file again, and apply all of it or none."""
-    reloaded = await call.term.queue_file.reload()
+    reloaded = await call.term.queue_file.reload(by=call.who.user)
     await call.manager.committed()
     return reloaded
-
-
-@routes.add("GET", "/nodes", Action.LOOK)
-async def list_nodes(call: Call) -> api.NodeList:
-    """Every known node, those that are down included."""
-    known = call.cluster.roster.by_name
-    return api.NodeList({name: node_report(call.cluster, known[name]) for name in sorted(known)})
-
-
-@routes.add("POST", "/nodes/{name}/labels", Action.OPERATE)
-async def label_node(call: Call, name: str, body: api.LabelChange) -> NodeReport:
-    """Set or remove labels. The change outlasts restarts of the agent and the manager."""
-    call.cluster.set_labels(name, body.labels)
-    await call.manager.committed()
-    return node_report(call.cluster, call.cluster.roster.get(name))
 
 
 @routes.add("GET", "/tags", Action.LOOK)
@@ -83,6 +68,7 @@ async def get_usage(call: Call, query: api.UsageQuery) -> api.UsageList:
 async def shut_down(call: Call, body: api.Shutdown) -> api.Done:
     """Stop the daemon. Running tasks go on, and waiting jobs wait for the next start."""
     manager, jobs = call.manager, call.cluster.jobs
+    manager.audit(call.who.user, "stopped the manager" + ", and cancelled the running jobs" * body.kill)
     if body.kill:
         manager.paused = True
         running = [run for run in jobs.by_id.values() if run.attempts()]

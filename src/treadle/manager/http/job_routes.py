@@ -95,6 +95,7 @@ async def cancel(call: Call, job: str) -> JobReport:
     """Stop a job. It counts as cancelled once all its processes are gone. One that has ended stays as it ended."""
     if run := call.cluster.jobs.by_id.get(job):
         call.cluster.jobs.cancel(run, f"cancelled by {call.who.user}", time.time())
+        call.manager.audit(call.who.user, f"cancelled job {job}")
     return await _settled_report(call, job)
 
 
@@ -105,6 +106,7 @@ async def move(call: Call, job: str, body: api.Move) -> JobReport:
     if run is None or run.progress.ending:
         raise Refused(f"job {job} has ended")
     call.cluster.move(run, body.queue, call.who, time.time())
+    call.manager.audit(call.who.user, f"moved job {job} to {run.progress.queue}")
     return await _settled_report(call, job)
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any, TypeVar, get_type_hints
 
 from treadle.manager.term import Term
-from treadle.model.jobs import Progress, Submission
+from treadle.model.errors import Forbidden
 from treadle.model.principal import Principal
-from treadle.security.authorize import Action, JobTarget, authorize
+from treadle.security.authorize import Action, Gate, Target
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 
@@ -24,13 +24,23 @@ class Call:
         self.headers = headers
         self.stop = stop
 
-    async def authorize(self, action: Action, job_id: str | None) -> None:
-        target = None if job_id is None else _target(*await self.manager.job(job_id))
-        authorize(self.who, action, self.cluster.scheduler.tree.config, target)
+    def authorize(self, action: Action, target: Target | None = None) -> None:
+        try:
+            Gate(self.cluster.scheduler.tree.config, self.manager.settings.allow_root).authorize(
+                self.who, action, target
+            )
+        except Forbidden as error:
+            self.manager.audit(self.who.user, f"was refused: {error}")
+            raise
 
+    async def job_target(self, job_id: str) -> Target:
+        submission, progress = await self.manager.job(job_id)
+        return Target(f"job {job_id}", submission.user, progress.queue)
 
-def _target(submission: Submission, progress: Progress) -> JobTarget:
-    return JobTarget(submission.id, submission.user, progress.queue)
+    async def commit(self, what: str) -> None:
+        """Put a change on disk, with its line in the audit log."""
+        self.manager.audit(self.who.user, what)
+        await self.manager.committed()
 
 
 @dataclass(frozen=True)

@@ -14,16 +14,16 @@ from aiohttp.http import HttpProcessingError
 
 from treadle import __version__
 from treadle.config.json_file import explain_invalid
-from treadle.manager.http import cluster_routes, job_routes
+from treadle.manager.http import cluster_routes, job_routes, node_routes, people_routes
 from treadle.manager.http.openapi import openapi_page
 from treadle.manager.http.routing import Call, Route
 from treadle.manager.http.strangers import Strangers
 from treadle.manager.term import Term
 from treadle.model.errors import InputError, TreadleError
+from treadle.model.principal import Principal
 from treadle.protocol.api import MAX_BODY_BYTES, PREFIX, STATUS_OF_ERROR, Health, Problem
-from treadle.security.identity import Authenticator
 
-ROUTES: Final = [*job_routes.routes, *cluster_routes.routes]
+ROUTES: Final = [*job_routes.routes, *cluster_routes.routes, *node_routes.routes, *people_routes.routes]
 BODY_TIMEOUT_S: Final = 15.0
 IDLE_CONNECTION_S: Final = 30.0
 
@@ -34,11 +34,15 @@ log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info
 
 class HttpServer:
     def __init__(
-        self, term: Callable[[], Term], authenticator: Authenticator, stop: asyncio.Event, is_open: asyncio.Event
+        self,
+        term: Callable[[], Term],
+        identify: Callable[[str], Principal | None],
+        stop: asyncio.Event,
+        is_open: asyncio.Event,
     ) -> None:
         self.last_request_at = 0.0
         self._term = term
-        self._authenticator = authenticator
+        self._identify = identify
         self._stop = stop
         self._is_open = is_open
         self._strangers = Strangers()
@@ -78,9 +82,11 @@ class HttpServer:
 
     async def _serve(self, route: Route, request: web.Request) -> web.Response:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-        who = self._authenticator.identify(token.strip()) if scheme.lower() == "bearer" else None
+        who = self._identify(token.strip()) if scheme.lower() == "bearer" else None
         if who is None:
-            problem = Problem("this needs a valid token, sent as `Authorization: Bearer TOKEN`")
+            problem = Problem(
+                "the token is missing, wrong, expired or revoked; it is sent as `Authorization: Bearer TOKEN`"
+            )
             return _json(problem, 401, {"WWW-Authenticate": "Bearer"})
         self._strangers.recognise(request.protocol)
         self.last_request_at = time.monotonic()
@@ -91,7 +97,7 @@ class HttpServer:
             arguments["body"] = _parse(route.body, partial(msgspec.json.decode, await _read_body(request) or b"{}"))
         await self._is_open.wait()
         call = Call(self._term(), who, request.headers, self._stop)
-        await call.authorize(route.action, arguments.get("job"))
+        call.authorize(route.action, await call.job_target(arguments["job"]) if "job" in arguments else None)
         return _json(await route.handler(call, **arguments), route.status)
 
 

@@ -1,0 +1,131 @@
+"""Finding the leading manager over TLS, with an identity that the join file earned."""
+
+import asyncio
+import logging
+import ssl
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Final
+
+import msgspec
+
+from treadle.config.json_file import read_json
+from treadle.config.state_dir import write_private
+from treadle.model.errors import InputError, TreadleError
+from treadle.protocol.agent import Enrol, Enrolled, Rejected, ToAgent
+from treadle.protocol.files import Address, JoinFile, Version
+from treadle.protocol.framing import Channel
+from treadle.protocol.tls import MANAGER_NAME, dialling_context
+from treadle.store.lookup import ask_store
+
+Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+CONNECT_TIMEOUT_S: Final = 8.0
+STORE_LOOKUP_INTERVAL_S: Final = 3.0
+
+log = logging.getLogger(__name__)
+
+
+class Enrolment(msgspec.Struct, kw_only=True):
+    """Once it is there, the join file is needed no more."""
+
+    version: Version = 1
+    node: str
+    authority: str
+    managers: list[Address]
+
+
+class Dialler:
+    def __init__(self, directory: Path, join_file: Path, node: str) -> None:
+        self._folder = directory / "identity"
+        self._certificate = self._folder / "agent.pem"
+        self._record = self._folder / "enrolment.json"
+        self._join_file = join_file
+        self._node = node
+        self._context: ssl.SSLContext | None = None
+        self._from_store: list[Address] = []
+        self._store_asked_at = time.monotonic()
+        self._enrolment = read_json(self._record, Enrolment) if self._record.exists() else None
+        self._join = read_json(join_file, JoinFile) if join_file.exists() or not self._enrolment else None
+        if self._enrolment and self._join and self._join.authority != self._enrolment.authority:
+            raise InputError(
+                f"{directory.parent} belongs to another cluster than {join_file}; give the agent a new one"
+            )
+
+    async def dial(self) -> Streams:
+        if self._enrolment is None or self._enrolment.node != self._node:
+            self._enrolment = await self._enrol()
+        self._context = self._context or dialling_context(self._enrolment.authority, self._certificate)
+        return await self._reach_leader(self._context)
+
+    def learn(self, managers: list[Address]) -> None:
+        if self._enrolment is not None and set(managers) != set(self._enrolment.managers):
+            self._enrolment.managers = managers
+            with suppress(OSError):  # A full disk costs only the memory of them.
+                write_private(self._record, msgspec.json.encode(self._enrolment))
+
+    async def _enrol(self) -> Enrolment:
+        from treadle.security.certificates import new_agent_key
+
+        join = self._join or read_json(self._join_file, JoinFile)
+        reader, writer = await self._reach_leader(dialling_context(join.authority))
+        channel: Channel[ToAgent] = Channel(reader, writer, ToAgent)
+        try:
+            key, public_key = new_agent_key()
+            channel.send(Enrol(join.token, self._node, public_key))
+            answer = await channel.receive()
+        finally:
+            channel.abort()
+        if not isinstance(answer, Enrolled):
+            reason = answer.reason if isinstance(answer, Rejected) else "it gave no certificate"
+            raise TreadleError(f"the manager refused this agent: {reason}")
+        enrolment = Enrolment(node=self._node, authority=join.authority, managers=join.managers)
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        write_private(self._certificate, (key + answer.certificate).encode())
+        write_private(self._record, msgspec.json.encode(enrolment))
+        return enrolment
+
+    async def _reach_leader(self, context: ssl.SSLContext) -> Streams:
+        known = [*(self._enrolment.managers if self._enrolment else ()), *(self._join.managers if self._join else ())]
+        try:
+            return await first_to_answer(list(dict.fromkeys([*known, *self._from_store])), context)
+        except OSError:
+            await asyncio.to_thread(self._look_further)
+            raise
+
+    def _look_further(self) -> None:
+        with suppress(InputError):
+            self._join = read_json(self._join_file, JoinFile)
+        if self._join and time.monotonic() - self._store_asked_at > STORE_LOOKUP_INTERVAL_S:
+            self._from_store = [peer.agents for peer in ask_store(self._join.store)]
+            self._store_asked_at = time.monotonic()
+
+
+async def first_to_answer(managers: list[Address], context: ssl.SSLContext) -> Streams:
+    """All are dialled at once, so a frozen or vanished manager delays nobody. Only the leader finishes a handshake."""
+    calls = {
+        asyncio.create_task(asyncio.open_connection(m.host, m.port, ssl=context, server_hostname=MANAGER_NAME)): m
+        for m in managers
+    }
+    pending, failures, winner = set(calls), [], None
+    deadline = time.monotonic() + CONNECT_TIMEOUT_S
+    try:
+        while pending and winner is None and time.monotonic() < deadline:
+            done, pending = await asyncio.wait(
+                pending, timeout=deadline - time.monotonic(), return_when=asyncio.FIRST_COMPLETED
+            )
+            failures += [f"{calls[call]}: {_in_words(error)}" for call in done if (error := call.exception())]
+            winner = next((call for call in done if not call.exception()), None)
+        if winner is None:
+            raise ConnectionError("; ".join([*failures, *(f"{calls[call]}: no answer" for call in pending)]))
+        return winner.result()
+    finally:
+        for call in calls:
+            if call is not winner and not call.cancel() and not call.exception():
+                call.result()[1].transport.abort()
+
+
+def _in_words(error: BaseException) -> str:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return "it is not a manager of this cluster"
+    return "it does not lead" if isinstance(error, ssl.SSLError | ConnectionResetError) else str(error)

@@ -1,0 +1,71 @@
+"""A socket on which any user of this machine gets a token. The kernel, not the caller, says who is calling."""
+
+import asyncio
+import socket
+import struct
+from collections import Counter
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from typing import Final
+
+import msgspec
+
+from treadle.config.state_dir import short_path
+from treadle.model.errors import InputError
+from treadle.protocol.agent import ToAgent, Vouch, Vouched
+from treadle.protocol.framing import Channel
+from treadle.security.identity import unix_user
+
+ANSWER_TIMEOUT_S: Final = 3.0
+MAX_CALLS_PER_USER: Final = 64
+_CREDENTIALS: Final = struct.Struct("iII")
+
+
+class Voucher:
+    def __init__(self) -> None:
+        self.manager: Channel[ToAgent] | None = None
+        self._answers: dict[int, asyncio.Future[Vouched]] = {}
+        self._calls: Counter[int] = Counter()
+        self._numbers = count()
+
+    async def serve(self, path: Path) -> None:
+        try:
+            if not path.parent.exists():
+                path.parent.mkdir(parents=True)
+                path.parent.chmod(0o755)
+            with short_path(path) as name:
+                server = await asyncio.start_unix_server(self._answer, name)
+            path.chmod(0o666)
+        except OSError as error:
+            raise InputError(f"cannot listen on {path}: {error.strerror}") from None
+        try:
+            await asyncio.Future()
+        finally:
+            server.close()
+
+    def deliver(self, vouched: Vouched) -> None:
+        answer = self._answers.get(vouched.request)
+        if answer is not None and not answer.done():
+            answer.set_result(vouched)
+
+    async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Nothing is read from the caller. One that gets no answer tries again."""
+        peer = writer.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+        _, uid, _ = _CREDENTIALS.unpack(peer)
+        number = next(self._numbers)
+        self._answers[number] = asyncio.Future()
+        self._calls[uid] += 1
+        try:
+            if self._calls[uid] <= MAX_CALLS_PER_USER:
+                who = await asyncio.to_thread(unix_user, uid)
+                if self.manager is not None:
+                    self.manager.send(Vouch(number, who.user, who.groups))
+                    with suppress(TimeoutError):
+                        vouched = await asyncio.wait_for(self._answers[number], ANSWER_TIMEOUT_S)
+                        if not writer.is_closing():
+                            writer.write(msgspec.json.encode(vouched.access))
+        finally:
+            del self._answers[number]
+            self._calls[uid] -= 1
+            writer.close()

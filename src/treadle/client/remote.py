@@ -1,0 +1,68 @@
+"""Reaching a manager over TLS, whichever of them leads."""
+
+import http.client
+import os
+import socket
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Final
+
+import msgspec
+
+from treadle.config.state_dir import short_path
+from treadle.model.errors import Forbidden, Unreachable
+from treadle.protocol.files import Access, Address
+from treadle.protocol.tls import MANAGER_NAME, dialling_context
+
+CONNECT_TIMEOUT_S: Final = 2.0
+SEARCH_INTERVAL_S: Final = 2.0
+
+Search = Callable[[str], list[Address]]
+"""Finds managers through the store that they share."""
+
+
+class ManagerConnection(http.client.HTTPConnection):
+    def __init__(self, address: Address, authority: str, timeout_s: float) -> None:
+        super().__init__(address.host, address.port, timeout=timeout_s)
+        self._authority = authority
+
+    def connect(self) -> None:
+        super().connect()
+        self.sock = dialling_context(self._authority).wrap_socket(self.sock, server_hostname=MANAGER_NAME)
+
+
+class Rotation:
+    """Each dial tries the next manager. A standby says so, and the caller dials again."""
+
+    def __init__(self, access: Callable[[], Access], search: Search | None = None) -> None:
+        self._access = access
+        self._search = search
+        self._found: list[Address] = []
+        self._searched_at = time.monotonic()
+        self._dials = 0
+
+    def dial(self) -> tuple[http.client.HTTPConnection, str]:
+        access = self._access()
+        if self._search and access.store and time.monotonic() - self._searched_at > SEARCH_INTERVAL_S:
+            self._found, self._searched_at = self._search(access.store), time.monotonic()
+        managers = list(dict.fromkeys([*access.managers, *self._found]))
+        # Quick to pass over a frozen manager, yet patient enough, on the next round, for a busy one.
+        timeout_s = CONNECT_TIMEOUT_S * min(1 + self._dials // len(managers), 2)
+        address = managers[self._dials % len(managers)]
+        self._dials += 1
+        return ManagerConnection(address, access.authority, timeout_s), access.token
+
+
+def ask_agent(path: Path) -> Access:
+    """The agent tells the manager who we are, and passes back a token."""
+    # Whoever answers is sent our commands and environment, so it must not be just any user who got there first.
+    if path.stat().st_uid not in (0, os.geteuid()):
+        raise Forbidden(f"{path} is neither root's nor yours, so it cannot be trusted")
+    with socket.socket(socket.AF_UNIX) as agent, short_path(path) as name:
+        agent.settimeout(10)
+        agent.connect(name)
+        answer = agent.makefile("rb").read()
+    if not answer:
+        raise Unreachable("this machine's agent has no connection to a manager")
+    return msgspec.json.decode(answer, type=Access)

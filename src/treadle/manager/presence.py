@@ -1,0 +1,149 @@
+"""A manager's place on the network: its ports, its certificate, and the files that lead others to the cluster."""
+
+import asyncio
+import errno
+import socket
+import ssl
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from typing import Final
+
+import msgspec
+
+from treadle.config.json_file import read_json
+from treadle.config.settings import ManagerSettings
+from treadle.config.state_dir import StateDir, write_private
+from treadle.model.credentials import Authority
+from treadle.model.errors import InputError
+from treadle.protocol.files import Access, Address, JoinFile, Peer
+from treadle.protocol.tls import listening_context
+from treadle.security.identity import digest_of, owner
+
+HANDSHAKE_TIMEOUT_S: Final = 10.0
+BACKLOG: Final = 4096
+
+
+class Ports(msgspec.Struct, kw_only=True):
+    """Those picked last time. Agents and clients have them in their files, so they are taken again if they are free."""
+
+    version: int = 1
+    api: int = 0
+    agents: int = 0
+
+
+def listen_on(host: str, port: int, preferred: int = 0) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port or preferred), family=family, backlog=BACKLOG)
+    except (OSError, OverflowError, TypeError) as error:
+        if preferred and not port and getattr(error, "errno", None) == errno.EADDRINUSE:
+            return listen_on(host, 0)
+        raise InputError(f"cannot listen on {host}, port {port}: {getattr(error, 'strerror', error)}") from None
+
+
+class Presence:
+    def __init__(
+        self,
+        directory: StateDir,
+        settings: ManagerSettings,
+        token: str,
+        listeners: AsyncExitStack,
+        accept_client: Callable[[], asyncio.Protocol],
+        serve_agent: Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]],
+        leads: Callable[[], bool],
+    ) -> None:
+        self._directory = directory
+        self._token = token
+        self._listeners = listeners
+        self._accept_client = accept_client
+        self._serve_agent = serve_agent
+        self._leads = leads
+        self._store = settings.store and _without_password(settings.store)
+        before = read_json(directory.ports, Ports) if directory.ports.exists() else Ports()
+        self._api = listeners.enter_context(listen_on(settings.listen, settings.port and settings.port + 1, before.api))
+        self._agents = listeners.enter_context(
+            listen_on(settings.listen, settings.port and settings.port + 2, before.agents)
+        )
+        host = settings.advertise or (socket.gethostname() if settings.listen in ("0.0.0.0", "::") else settings.listen)
+        api, agents = (Address(host, listener.getsockname()[1]) for listener in (self._api, self._agents))
+        write_private(directory.ports, msgspec.json.encode(Ports(api=api.port, agents=agents.port)))
+        # A copy of the directory is another manager, and must not pass for the holder of this one's lease.
+        own_id = digest_of(f"{token} {socket.gethostname()} {directory.path.resolve()}")[:16]
+        self.me = Peer(own_id, api, agents, owner(), digest_of(token))
+        self.peers = [self.me]
+        self.on_new_peers: Callable[[], None] = lambda: None
+        self._published: tuple[Authority, list[tuple[Address, Address]]] | None = None
+        self._one_at_a_time = asyncio.Lock()
+
+    @property
+    def is_published(self) -> bool:
+        return self._published is not None
+
+    def access(self, authority: Authority, token: str) -> Access:
+        managers = list(dict.fromkeys(peer.api for peer in (self.me, *self.peers)))
+        return Access(managers=managers, authority=authority.certificate, token=token)
+
+    def agent_addresses(self) -> list[Address]:
+        return list(dict.fromkeys(peer.agents for peer in (self.me, *self.peers)))
+
+    async def publish(self, authority: Authority | None, peers: list[Peer] | None = None) -> None:
+        """Nothing is served, and no file is written, until the cluster has an authority."""
+        self.peers = peers or self.peers
+        async with self._one_at_a_time:
+            places = [(peer.api, peer.agents) for peer in self.peers]
+            if authority is None or (authority, places) == self._published:
+                return
+            if self._published is None:
+                await self._serve(authority)
+            self._published = authority, places
+            self._write_files(authority)
+            self.on_new_peers()
+
+    def _write_files(self, authority: Authority) -> None:
+        directory = self._directory
+        join = JoinFile(
+            managers=self.agent_addresses(),
+            authority=authority.certificate,
+            token=authority.join_token,
+            store=self._store,
+        )
+        write_private(directory.join_file, msgspec.json.encode(join))
+        write_private(directory.authority, authority.certificate.encode())
+        if self._store:
+            access = msgspec.structs.replace(self.access(authority, self._token), store=self._store)
+            write_private(directory.access, msgspec.json.encode(access))
+
+    async def _serve(self, authority: Authority) -> None:
+        from treadle.security.certificates import manager_certificate
+
+        path, loop = self._directory.certificate, asyncio.get_running_loop()
+        write_private(path, manager_certificate(authority, [self.me.api.host]).encode())
+        for_clients, for_agents = (listening_context(authority.certificate, path) for _ in range(2))
+        # An agent that is still to enrol has no certificate.
+        for_agents.verify_mode = ssl.CERT_OPTIONAL
+        # Agents dial every manager at once, and keep the connection whose handshake succeeds.
+        for_agents.sni_callback = lambda *_: None if self._leads() else ssl.ALERT_DESCRIPTION_ACCESS_DENIED
+        servers = [
+            await loop.create_server(
+                self._accept_client,
+                sock=self._api.dup(),
+                ssl=for_clients,
+                ssl_handshake_timeout=HANDSHAKE_TIMEOUT_S,
+                backlog=BACKLOG,
+            ),
+            await asyncio.start_server(
+                self._serve_agent,
+                sock=self._agents.dup(),
+                ssl=for_agents,
+                ssl_handshake_timeout=HANDSHAKE_TIMEOUT_S,
+                backlog=BACKLOG,
+            ),
+        ]
+        for server in servers:
+            self._listeners.callback(server.close)
+
+
+def _without_password(url: str) -> str:
+    from treadle.store.postgres import without_password
+
+    return without_password(url)

@@ -1,0 +1,35 @@
+"""The records of who may come in."""
+
+from msgspec import Struct
+
+
+class Authority(Struct, frozen=True):
+    """The cluster's secrets, which all its managers share."""
+
+    certificate: str
+    key: str
+    join_token: str
+    signing_key: bytes
+
+
+class Grant(Struct, frozen=True):
+    """What a token stands for. The token itself is kept nowhere."""
+
+    id: str
+    digest: str
+    user: str
+    groups: tuple[str, ...]
+    is_admin: bool
+    expires_at: float
+    issued_by: str
+
+
+class AgentIdentity(Struct, frozen=True):
+    node: str
+    fingerprint: str
+
+
+class AuditEntry(Struct, frozen=True):
+    at_s: float
+    user: str
+    action: str

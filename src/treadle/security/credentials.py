@@ -1,0 +1,108 @@
+"""Tokens and agents' identities: making them, knowing them, and taking them back. A claimed name is never believed."""
+
+import base64
+import hashlib
+import hmac
+import secrets
+import ssl
+from collections.abc import Iterable
+from typing import Final
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from treadle.model.credentials import AgentIdentity, Authority, Grant
+from treadle.model.errors import Refused
+from treadle.model.principal import Principal
+from treadle.security.identity import digest_of
+
+VOUCHER_LIFETIME_S: Final = 600.0
+
+
+class _Voucher(Struct, frozen=True, array_like=True):
+    user: str
+    groups: tuple[str, ...]
+    agent: AgentIdentity
+    expires_at: float
+
+
+class Credentials:
+    """Its methods change what is in memory, and return what the caller must store."""
+
+    def __init__(
+        self,
+        authority: Authority | None,
+        grants: Iterable[Grant],
+        agents: Iterable[AgentIdentity],
+        admins: Iterable[str],
+    ) -> None:
+        """`admins` are user names, and group names after an `@`."""
+        self.grants = {grant.digest: grant for grant in grants}
+        self.agents = {agent.node: agent for agent in agents}
+        self.known_authority = authority
+        self._admins = frozenset(admins)
+
+    @property
+    def authority(self) -> Authority:
+        if self.known_authority is None:
+            raise Refused("`treadle up` serves its owner alone; other people and machines need `treadle manager`")
+        return self.known_authority
+
+    def identify(self, token: str, now: float) -> Principal | None:
+        if (grant := self.grants.get(digest_of(token))) and now < grant.expires_at:
+            return self._with_role(Principal(grant.user, grant.groups, grant.is_admin, "token"))
+        body, _, signature = token.partition(".")
+        if self.known_authority and token.isascii() and hmac.compare_digest(signature, self._signature(body)):
+            voucher = msgspec.msgpack.decode(base64.urlsafe_b64decode(body), type=_Voucher)
+            if now < voucher.expires_at and self.agents.get(voucher.agent.node) == voucher.agent:
+                return self._with_role(Principal(voucher.user, voucher.groups, proof="agent"))
+        return None
+
+    def grant(self, who: Principal, expires_at: float, issued_by: str) -> tuple[str, Grant]:
+        token = secrets.token_urlsafe(32)
+        grant = Grant(secrets.token_hex(4), digest_of(token), who.user, who.groups, who.is_admin, expires_at, issued_by)
+        self.grants[grant.digest] = grant
+        return token, grant
+
+    def vouch(self, agent: AgentIdentity, user: str, groups: tuple[str, ...], now: float) -> str:
+        """A short-lived token that is signed, not stored, so that a command costs no write. It ends with its agent."""
+        voucher = _Voucher(user, groups, agent, now + VOUCHER_LIFETIME_S)
+        body = base64.urlsafe_b64encode(msgspec.msgpack.encode(voucher)).decode()
+        return f"{body}.{self._signature(body)}"
+
+    def check_join_token(self, token: str) -> None:
+        if digest_of(token) != digest_of(self.authority.join_token):
+            raise Refused("its join file is out of date; copy the manager's join.json again")
+
+    def enrol(self, node: str, public_key: str) -> tuple[str, AgentIdentity]:
+        from treadle.security.certificates import agent_certificate
+
+        certificate = agent_certificate(self.authority, public_key)
+        self.agents[node] = AgentIdentity(node, _fingerprint(ssl.PEM_cert_to_DER_cert(certificate)))
+        return certificate, self.agents[node]
+
+    def check_agent(self, node: str, certificate: bytes | None) -> AgentIdentity:
+        """TLS has shown that the caller holds the certificate's key."""
+        identity = self.agents.get(node)
+        if certificate is None or identity is None or identity.fingerprint != _fingerprint(certificate):
+            raise Refused(
+                f"the identity of {node} was revoked, removed or replaced. To join anew, delete the folder "
+                "agent/identity in its directory, and start it with the manager's present join.json"
+            )
+        return identity
+
+    def change_join_token(self) -> Authority:
+        self.known_authority = replace(self.authority, join_token=secrets.token_urlsafe(32))
+        return self.known_authority
+
+    def _with_role(self, who: Principal) -> Principal:
+        listed = not self._admins.isdisjoint([who.user, *(f"@{group}" for group in who.groups)])
+        return replace(who, is_admin=who.is_admin or listed)
+
+    def _signature(self, body: str) -> str:
+        return hmac.digest(self.authority.signing_key, body.encode(), "sha256").hex()
+
+
+def _fingerprint(certificate: bytes) -> str:
+    return hashlib.sha256(certificate).hexdigest()
