@@ -148,6 +148,23 @@ def backlog_s(config: QueueConfig, count: int, until_s: float, preemption: bool)
     return cpu_seconds(lambda: run_scenario(config, until_s=until_s, nodes=nodes, jobs=jobs, settings=settings))
 
 
+def taking_back_s(nodes: int) -> float:
+    config = tree_of(["root.a", "root.b"], defaults=Defaults("drf", fair_share_timeout_s=5, fair_share_threshold=1.0))
+    task = {MEMORY: 1024, VCORES: 1, "count": nodes * TASKS_PER_NODE}
+    jobs = [{"id": "a", "queue": "a", **task}, {"id": "b", "queue": "b", "submit_s": 1, **task}]
+    group = {"name": "n", "count": nodes, MEMORY: 1024 * TASKS_PER_NODE, VCORES: TASKS_PER_NODE}
+    return cpu_seconds(
+        lambda: run_scenario(config, until_s=60, nodes=[group], jobs=jobs, settings={"preemption": True})
+    )
+
+
+def preemption(quick: bool) -> Iterator[Row]:
+    nodes = 24 if quick else 100
+    few, many = taking_back_s(nodes // 4), taking_back_s(nodes)
+    victims = nodes * TASKS_PER_NODE // 2
+    yield f"Taking back half a cluster: {victims:,} victims", f"{many:.2f} s", f"{many / few:.1f}x a quarter of them"
+
+
 FPGA_NODES, CARDS_PER_NODE, BITSTREAMS, MEAN_TASK_S = 32, 2, 12, 60
 
 
@@ -190,7 +207,7 @@ def fpgas(quick: bool) -> Iterator[Row]:
     yield f"FPGAs programmed: {workload}", f"{ours:,}", f"a model of YARN's rule: {theirs:,}, {theirs / ours:.1f}x"
 
 
-SECTIONS = {section.__name__: section for section in (filling, bystanders, backlogs, fpgas)}
+SECTIONS = {section.__name__: section for section in (filling, bystanders, backlogs, preemption, fpgas)}
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -1,7 +1,8 @@
 """Room held for a preemptor while its victims end. It is booked as used, so no other job can be given it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from treadle.scheduling.backlog import Backlog
 from treadle.scheduling.feasibility import shunned
@@ -11,7 +12,7 @@ from treadle.scheduling.nodes import Node
 from treadle.scheduling.order import Order
 from treadle.scheduling.shares import Shares
 from treadle.scheduling.victims import can_start_on
-from treadle.scheduling.work import NOTHING_ASSIGNED, Ask, Container
+from treadle.scheduling.work import NOTHING_ASSIGNED, Ask, Container, Job
 
 
 class Hold:
@@ -39,17 +40,31 @@ class Holds:
         """Victims that have not ended yet, numbered in the order that they were chosen."""
         self._evictions = 0
 
-    def add(self, ask: Ask, nodes: list[Node], victims: list[Container]) -> None:
+    def add(self, ask: Ask, nodes: list[Node], victims: list[Container]) -> Hold:
+        """Only while the holds are `unbooked`."""
         for victim in victims:
             self._evictions += 1
             self.evicting[victim] = self._evictions
         hold = Hold(ask, nodes, self._to_fence(ask, nodes), self._evictions)
         self.all[hold] = None
-        self.book(hold, 1)
         ask.held += len(nodes)
         self._backlog.update(ask)
+        return hold
 
-    def book(self, hold: Hold, sign: int) -> None:
+    @contextmanager
+    def unbooked(self) -> Iterator[None]:
+        for hold in self.all:
+            self._book(hold, -1)
+        yield
+        for hold in self.all:
+            self._book(hold, 1)
+        for job in {hold.ask.job: None for hold in self.all}:
+            self.rekey(job)
+
+    def rekey(self, job: Job) -> None:
+        self._order.rekey(job)
+
+    def _book(self, hold: Hold, sign: int) -> None:
         for promise in hold.promises:
             self._ledger.enter_room(promise, sign)
             self._ledger.enter_usage(hold.ask, sign)
@@ -59,7 +74,7 @@ class Holds:
 
     def drop(self, unwanted: Callable[[Hold], bool]) -> None:
         for hold in [hold for hold in reversed(self.all) if unwanted(hold)]:
-            self.book(hold, -1)
+            self._book(hold, -1)
             self._close(hold)
 
     def start_ready(self, start: Callable[[Ask, list[Node]], None]) -> None:
@@ -69,7 +84,7 @@ class Holds:
         """
         holds = list(self.all)
         for hold in holds:
-            self.book(hold, -1)
+            self._book(hold, -1)
         first_unfinished = next(iter(self.evicting.values()), self._evictions + 1)
         for hold in holds:
             with Plan(self._ledger) as plan:
@@ -77,7 +92,7 @@ class Holds:
             if ready or hold.last_eviction < first_unfinished:
                 self._close(hold)
             else:
-                self.book(hold, 1)
+                self._book(hold, 1)
             if ready:
                 start(hold.ask, hold.nodes)
         for hold in holds:

@@ -4,15 +4,17 @@ Unlike YARN, nothing is evicted unless that lets a whole task or gang start, on 
 """
 
 import math
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 
 from treadle.scheduling.feasibility import rejection
-from treadle.scheduling.holds import Holds
+from treadle.scheduling.holds import Hold, Holds
 from treadle.scheduling.ledger import Ledger, Plan
-from treadle.scheduling.limits import own_limit, queue_at_maximum
+from treadle.scheduling.limits import own_limit
 from treadle.scheduling.nodes import Node
 from treadle.scheduling.placement import Placer
 from treadle.scheduling.queues import Queue, QueueTree
-from treadle.scheduling.reservations import Reserver
+from treadle.scheduling.reservations import Reservation, Reserver
 from treadle.scheduling.shares import Shares
 from treadle.scheduling.starvation import Standing
 from treadle.scheduling.victims import VictimSearch
@@ -43,18 +45,30 @@ class Round:
         self._hopeless: set[object] = set()
         self._donors: list[Queue] | None = None
         self._holding = {hold.ask.job.leaf for hold in holds.all}
+        self._afterwards = ExitStack()
+        self._future: Plan | None = None
+        """Opened by the first search, and kept up to date until the round ends."""
+        self._evicted_on = 0
+        self._reservation: Reservation | None = None
         self.evictions: list[Eviction] = []
         self.held_any = False
         self.next_timeout = math.inf
 
     def run(self) -> None:
         leaves = [queue for queue in self._tree.by_path.values() if queue.is_leaf]
+        with self._afterwards:
+            self._serve_leaves(leaves)
+            self._serve_jobs(leaves)
+
+    def _serve_leaves(self, leaves: list[Queue]) -> None:
         due = [leaf for leaf in leaves if self._leaf_is_due(leaf)]
         while due:
             # The order is taken afresh for every task, so that starved leaves share what there is to take.
             leaf = min(due, key=lambda leaf: [queue.key for queue in leaf.lineage])
             if not (self._take_for_leaf(leaf, leaves) and self._leaf_is_due(leaf)):
                 due.remove(leaf)
+
+    def _serve_jobs(self, leaves: list[Queue]) -> None:
         for leaf in leaves:
             if leaf.policy != "fifo" and leaf.settings.preemptable and leaf.settings.fair_share_timeout_s is not None:
                 while self._take_within(leaf):
@@ -64,9 +78,7 @@ class Round:
         if self._donors is None:
             spare = [other for other in leaves if other.settings.preemptable and other.used]
             self._donors = list(filter(self._standing.keeps_its_share, spare))
-        donors = sorted(
-            (other for other in self._donors if other is not leaf), key=self._standing.of_leaf, reverse=True
-        )
+        donors = [other for other in self._donors if other is not leaf]
         return any(self._make_room(ask, donors) for ask in _in_order(leaf))
 
     def _take_within(self, leaf: Queue) -> bool:
@@ -110,8 +122,9 @@ class Round:
             self._hopeless.add(likeness)
             return False
         nodes, victims = found
-        self._holds.add(ask, nodes, victims)
-        self._reserver.forget()
+        assert self._future is not None
+        self._enter(self._future, victims, [self._holds.add(ask, nodes, victims)])
+        self._holds.rekey(ask.job)
         self._holding.add(leaf)
         self.evictions += [Eviction(victim, ask.job) for victim in victims]
         self.held_any = True
@@ -119,29 +132,39 @@ class Round:
 
     def _search(self, ask: Ask, donors: list[Queue]) -> tuple[list[Node], list[Container]] | None:
         assert ask.vacancies is not None
-        ledger, holds, allowed = self._ledger, self._holds, ask.vacancies.capable
-        if not allowed or not (holds.evicting or donors):
+        ledger, allowed = self._ledger, ask.vacancies.capable
+        if not allowed or not (self._holds.evicting or donors):
             return None
         if ask.confined:
             allowed &= Placer(ledger).permitted(ask)
-        reservation = None if queue_at_maximum(ask, ask.batch) else self._reserver.binding(ask, self._now)
-        for hold in holds.all:
-            holds.book(hold, -1)
+        if self._future is None:
+            self._future = self._afterwards.enter_context(self._foresee())
         with Plan(ledger) as plan:
-            for container in holds.evicting:
-                plan.evict(container)
-            for hold in holds.all:
-                for node in hold.nodes:
-                    plan.promise(hold.ask, node)
-            if reservation is not None:
+            if (reservation := self._reservation) and self._reserver.binds(reservation, ask):
                 # Starving gives no right to the free room that it was refused: it must make room of its own.
                 for node in reservation.containers_on:
                     if rejection(node, ask, ledger.tags) is None:
                         plan.withhold(node, reservation.idle_on(node))
-            found = VictimSearch(ask, donors, plan, set(holds.evicting), ledger, self._standing).find(allowed)
-        for hold in holds.all:
-            holds.book(hold, 1)
-        return found
+            search = VictimSearch(ask, donors, plan, self._holds.evicting, ledger, self._standing)
+            return search.find(allowed, roomy=ask.vacancies.candidates | self._evicted_on)
+
+    @contextmanager
+    def _foresee(self) -> Iterator[Plan]:
+        """The accounts as they will be once every victim has ended and every preemptor has started."""
+        holds = self._holds
+        self._reservation = self._reserver.current(self._now)
+        with holds.unbooked(), Plan(self._ledger) as plan:
+            self._enter(plan, holds.evicting, holds.all)
+            yield plan
+        self._reserver.forget()
+
+    def _enter(self, plan: Plan, victims: Iterable[Container], holds: Iterable[Hold]) -> None:
+        for victim in victims:
+            plan.evict(victim)
+            self._evicted_on |= victim.node.bit
+        for hold in holds:
+            for node in hold.nodes:
+                plan.promise(hold.ask, node)
 
 
 def _in_order(leaf: Queue) -> list[Ask]:

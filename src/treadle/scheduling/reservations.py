@@ -68,6 +68,12 @@ class Reserver:
                 return None if ask.job in reservation.awaited else reservation
         return None
 
+    def binds(self, reservation: Reservation, ask: Ask) -> bool:
+        """For a reservation that was found earlier, and whose ask may since have been served."""
+        reserver = reservation.ask
+        waits = reserver.vacancies is not None and reserver is not ask
+        return waits and ask.job not in reservation.awaited and self._order.precedes(reserver, ask)
+
     def current(self, now: float) -> Reservation | None:
         while (first := self._order.first_blocked()) is not None:
             if reservation := self._reservation_of(first, now):

@@ -1,6 +1,6 @@
 """Choosing what to evict so that one task, or one whole gang, can start."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Final
 
 from treadle.model.resources import Resources
@@ -27,40 +27,54 @@ class VictimSearch:
         ask: Ask,
         donors: list[Queue],
         plan: Plan,
-        gone: set[Container],
+        gone: Mapping[Container, int],
         ledger: Ledger,
         standing: Standing,
     ) -> None:
         """`donors` are other leaves, or the ask's own leaf alone."""
         self._ask = ask
-        self._donors = set(donors)
-        self._donors_in_order = donors
+        self._donors = dict.fromkeys(donors)
         self._plan = plan
         self._gone = gone
         self._ledger = ledger
         self._standing = standing
 
-    def find(self, allowed: int) -> tuple[list[Node], list[Container]] | None:
-        """A node for each container of the batch, and the victims. The plan is left as it was."""
+    def find(self, allowed: int, roomy: int) -> tuple[list[Node], list[Container]] | None:
+        """A node for each container of the batch, and the victims. The plan is left as it was.
+
+        `roomy` includes every node that has room without a further eviction.
+        """
         plan, start = self._plan, self._plan.mark()
         nodes: list[Node] = []
         victims: list[Victim] = []
+        taken: set[Container] = set()
         for _ in range(self._ask.batch):
-            best = self._best_node(allowed, taken={container for victim in victims for container in victim})
+            best = self._as_it_is(allowed & roomy) or self._best_node(allowed, taken)
             if best is None:
                 plan.rewind(start)
                 return None
             node, evicted = best
             for victim in evicted:
                 self._evict(victim)
+                taken.update(victim)
+                for container in victim:
+                    roomy |= container.node.bit
             plan.place(self._ask, node)
             nodes.append(node)
             victims += evicted
         plan.rewind(start)
         return nodes, [container for victim in self._without_needless(victims, nodes) for container in victim]
 
+    def _as_it_is(self, bits: int) -> tuple[Node, list[Victim]] | None:
+        ask, ledger = self._ask, self._ledger
+        nodes = () if queue_at_maximum(ask, 1) else ledger.index.nodes(bits)
+        return next(((node, []) for node in nodes if rejection(node, ask, ledger.tags) is None), None)
+
     def _best_node(self, allowed: int, taken: set[Container]) -> tuple[Node, list[Victim]] | None:
         choices = []
+        first_job = next(self._jobs_in_order(), None)
+        if first_job is None:
+            return None
         for node in self._nodes_to_try(allowed):
             victims = self._clear(node, taken)
             if victims == []:
@@ -71,34 +85,34 @@ class VictimSearch:
                 least_usage = min(self._standing.usage(job) for job in jobs)
                 newest = min(victim[0].started_at for victim in victims)
                 choices.append(((-least_over, sum(map(len, victims)), -least_usage, -newest, node.slot), node, victims))
-                if len(choices) == ENOUGH_CHOICES:
+                if len(choices) == ENOUGH_CHOICES or (jobs == [first_job] and len(victims[0]) == 1):
                     break
         return min(choices)[1:] if choices else None
 
     def _nodes_to_try(self, allowed: int) -> Iterator[Node]:
-        jobs = (job for leaf in self._donors_in_order for job in self._by_usage(leaf.running))
-        spare = (job for job in jobs if any(map(self._may_take, job.asks)))
-        likely = (container.node for job in spare for container in reversed(job.containers.values()))
-        for nodes in ((container.node for container in self._gone), likely):
-            for node in nodes:
-                if allowed & node.bit:
-                    allowed ^= node.bit
-                    yield node
+        for job in self._jobs_in_order():
+            for container in reversed(job.containers.values()):
+                if allowed & container.node.bit and container not in self._gone:
+                    allowed ^= container.node.bit
+                    yield container.node
         # Victims elsewhere help only against a queue's maximum or a rack's tags.
         if self._ask.constraint or self._ask.gang or queue_at_maximum(self._ask, 1):
             yield from self._ledger.index.nodes(allowed)
 
-    def _by_usage(self, jobs: Iterable[Job]) -> list[Job]:
-        return sorted(jobs, key=lambda job: -self._standing.usage(job))
+    def _jobs_in_order(self) -> Iterator[Job]:
+        """Those that can spare a container: from the leaf furthest over, and in it the largest, then the youngest."""
+        for leaf in sorted(self._donors, key=self._standing.of_leaf, reverse=True):
+            jobs = sorted(leaf.running, key=lambda job: (self._standing.usage(job), job.sequence), reverse=True)
+            yield from (job for job in jobs if any(map(self._may_take, job.asks)))
 
     def _clear(self, node: Node, taken: set[Container]) -> list[Victim] | None:
         """Evict, first from the queue furthest over and in it from the job that uses most, until the task can start."""
         plan, start = self._plan, self._plan.mark()
         victims: list[Victim] = []
-        tried = self._gone | taken
+        tried = set(taken)
         while (helpful := self._in_the_way(node)) is not None:
             takeable = set(filter(self._may_take, {container.ask for container in helpful}))
-            candidates = [container for container in helpful if container.ask in takeable and container not in tried]
+            candidates = [c for c in helpful if c.ask in takeable and c not in tried and c not in self._gone]
             if not candidates:
                 plan.rewind(start)
                 return None
@@ -132,7 +146,7 @@ class VictimSearch:
             return _holding(node.containers.values(), size.short_in(node.free) or list(size.named))
         if queue := queue_at_maximum(ask, 1):
             short = [name for name, limit in queue.maximum.items() if queue.used.get(name) + size.get(name) > limit]
-            jobs = (job for leaf in self._donors_in_order if queue in leaf.lineage for job in leaf.running)
+            jobs = (job for leaf in self._donors if queue in leaf.lineage for job in leaf.running)
             return _holding((c for job in jobs for c in job.containers.values()), short)
         return None
 
