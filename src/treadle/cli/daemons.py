@@ -21,6 +21,7 @@ from treadle.config.state_dir import StateDir
 from treadle.model.errors import TreadleError
 
 STOP_TIMEOUT_S = 60.0
+BACKGROUND_IDLE_STOP_S = 3600.0
 
 
 @click.command()
@@ -29,7 +30,8 @@ STOP_TIMEOUT_S = 60.0
 @manager_options
 @agent_options
 @click.option("--paused", is_flag=True, hidden=True)
-def up(path: Path | None, config: Path | None, paused: bool, **options: Any) -> None:
+@click.option("--background", is_flag=True, hidden=True)
+def up(path: Path | None, config: Path | None, paused: bool, background: bool, **options: Any) -> None:
     """Run a manager and an agent in the foreground, for your own jobs.
 
     Example: treadle up --dir cluster --queues fair-scheduler.xml
@@ -39,6 +41,8 @@ def up(path: Path | None, config: Path | None, paused: bool, **options: Any) -> 
     directory = StateDir(path) if path else own_directory(None)
     if config is None and directory.path == StateDir.personal().path:
         config = personal_config()
+    if background and settings_from(config, options).manager.idle_stop_s is None:
+        options["idle_stop_s"] = BACKGROUND_IDLE_STOP_S
     serving.serve(directory, serving.both, settings_from(config, options), paused)
 
 
@@ -90,7 +94,7 @@ def down(path: Path | None, cluster: str | None, kill: bool) -> None:
 
     directory = StateDir(path) if path else own_directory(cluster)
     if not directory.is_claimed():
-        if not (kill and directory.has_containers()):
+        if not (kill and directory.store.exists() and directory.has_containers()):
             note(f"no cluster is running in {directory.path}")
             return
         ensure_running(directory, "--paused")  # Only an agent can take the tasks back and end them.

@@ -14,6 +14,7 @@ from treadle.protocol.agent import Stream
 from treadle.protocol.api import Cursor, OutputRequest
 
 LONGEST_HELD_LINE = 1 << 16
+RECONNECT_S = 5.0
 
 
 class Copied(NamedTuple):
@@ -54,7 +55,7 @@ def copy_output(
     held: dict[tuple[int, Stream], bytes] = {}
     cursor, done, end_of_stderr = Cursor(), False, b""
     while not done:
-        output = api.output(job.id, OutputRequest(cursor, task, follow, LONG_POLL_S if follow else 0))
+        output = api.output(job.id, OutputRequest(cursor, task, follow, LONG_POLL_S if follow else RECONNECT_S))
         cursor, done = output.cursor, output.done
         for piece in output.pieces:
             if piece.notice:

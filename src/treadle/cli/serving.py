@@ -32,6 +32,7 @@ def serve(
     **kwargs: P.kwargs,
 ) -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())  # `run` holds signals back while it may be starting this.
     with directory.claimed():
         uvloop.run(daemon(directory, *args, **kwargs))
 

@@ -11,8 +11,8 @@ from treadle.client.connection import UnixConnection
 from treadle.config.state_dir import StateDir
 from treadle.model.errors import TreadleError
 
-IDLE_STOP: Final = "1h"
 START_TIMEOUT_S: Final = 120.0
+HANDOVER_S: Final = 10.0
 
 
 def ensure_running(directory: StateDir, *options: str) -> None:
@@ -23,11 +23,13 @@ def ensure_running(directory: StateDir, *options: str) -> None:
     with directory.daemon_log.open("ab") as log:
         fcntl.lockf(log, fcntl.LOCK_EX)
         said_from = log.seek(0, os.SEEK_END)
-        deadline, daemon = time.monotonic() + START_TIMEOUT_S, None
+        began, daemon = time.monotonic(), None
         while not _is_listening(directory):
             if daemon is None and not directory.is_claimed():
                 daemon = _spawn(directory, log.fileno(), options)
-            if time.monotonic() > deadline or (daemon is not None and os.waitpid(daemon, os.WNOHANG)[0]):
+            if daemon is None and time.monotonic() > began + HANDOVER_S:
+                return  # One is running, and is neither starting nor stopping. The caller's request learns its trouble.
+            if daemon and (os.waitpid(daemon, os.WNOHANG)[0] or time.monotonic() > began + START_TIMEOUT_S):
                 said = directory.daemon_log.read_bytes()[said_from:].decode(errors="replace").strip()
                 raise TreadleError(f"the cluster in {directory.path} did not start: {said.removeprefix('treadle: ')}")
             time.sleep(0.02)
@@ -48,7 +50,7 @@ def _spawn(directory: StateDir, log: int, options: tuple[str, ...]) -> int:
     """In a session of its own, with nothing of the terminal's, so that it outlives a logout."""
     import subprocess
 
-    command = [sys.executable, "-P", "-m", "treadle", "up", "--dir", str(directory.path), "--idle-stop", IDLE_STOP]
+    command = [sys.executable, "-P", "-m", "treadle", "up", "--dir", str(directory.path), "--background"]
     return subprocess.Popen(
         [*command, *options], stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd=Path("/"), start_new_session=True
     ).pid

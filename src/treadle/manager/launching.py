@@ -10,12 +10,15 @@ from treadle.protocol.agent import Launch
 
 # Below the ports that the kernel hands out by itself.
 GANG_PORTS: Final = range(20000, 30000)
+CARD_VARIABLES: Final = ("TREADLE_FPGAS", "TREADLE_FPGA_NAMES")
 
 
 def launches(run: JobRun, attempts: list[Attempt], address: str, settings: ManagerSettings) -> list[Launch]:
     """For one attempt, or a gang by rank. `address` is that of the first attempt's node."""
     submission, spec = run.submission, run.submission.spec
     extras = _gang_environments(attempts, address) if spec.gang else [{}]
+    # A job that is submitted from inside a task has none of that task's cards.
+    inherited = {name: value for name, value in spec.env.items() if name not in CARD_VARIABLES}
     return [
         Launch(
             container=attempt.container,
@@ -26,7 +29,7 @@ def launches(run: JobRun, attempts: list[Attempt], address: str, settings: Manag
             command=spec.command,
             cwd=spec.cwd,
             env={
-                **spec.env,
+                **inherited,
                 "TREADLE_JOB_ID": run.id,
                 "TREADLE_TASK_INDEX": str(attempt.turn.task),
                 "TREADLE_TASK_COUNT": str(submission.tasks),

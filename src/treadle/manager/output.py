@@ -12,7 +12,7 @@ from treadle.model.containers import Cause
 from treadle.model.errors import Unreachable
 from treadle.model.jobs import Attempt
 from treadle.model.nodes import NodeState
-from treadle.protocol.agent import Stream
+from treadle.protocol.agent import LogChunk, Stream
 from treadle.protocol.api import Bookmark, Cursor, Output, OutputRequest, Piece
 from treadle.store.records import Records
 
@@ -27,15 +27,18 @@ async def read_output(manager: Manager, agents: Agents, job_id: str, request: Ou
     """Answers as soon as there is something to say, or when `wait_s` is up."""
     deadline, pause_s = time.monotonic() + request.wait_s, FIRST_POLL_S
     while True:
-        output = await _Reading(manager, agents, job_id, request).read()
-        if output.pieces or output.done or output.cursor != request.cursor or time.monotonic() >= deadline:
+        time_is_up = time.monotonic() >= deadline
+        output = await _Reading(manager, agents, job_id, request, patient=request.follow or not time_is_up).read()
+        if output.pieces or output.done or output.cursor != request.cursor or time_is_up:
             return output
         await (manager.ended(job_id, pause_s) if job_id in manager.cluster.jobs.by_id else asyncio.sleep(pause_s))
         pause_s = min(2 * pause_s, LONGEST_POLL_S)
 
 
 class _Reading:
-    def __init__(self, manager: Manager, agents: Agents, job_id: str, request: OutputRequest) -> None:
+    def __init__(self, manager: Manager, agents: Agents, job_id: str, request: OutputRequest, patient: bool) -> None:
+        """A `patient` reading comes back for output on a node that is out of touch, as all are after a restart."""
+        self._patient = patient
         self._manager = manager
         self._agents = agents
         self._job_id = job_id
@@ -69,7 +72,7 @@ class _Reading:
                     bookmark = replace(bookmark, **{stream: offset})
         except Unreachable as error:
             node = self._manager.cluster.roster.by_name.get(attempt.node)
-            if node is not None and node.state is not NodeState.LOST and self._request.follow:
+            if node is not None and node.state is not NodeState.LOST and self._patient:
                 return bookmark
             self._pieces.append(
                 Piece(attempt.serial, attempt.turn.task, "stderr", notice=f"task {attempt.turn.task}: {error}")
@@ -79,7 +82,7 @@ class _Reading:
 
     async def _read_chunk(self, attempt: Attempt, stream: Stream, offset: int) -> int | None:
         """The offset after it, or `None` at the end."""
-        chunk = await self._agents.logs.read(attempt, stream, offset)
+        chunk = await self._fetch(attempt, stream, offset)
         skipped = chunk.offset - offset
         if skipped > 0:
             notice = (
@@ -90,3 +93,14 @@ class _Reading:
             self._pieces.append(Piece(attempt.serial, attempt.turn.task, stream, chunk.data))
             self._room -= len(chunk.data)
         return chunk.offset + len(chunk.data) if chunk.data or skipped > 0 else None
+
+    async def _fetch(self, attempt: Attempt, stream: Stream, offset: int) -> LogChunk:
+        """From the node while it has the logs, and then from the upload place."""
+        uploaded = self._agents.uploaded_logs
+        try:
+            chunk = await self._agents.logs.read(attempt, stream, offset)
+        except Unreachable:
+            if copy := await uploaded.read(attempt, stream, offset):
+                return copy
+            raise
+        return (await uploaded.read(attempt, stream, offset) if chunk.is_gone else None) or chunk
