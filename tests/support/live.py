@@ -82,7 +82,7 @@ class Site:
         self.folder = folder
         self.state = folder / "state"
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(("TREADLE_", "XDG_"))}
-        self.env |= {"HOME": str(folder), "TREADLE_CLUSTER": str(self.state)}
+        self.env |= {"HOME": str(folder), "TREADLE_CLUSTER": str(self.state), "TREADLE_SITE": str(folder / "no-site")}
         self.daemons = []
 
     def daemon(self, *arguments, **options):

@@ -1,0 +1,117 @@
+"""Arrays, dependencies, retries, limits and priorities, and what the cluster says about them."""
+
+import csv
+import json
+
+import pytest
+
+from tests.support.live import eventually, lines, until_exists
+from treadle.protocol.api import JobsQuery
+
+pytestmark = pytest.mark.slow
+
+
+def test_an_array_runs_each_index_once_within_its_throttle(cluster):
+    job = cluster.submit(f"echo $TREADLE_TASK_INDEX >> ran; {until_exists('go')}", "--array", "1-9:2,20%2")
+    assert sorted(cluster.written("ran", 2)) == ["1", "3"]
+    report = cluster.api.job(job)
+    assert (report.running, report.tasks.waiting, report.why.reason) == (2, 4, "throttle")
+    cluster.release("go")
+    assert cluster.ended(job).state == "succeeded"
+    assert sorted(map(int, lines(cluster.folder / "ran"))) == [1, 3, 5, 7, 9, 20]
+
+
+def test_a_failed_task_fails_its_job_and_the_other_tasks_still_run(cluster):
+    done = cluster("run", "-n", 6, "sh", "-c", "echo ran; exit $((TREADLE_TASK_INDEX == 1 ? 9 : 0))", code=9)
+    assert done.stdout == "ran\n" * 6 and "task 1: exited with code 9" in done.stderr
+    job = cluster.ended(cluster.submit("false", "--array", "1-100%1", "--max-failures", 2))
+    assert (job.state, job.tasks.failed) == ("failed", 2)
+
+
+def test_a_job_runs_after_its_dependencies_and_fails_with_them(cluster):
+    first = cluster.start(f"{until_exists('go')}; touch made")
+    second = cluster.submit("test -e made", "--after", first)
+    third = cluster.start("false", after=(second,))
+    fourth = cluster.submit("touch wrongly", "--after", f"{first},{third}")
+    assert cluster.api.job(second).why.reason == "dependency"
+    cluster.release("go")
+    assert cluster.ended(fourth).message == f"its dependency, job {third}, failed"
+    assert cluster.ended(second).state == "succeeded"
+    assert cluster.ended(cluster.start("touch wrongly", after=(third,))).state == "failed"
+    assert not (cluster.folder / "wrongly").exists()
+
+
+def test_a_task_is_retried_as_often_as_it_may_be(cluster):
+    script = "echo try $TREADLE_ATTEMPT; test $TREADLE_ATTEMPT = 3"
+    assert cluster("run", "--retries", 5, "sh", "-c", script).stdout == "try 1\ntry 2\ntry 3\n"
+    job = cluster.ended(cluster.start(script, retries=1))
+    assert job.state == "failed"
+    assert [row.split()[:2] for row in cluster("status", job.id, "--tasks").stdout.splitlines()[1:]] == [
+        ["0", "1"],
+        ["0", "2"],
+    ]
+
+
+def test_a_task_is_stopped_at_its_time_limit(cluster):
+    assert "time limit of 0.3s" in cluster("run", "--time", "0.3s", "sleep", 600, code=143).stderr
+
+
+def test_a_job_that_misses_its_deadline_fails_with_the_reason_that_it_waited(cluster):
+    cluster.start("sleep 600", vcores=4)
+    done = cluster("run", "--start-within", "0.3s", "true", code=1)
+    assert "did not start within 0.3s: no node has 1 GiB, 1 vcore free" in done.stderr
+
+
+def test_higher_priority_starts_first(cluster):
+    cluster.start(until_exists("go"), vcores=4)
+    jobs = [cluster.submit(f"echo {n} >> order", "--vcores", 4, "--priority", n) for n in (0, -1, 5)]
+    cluster.release("go")
+    cluster("wait", *jobs)
+    assert cluster.written("order") == ["5", "0", "-1"]
+
+
+def test_why_and_a_dry_run_give_the_same_reason(cluster):
+    assert "at once" in cluster("submit", "--dry-run", "true").stdout
+    holder = cluster.start("sleep 600", vcores=4, time_limit_s=500)
+    foreseen = json.loads(cluster("submit", "--dry-run", "--json", "true").stdout)["why"]
+    assert len(list(cluster.api.jobs(JobsQuery()))) == 1
+    job = cluster.start("true")
+    why = cluster.json("why", job)
+    assert why == foreseen
+    assert (why["reason"], why["holders"][0]["job"], why["waiting_helps"]) == ("no_room", holder, True)
+    assert why["estimated_start_s"] == pytest.approx(cluster.api.job(holder).started_s + 500, abs=20)
+    assert f"job {holder} of" in cluster("why", job).stdout
+    assert f"no_room: {why['message']}" in cluster("jobs").stdout
+
+
+def test_a_label_set_at_run_time_starts_the_job_that_waits_for_it(cluster):
+    job = cluster.submit("true", "--label", "disk=ssd")
+    why = cluster.api.job(job).why
+    assert (why.reason, why.waiting_helps) == ("label", False)
+    cluster("label", "n0", "disk=ssd")
+    assert cluster.ended(job).state == "succeeded"
+    assert "disk=ssd" in cluster("nodes").stdout
+    cluster("label", "n0", "--remove", "disk")
+    assert cluster.json("nodes")["nodes"]["n0"]["labels"] == {}
+
+
+def test_usage_adds_up_what_tasks_held(cluster):
+    job = cluster.ended(cluster.start("sleep 0.5", queue="billed", vcores=2, memory_mib=512, count=2))
+    held_s = sum(attempt.outcome.ended_at - attempt.started_at for attempt in cluster.api.attempts(job.id))
+    rows = {row["queue"]: row for row in csv.DictReader(cluster("usage", "--csv").stdout.splitlines())}
+    assert float(rows["root.billed"]["core_hours"]) == pytest.approx(2 * held_s / 3600, abs=1e-6)
+    assert float(rows["root.billed"]["memory_gib_hours"]) == pytest.approx(held_s / 2 / 3600, abs=1e-6)
+    assert cluster.json("usage", "--until", "2001-01-01") == {"usage": []}
+
+
+def test_old_jobs_and_their_logs_are_forgotten_and_their_ids_are_not_reused(site):
+    daemon = site.up("--config", site.write("settings.toml", "[manager]\nkeep_jobs = 2\n"))
+    running, old = site.start("sleep 600"), site.start("echo old")
+    logs = site.state / "agent/logs" / old
+    eventually(logs.exists)
+    eventually(lambda: not logs.exists())
+    assert list(site.json("jobs", "--all")["jobs"]) == [running]
+    assert f"no job {old}" in site("logs", old, code=2).stderr
+    daemon.kill()
+    daemon.start()
+    assert int(site.start("true")) > int(old)
