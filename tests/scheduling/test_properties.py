@@ -25,7 +25,7 @@ from treadle.scheduling.admission import crowded
 from treadle.scheduling.scheduler import Scheduler
 from treadle.scheduling.starvation import Standing
 
-SEEDS = range(*map(int, os.environ.get("TREADLE_SEEDS", "0-12").split("-")))
+SEEDS = range(*map(int, os.environ.get("TREADLE_SEEDS", "0-18").split("-")))
 LEAVES = ["a", "b", "c", "p.x", "p.y", "p.q.z"]
 NODES = ["n0", "n1", "n2", "n3"]
 CONSTRAINTS = [
@@ -39,6 +39,15 @@ CONSTRAINTS = [
     "CARDINALITY,RACK,web,0,2",
     "OR(IN,NODE,all/db:IN,RACK,web)",
     "AND(disk!=ssd:NOTIN,NODE,app-id/j1/db)",
+]
+# How often each option is given. Streams with one theme meet its rare orders of events; the last draws its own odds.
+THEMES = [
+    {"tags": 0.8, "constraint": 0.7, "job_tags": 0.5, "rack": 0.7, "gang": 0.25, "lasts_s": 0.8, "labels": 0.1},
+    {"slots": 0.5, "time_limit_s": 0.6, "lasts_s": 0.8, "gang": 0.2, "master": 0.1, "weight": 0.3, "minimum": 0.2},
+    {"maximum": 0.4, "max_job_share": 0.4, "master": 0.4, "user": 0.6, "slots": 0.3, "lasts_s": 0.8, "policy": 0.3},
+    {"cards": 0.8, "gpus": 0.4, "fpgas": 0.3, "numa": 0.5, "slots": 0.3, "lasts_s": 0.7, "minimum": 0.2, "gang": 0.1},
+    {},
+    {},
 ]
 
 
@@ -89,11 +98,10 @@ def named(grant):
 
 
 class Stream:
-    """Each stream leaves out some features, so that the others meet more often."""
-
     def __init__(self, seed, preemption):
         self.random = Random(seed)
-        self.odds = {}
+        self.theme = THEMES[seed % len(THEMES)]
+        self.odds = dict(self.theme)
         self.submitted = 0
         self.last_job = None
         rules = Rules(preemption, self.random.choice([0, 5]), node_timeout_s=20, refuse_oversized=False)
@@ -103,7 +111,7 @@ class Stream:
     def some(self, **choices):
         """Some of the options, each with one of its values."""
         for name in choices:
-            self.odds.setdefault(name, self.random.choice([0, 0, 0.15, 0.5]))
+            self.odds.setdefault(name, 0 if self.theme else self.random.choice([0, 0, 0.15, 0.5]))
         picked = (name for name in choices if self.random.random() < self.odds[name])
         return {name: self.random.choice(choices[name]) for name in picked}
 
@@ -197,8 +205,10 @@ class Stream:
         self.sim.join(*(known.record.spec for known in list(self.sim.cluster.roster.by_name.values())[:3]))
 
     def play(self, events):
-        kinds = {self.submit: 16, self.end: 8, self.cancel: 2, self.move: 2, self.join: 2}
-        kinds |= dict.fromkeys([self.reload, self.lose, self.silence, self.relabel, self.restart, self.dry_run], 1)
+        # A change to nodes or queues wakes every job, and would hide a lost wake-up.
+        upheavals = [self.move, self.join, self.reload, self.lose, self.silence, self.relabel, self.restart]
+        kinds = {self.submit: 16, self.end: 8, self.cancel: 3, self.dry_run: 1}
+        kinds |= dict.fromkeys(upheavals, 0.1 if self.theme else 1.5)
         for event in self.random.choices(list(kinds), list(kinds.values()), k=events):
             with suppress(InputError):
                 event()

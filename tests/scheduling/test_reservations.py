@@ -111,6 +111,17 @@ def test_a_reservation_does_not_hold_back_the_tasks_of_a_master_that_is_in_its_w
     assert (sim.job("whole").started_s, sim.job("later").started_s) == (20, None)
 
 
+def test_a_job_kept_off_reserved_room_starts_once_the_order_puts_it_first():
+    sim = cluster([node("n0", 8), node("n1", 4, labels={"disk": "ssd"})], queues=TWO)
+    sim.submit("holder", "a", 2, avoid_nodes=("n1",))
+    sim.advance()
+    sim.submit("large", "b", slots=8)
+    sim.submit("kept_off", "a", avoid_nodes=("n1",))
+    sim.submit("elsewhere", "b", 4, labels={"disk": "ssd"}, constraint="IN,NODE,all/db")
+    sim.submit("db", "a", labels={"disk": "ssd"}, tags=("db",), memory_mib=1, vcores=0.001)
+    assert sim.cluster.step(sim.now).launches[-1][0].job == "kept_off"
+
+
 def test_two_gangs_never_hold_half_each():
     sim = cluster([node(name, 16, gpus=8) for name in ("n0", "n1")], queues=TWO)
     sim.submit("one", "a", 10, gpus=1, gang=True, lasts_s=100)
