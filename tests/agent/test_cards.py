@@ -122,7 +122,8 @@ def test_running_tasks_keep_their_cards_over_a_restart(rig, cards):
     pids = rig.pids("pids", 2)
     rig.end_agent()
     cards.set(intel=[{"name": "first"}])
-    cards.start()
+    (warning,) = (text for text in cards.start().node.hardware.warnings if "runs on" in text)
+    assert warning.startswith("job j2: container c2 runs on, but its card intel/second is gone")
     assert "container c2 runs on, but its card intel/second is gone" in rig.errors() and "c1" not in rig.errors()
     refused = rig.run("true", assignment=FIRST)
     assert refused.cause == Cause.LAUNCH_FAILED and "still held by container c1" in refused.message

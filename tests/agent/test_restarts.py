@@ -169,8 +169,8 @@ def test_a_record_cut_short_is_a_launch_that_never_happened(rig):
 def test_nothing_starts_that_cannot_be_recorded(rig):
     rig.start(prefix=["prlimit", "--fsize=4096"])
     outcome = rig.run("touch ran")
-    assert outcome.cause == Cause.LAUNCH_FAILED
-    assert "cannot record the launch" in outcome.message and "File too large" in outcome.message
+    assert outcome.cause == Cause.NEVER_STARTED
+    assert "cannot record a launch" in outcome.message and "File too large" in outcome.message
     assert not list(rig.work.iterdir()) and not list(rig.directory.glob("containers/*"))
 
 

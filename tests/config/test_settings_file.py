@@ -90,7 +90,7 @@ def test_a_label_is_kept_as_typed(write):
         (
             "[agent.hardware]\nnuma = [{id=0, cpus='0-1', memory=1}, {id=1, cpus='1', memory=1}]",
             2,
-            "CPU 1 is listed twice",
+            "CPU 1 is declared twice",
         ),
     ],
 )

@@ -17,10 +17,14 @@ class Accounts:
         except KeyError:
             self._owner = Account(str(os.geteuid()), os.environ.get("HOME", "/"))
 
+    @property
+    def only_user(self) -> str | None:
+        return self._owner.name if self._owner_only or os.geteuid() != 0 else None
+
     async def find(self, user: str, may_be_root: bool) -> Account:
-        if user == self._owner.name and (may_be_root or self._owner_only or os.geteuid() != 0):
+        if user == self._owner.name and (may_be_root or self.only_user):
             return self._owner
-        if self._owner_only or os.geteuid() != 0:
+        if self.only_user:
             why = "serves one user" if self._owner_only else "is not root"
             raise TreadleError(f"this node's agent {why}: it runs the jobs of {self._owner.name}, not those of {user}")
         return await asyncio.to_thread(_look_up, user, may_be_root)  # The answer may come from a directory server.

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Final
 
 from treadle.agent import log_files
+from treadle.agent.blame import cause_of
 from treadle.agent.cgroups import Limits
 from treadle.agent.preparation import Preparer
 from treadle.agent.processes import ProcessTable, signal_all
@@ -50,7 +51,7 @@ class Container:
                 if outcome := await pool.run(record, plan):
                     return outcome
             except (TreadleError, OSError, ValueError) as error:
-                return self._conclude(Cause.LAUNCH_FAILED, str(error))
+                return self._conclude(cause_of(error), str(error))
         outcome = await self.take_back(self.accepted.boot_id)
         if outcome.cause is Cause.NEVER_STARTED:
             await asyncio.sleep(_BREATHER_S)  # The manager will try again at once, and the machine may have no room.
@@ -110,7 +111,7 @@ class Container:
         outcome = Outcome(cause, message=message, ended_at=time.time())
         with suppress(OSError), Record.open(self.path) as record:
             record.put(outcome)
-        if message:
+        if message and cause is not Cause.NEVER_STARTED:
             log_files.append_note(self.log_directory, message)
         return outcome
 

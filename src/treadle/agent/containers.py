@@ -23,7 +23,7 @@ from treadle.agent.record import Accepted, Record
 from treadle.agent.supervisor_pool import SupervisorPool
 from treadle.model.containers import Cause, Outcome, Usage
 from treadle.model.errors import TreadleError
-from treadle.protocol.agent import Ended, Launch, Stop
+from treadle.protocol.agent import Launch, Stop
 
 _REMEMBER_ACKNOWLEDGED: Final = 10_000
 
@@ -40,7 +40,7 @@ class Containers:
         cgroups: CgroupHome,
         logs: LogStore,
         tasks: asyncio.TaskGroup,
-        report: Callable[[Ended], None],
+        report: Callable[[Launch, Outcome], None],
     ) -> None:
         """`prefix` sets this agent's containers apart from all others on the machine."""
         self.live: dict[str, Container] = {}
@@ -72,7 +72,7 @@ class Containers:
         if name in self.live or name in self.ended or name in self._acknowledged:
             return
         if not (is_plain_name(name) and is_plain_name(launch.job)):
-            self._end(name, _refusal(f"{name[:200]!r} or {launch.job[:200]!r} is not a valid id"))
+            self._end(launch, _refusal(f"{name[:200]!r} or {launch.job[:200]!r} is not a valid id"))
             return
         path, marker, log_directory = self._records / name, f"{self._prefix}-{name}", self._logs.directory(launch)
         try:
@@ -80,15 +80,14 @@ class Containers:
             limits = self._preparer.limits(launch)
             accepted = Accepted(launch, self._boot_id, marker, self._cgroups.cgroup(marker, limits))
             record = Record.create(path, accepted)
-        except (TreadleError, OSError) as error:
-            reason = (
-                f"cannot record the launch in {self._records}: {error.strerror}"
-                if isinstance(error, OSError)
-                else str(error)
-            )
-            log_files.append_note(log_directory, reason)
+        except OSError as error:
+            reason = f"cannot record a launch in {self._records}: {error.strerror}"
+            self._end(launch, Outcome(Cause.NEVER_STARTED, message=reason, ended_at=time.time()))
+            return
+        except TreadleError as error:
+            log_files.append_note(log_directory, str(error))
             self._logs.finished(log_directory)
-            self._end(name, _refusal(reason))
+            self._end(launch, _refusal(str(error)))
             return
         container = Container(path, accepted, log_directory)
         task = self._follow(container, lambda new: new.run(record, limits, self._preparer, self._pool))
@@ -145,14 +144,16 @@ class Containers:
             del self.live[name]
             peak_mib = max(outcome.usage.peak_memory_mib, self._peaks_mib.pop(name, 0))
             self._logs.finished(container.log_directory)
-            self._end(name, replace(outcome, usage=replace(outcome.usage, peak_memory_mib=peak_mib)))
+            usage = replace(outcome.usage, peak_memory_mib=peak_mib)
+            node_lived = outcome.cause is Cause.LOST and container.accepted.boot_id == self._boot_id
+            self._end(container.launch, replace(outcome, usage=usage, node_lived=node_lived))
 
         self.live[name] = container
         return self._tasks.create_task(follow())
 
-    def _end(self, name: str, outcome: Outcome) -> None:
-        self.ended[name] = outcome
-        self._report(Ended(name, outcome))
+    def _end(self, launch: Launch, outcome: Outcome) -> None:
+        self.ended[launch.container] = outcome
+        self._report(launch, outcome)
 
 
 def _refusal(reason: str) -> Outcome:

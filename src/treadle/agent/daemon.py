@@ -4,24 +4,30 @@ import asyncio
 import hashlib
 import logging
 import os
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import ExitStack, asynccontextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Final
 
 from msgspec.structs import replace
 
 from treadle.agent import machine
+from treadle.agent.accounts import Accounts
 from treadle.agent.cgroup_home import CgroupHome
 from treadle.agent.containers import Containers
 from treadle.agent.hardware.inventory import Inventory
-from treadle.agent.log_store import LogStore
+from treadle.agent.health import Health
+from treadle.agent.log_store import LogStore, is_plain_name
 from treadle.agent.membership import Membership
 from treadle.agent.preparation import Preparer
 from treadle.agent.processes import descends_from
 from treadle.agent.supervisor_pool import SupervisorPool
+from treadle.agent.uploads import Uploads
 from treadle.agent.vouching import Voucher
 from treadle.config.settings import AgentSettings
+from treadle.model.containers import Cause, Outcome
 from treadle.model.errors import TreadleError
 from treadle.model.hardware import Hardware
 from treadle.model.nodes import NodeSpec
@@ -65,14 +71,20 @@ class Agent:
         self._membership_file = self._directory / "agent.json"
         self._settings = settings
         self._dial = dial
-        self._owner_only = owner_only
+        self._accounts = Accounts(owner_only)
         self._name = machine.node_name(settings)
         self._cgroups = CgroupHome()
         self._pool = SupervisorPool(self._directory / "supervisors.log")
         self._logs = LogStore(self._directory / "logs", settings.total_logs_mib)
+        self._uploads = Uploads(self._directory / "logs")
+        disks = (self._directory / name for name in ("", "containers", "logs"))
+        self._health = Health(settings.health, disks, self._report_health)
         self._manager: Channel[ToAgent] | None = None
         """Set from the welcome until the connection ends."""
-        self._reported_hardware = Hardware()
+        self._reported_hardware: Hardware | None = None
+        self._missing_cards: dict[str, list[str]] = {}
+        """Warnings, by container."""
+        self._heartbeat = Heartbeat()
         self._unanswered_heartbeats = 0
 
     async def run(self) -> None:
@@ -86,7 +98,10 @@ class Agent:
                 except OSError as error:
                     raise TreadleError(f"cannot start an agent in {self._directory}: {error}") from None
                 await self._scan()
-                self._report_missing_cards()
+                self._size = machine.node_size(self._settings, self._inventory.hardware.numa)
+                await self._health.check()
+                tasks.create_task(self._health.keep_checking())
+                tasks.create_task(self._uploads.run())
                 if self._settings.user_socket:
                     tasks.create_task(self._voucher.serve(self._settings.user_socket))
                 tasks.create_task(self._keep_scanning())
@@ -96,20 +111,18 @@ class Agent:
     def _open(self, tasks: asyncio.TaskGroup) -> None:
         directory, settings = self._directory, self._settings
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._membership = Membership.load(self._membership_file)
+        (directory / "logs").mkdir(exist_ok=True)
+        self._membership = self._saved_membership = Membership.load(self._membership_file)
         # A copied directory keeps its agent id, and a path may be used again by another agent.
         identity = hashlib.sha256(self._membership.agent_id.encode() + os.fsencode(directory.resolve()))
         prefix = f"treadle-{identity.hexdigest()[:12]}"
         if settings.cgroups:
             self._cgroups.set_up(prefix, machine.usable_cpus(), machine.usable_mems())
         self._pool.start()
-        self._size = machine.node_size(settings)
         self._inventory = Inventory(settings.hardware, directory)
-        preparer = Preparer(
-            directory / "bitstreams", settings, self._inventory, self._owner_only, self._report_hardware
-        )
+        preparer = Preparer(directory / "bitstreams", settings, self._inventory, self._accounts, self._report_hardware)
         self._containers = Containers(
-            directory / "containers", prefix, preparer, self._pool, self._cgroups, self._logs, tasks, self._report_end
+            directory / "containers", prefix, preparer, self._pool, self._cgroups, self._logs, tasks, self._on_end
         )
         self._containers.recover()
 
@@ -134,21 +147,21 @@ class Agent:
 
     async def _serve_manager(self, channel: Channel[ToAgent]) -> None:
         settings, containers, membership = self._settings, self._containers, self._membership
-        self._reported_hardware = hardware = self._inventory.hardware
-        node = NodeSpec(
-            self._name, self._size, settings.rack, settings.labels, hardware, enforced=self._cgroups.enforced
-        )
+        self._reported_hardware = hardware = self._hardware()
+        node = NodeSpec(self._name, self._size, settings.rack, settings.labels, hardware)
+        node = replace(node, enforced=self._cgroups.enforced, only_user=self._accounts.only_user)
         known = [*containers.live, *containers.ended]
         hello = Hello(PROTOCOL_VERSION, node, membership.agent_id, machine.boot_id(), membership.cluster_id, known)
-        answer = await _greet(channel, hello)
+        answer = await _greet(channel, replace(hello, problem=self._health.problem, sent_at=time.monotonic()))
         if isinstance(answer, Rejected):
             raise TreadleError(f"the manager refused this agent: {answer.reason}")
         await self._accept(answer)
         self._manager, self._unanswered_heartbeats = channel, 0
         try:
-            for name, outcome in containers.ended.items():
-                self._report_end(Ended(name, outcome))
+            self._report_health()
             self._report_hardware()
+            for name, outcome in containers.ended.items():
+                channel.send(Ended(name, outcome))
             self.joined.set()
             async with _first_failure() as session:
                 session.create_task(self._beat(channel))
@@ -169,13 +182,22 @@ class Agent:
             # The new cluster will issue the same ids again.
             self._containers.forget_all()
             await self._logs.drop_all()
-        joined = replace(known, cluster_id=welcome.cluster_id, epoch=welcome.epoch)
-        if joined != known:
+        self._membership = replace(known, cluster_id=welcome.cluster_id, epoch=welcome.epoch)
+        await self._save_membership()
+        self._uploads.follow(welcome)
+
+    async def _save_membership(self) -> None:
+        """On a full disk the agent still serves what it runs, but takes nothing new until the epoch is saved."""
+        membership = self._membership
+        if membership != self._saved_membership:
             try:
-                await asyncio.to_thread(joined.save, self._membership_file)
+                await asyncio.to_thread(membership.save, self._membership_file)
+                self._saved_membership = membership
             except OSError as error:
-                raise TreadleError(f"cannot write {self._membership_file}: {error.strerror}") from None
-            self._membership = joined
+                problem = f"cannot write {self._membership_file}: {error.strerror}"
+                if membership.cluster_id != self._saved_membership.cluster_id:
+                    raise TreadleError(problem) from None
+                self._health.note_fault(problem)
 
     def _obey(self, message: ToAgent) -> None:
         self._unanswered_heartbeats = 0
@@ -198,9 +220,11 @@ class Agent:
         while self._unanswered_heartbeats < SILENT_HEARTBEATS:
             usage = await self._containers.usage()
             held = {uuid for container in self._containers.live.values() for uuid in container.launch.assignment.gpus}
-            channel.send(Heartbeat(usage, sorted(held - self._inventory.busy_gpus)))
+            self._heartbeat = Heartbeat(usage, sorted(held - self._inventory.busy_gpus), self._health.problem)
+            channel.send(self._heartbeat)
             self._unanswered_heartbeats += 1
             await asyncio.sleep(HEARTBEAT_S)
+            await self._save_membership()
         raise ConnectionError(f"it has not answered {SILENT_HEARTBEATS} heartbeats")
 
     async def _serve_logs(self, channel: Channel[ToAgent]) -> None:
@@ -216,18 +240,37 @@ class Agent:
                 case DropLogs():
                     self._logs.drop_jobs(message.jobs)
 
-    def _report_end(self, ended: Ended) -> None:
+    def _on_end(self, launch: Launch, outcome: Outcome) -> None:
+        """The outcome goes last, so that the manager knows the state of the node when it gives the room away."""
+        if outcome.cause is Cause.NEVER_STARTED:
+            if outcome.message:
+                self._health.note_fault(outcome.message)
+        elif is_plain_name(launch.job) and is_plain_name(launch.container):
+            self._uploads.add(self._logs.directory(launch), launch.container)
+        self._missing_cards.pop(launch.container, None)
+        if launch.assignment.fpgas:
+            # The manager assumed that the cards would be programmed, so even no change is news to it.
+            self._reported_hardware = None
+        self._report_hardware()
         if self._manager:
-            self._report_hardware()  # So that the freed cards are offered with what they now hold.
-            self._manager.send(ended)
+            self._manager.send(Ended(launch.container, outcome))
+
+    def _report_health(self) -> None:
+        if self._manager:
+            self._manager.send(replace(self._heartbeat, problem=self._health.problem))
+
+    def _hardware(self) -> Hardware:
+        found = self._inventory.hardware
+        return replace(found, warnings=(*found.warnings, *chain.from_iterable(self._missing_cards.values())))
 
     def _report_hardware(self) -> None:
-        if self._manager and (hardware := self._inventory.hardware) != self._reported_hardware:
+        if self._manager and (hardware := self._hardware()) != self._reported_hardware:
             self._reported_hardware = hardware
             self._manager.send(HardwareChanged(hardware))
 
     async def _scan(self) -> None:
         await self._inventory.scan(lambda pid: descends_from(pid, self._containers.supervisors()))
+        self._find_missing_cards()
         self._report_hardware()
 
     async def _keep_scanning(self) -> None:
@@ -240,14 +283,17 @@ class Agent:
             await asyncio.sleep(HEARTBEAT_S)
             self._pool.retire_idle()
 
-    def _report_missing_cards(self) -> None:
-        hardware = self._inventory.hardware
+    def _find_missing_cards(self) -> None:
+        hardware, known, self._missing_cards = self._inventory.hardware, self._missing_cards, {}
         unclaimed = {card.key for card in hardware.fpgas}
         gpus = {card.uuid for card in hardware.gpus}
         for name, container in self._containers.live.items():
             assignment = container.launch.assignment
             for card in sorted(set(assignment.fpgas) - unclaimed | assignment.gpus.keys() - gpus):
-                log.warning("container %s runs on, but its card %s is gone, not allowed or held by another", name, card)
+                warning = f"container {name} runs on, but its card {card} is gone, not allowed or held by another"
+                self._missing_cards.setdefault(name, []).append(f"job {container.launch.job}: {warning}")
+                if name not in known:
+                    log.warning("%s", warning)
             unclaimed -= set(assignment.fpgas)
 
 

@@ -115,6 +115,10 @@ def kept(directory: Path) -> list[Segment]:
     return [segment for segment in both if segment.path.suffix != _DROPPED]
 
 
+def is_gone(directory: Path) -> bool:
+    return not directory.exists() or any(directory.glob(f"*{_DROPPED}"))
+
+
 def drop(directory: Path) -> None:
     """Leave an empty file for each stream, so that a reader can tell a dropped log from a silent task."""
     doomed = kept(directory)

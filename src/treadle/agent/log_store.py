@@ -54,13 +54,18 @@ class LogStore:
         await asyncio.wrap_future(self._keeper.submit(drop))
 
     async def read(self, request: ReadLog) -> LogChunk:
-        offset, data = max(0, request.offset), b""
+        directory, offset = self.directory(request), max(0, request.offset)
+
+        def read() -> LogChunk:
+            start, data = log_files.read(directory, request.stream, offset)
+            return LogChunk(request.request, start, data, log_files.is_gone(directory))
+
         if is_plain_name(request.job):
             try:
-                offset, data = await asyncio.to_thread(log_files.read, self.directory(request), request.stream, offset)
+                return await asyncio.to_thread(read)
             except OSError as error:
                 log.warning("cannot read a log of job %s: %s", request.job, error)
-        return LogChunk(request.request, offset, data)
+        return LogChunk(request.request, offset, b"", is_gone=True)
 
     def close(self) -> None:
         self._keeper.shutdown(wait=False, cancel_futures=True)

@@ -1,12 +1,15 @@
 """What this machine offers, where the settings do not say."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Final
 
 from treadle.agent.cgroup_home import own_memory_limit_mib
 from treadle.config.settings import AgentSettings
+from treadle.model.hardware import NumaNode
 from treadle.model.resources import MEMORY, VCORES, Size
+from treadle.topology.numa import usable_memory
 
 _MIN_HEADROOM_MIB: Final = 256
 _MAX_HEADROOM_MIB: Final = 8192
@@ -16,17 +19,18 @@ def node_name(settings: AgentSettings) -> str:
     return settings.name or os.uname().nodename.partition(".")[0]
 
 
-def node_size(settings: AgentSettings) -> Size:
-    memory_mib = _spare_memory_mib() if settings.memory_mib is None else settings.memory_mib
+def node_size(settings: AgentSettings, numa: Sequence[NumaNode]) -> Size:
+    memory_mib = _spare_memory_mib(numa) if settings.memory_mib is None else settings.memory_mib
     vcores = len(usable_cpus()) if settings.vcores is None else settings.vcores
     return {**settings.resources, MEMORY: memory_mib, VCORES: vcores}
 
 
-def _spare_memory_mib() -> int:
-    """A tenth is left for the system, within bounds."""
+def _spare_memory_mib(numa: Sequence[NumaNode]) -> int:
+    """A tenth is left for the system, within bounds. Some of what is installed may be a GPU's, and no task's."""
     installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
     total = min(installed, own_memory_limit_mib() or installed)
-    return total - min(max(total // 10, _MIN_HEADROOM_MIB), _MAX_HEADROOM_MIB, total // 2)
+    spare = total - min(max(total // 10, _MIN_HEADROOM_MIB), _MAX_HEADROOM_MIB, total // 2)
+    return min(spare, sum(usable_memory(numa).values()) or spare)
 
 
 def usable_cpus() -> tuple[int, ...]:

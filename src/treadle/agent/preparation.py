@@ -5,7 +5,6 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from treadle.agent import machine
 from treadle.agent.accounts import Accounts
 from treadle.agent.bitstreams import copy_bitstream
 from treadle.agent.cgroups import Limits
@@ -22,28 +21,26 @@ class Preparer:
         scratch: Path,
         settings: AgentSettings,
         inventory: Inventory,
-        owner_only: bool,
+        accounts: Accounts,
         cards_changed: Callable[[], None],
     ) -> None:
         self._cards_changed = cards_changed
         self._scratch = scratch
         self._settings = settings
         self._inventory = inventory
-        self._accounts = Accounts(owner_only)
-        self._cpus = frozenset(machine.usable_cpus())
-        self._mems = frozenset(machine.usable_mems())
+        self._accounts = accounts
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir()
 
     def limits(self, launch: Launch) -> Limits:
         size = Resources.from_size(launch.size)
-        cpus, mems = self._binding(launch)
+        cpus, mems = self._inventory.cpus_and_mems(launch.assignment)
         return Limits(
             memory_mib=size.memory if launch.memory_is_limit else 0,
             millicores=size.millicores,
             pids=self._settings.max_pids,
-            cpus=cpus,
-            mems=mems,
+            cpus=tuple(cpus),
+            mems=tuple(mems),
             denied_devices=tuple(self._inventory.denied_devices(launch.assignment)),
         )
 
@@ -55,16 +52,6 @@ class Preparer:
             self._cards_changed()
         device_env = self._inventory.environment(launch.assignment)
         return Plan(account, device_env, limits, str(log_directory), self._settings.task_log_mib << 20)
-
-    def _binding(self, launch: Launch) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        """Declared NUMA nodes may name CPUs and memory that this agent cannot use, and the kernel would refuse."""
-        if not launch.assignment.numa:
-            return (), ()
-        cpus, mems = self._inventory.cpus_and_mems(launch.assignment)
-        return (
-            tuple(sorted(self._cpus.intersection(cpus) or self._cpus)),
-            tuple(sorted(self._mems.intersection(mems) or self._mems)),
-        )
 
     async def _prepare_cards(self, launch: Launch, account: Account) -> None:
         assignment, bitstream = launch.assignment, launch.bitstream

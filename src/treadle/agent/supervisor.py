@@ -17,6 +17,7 @@ from typing import Final
 import msgspec
 
 from treadle.agent import linux
+from treadle.agent.blame import cause_of
 from treadle.agent.cgroups import Cgroup
 from treadle.agent.first_process import FirstProcess
 from treadle.agent.log_files import LogWriter
@@ -99,7 +100,7 @@ class Run:
             try:
                 complaints = self._start()
             except OSError as error:
-                self._decide(Cause.LAUNCH_FAILED, f"cannot start the task: {error}")
+                self._decide(cause_of(error), f"cannot start the task: {error}")
             else:
                 if complaints is not None:
                     self._watch()
@@ -255,7 +256,7 @@ class Run:
         if self._verdict is None and self._exit_code is None:
             self._verdict = cause, message
             self._drain()
-            if message:
+            if message and cause is not Cause.NEVER_STARTED:  # Or it would show in the log of the next try.
                 self._stderr.note(message)
 
     def _terminate(self, grace_s: float) -> None:

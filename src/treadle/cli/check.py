@@ -64,11 +64,9 @@ def _check_settings(file: Path, cluster: Resources, as_json: bool) -> None:
 def _check_hardware(file: Path, hardware: HardwareSettings) -> None:
     """The agent's own checks on what is declared. Its code is slow to import, and a queue file needs none of it."""
     from treadle.agent.hardware.declared import parse_declared
-    from treadle.agent.hardware.numa import check_declared
     from treadle.agent.hardware.vendors import load_vendors
 
     try:
-        check_declared(hardware.numa or ())
         parse_declared(hardware.fpgas or "", load_vendors())
     except InputError as error:
         raise InputError(f"{file}: [agent.hardware]: {error}") from None

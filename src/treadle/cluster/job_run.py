@@ -13,6 +13,8 @@ from treadle.model.resources import Resources, Size
 from treadle.scheduling.work import Ask, Job, Shape
 
 MAX_TIMELINE: Final = 40
+MAX_SUPERVISORS_LOST: Final = 20
+"""A lost task uses no retry, so one that kills its own supervisor would run for ever."""
 MASTER_TURN: Final = Turn(task=-1)
 
 
@@ -158,9 +160,12 @@ class JobRun:
     def _set_back(self, attempt: Attempt, outcome: Outcome, verdict: Verdict, now: float) -> None:
         progress, spec, turn = self.progress, self.submission.spec, attempt.turn
         what = outcome.message or f"exited with code {outcome.exit_code}"
+        supervisors_lost = turn.supervisors_lost + outcome.node_lived
+        if is_hopeless := supervisors_lost >= MAX_SUPERVISORS_LOST:
+            what = f"it lost its supervisor {supervisors_lost} times on nodes that stayed up; does it kill its parent?"
         if self.array.count > 1:
             what = f"task {turn.task}: {what}"
-        if verdict is Verdict.FAILED and turn.failures >= spec.retries:
+        if is_hopeless or (verdict is Verdict.FAILED and turn.failures >= spec.retries):
             self.note(now, what)
             progress.failed += 1
             if progress.failed == 1:
@@ -169,7 +174,7 @@ class JobRun:
                 progress.ending = JobState.FAILED
             return
         if verdict is not Verdict.UNTRIED or spec.gang:
-            turn = Turn(turn.task, turn.number + 1, turn.failures + (verdict is Verdict.FAILED))
+            turn = Turn(turn.task, turn.number + 1, turn.failures + (verdict is Verdict.FAILED), supervisors_lost)
             self.note(now, f"{what}; {'the gang' if spec.gang else 'it'} runs again as attempt {turn.number}")
         if spec.gang:
             progress.restarting = turn
@@ -181,5 +186,5 @@ class JobRun:
         progress.restarting = None
         if not progress.ending:
             tasks = map(self.array.index, reversed(range(self.array.count)))
-            progress.again = [Turn(task, turn.number, turn.failures) for task in tasks]
+            progress.again = [Turn(task, turn.number, turn.failures, turn.supervisors_lost) for task in tasks]
             progress.succeeded = 0

@@ -32,6 +32,8 @@ class ManagerSettings(Struct, frozen=True):
     """How long a node may be silent before its tasks run again elsewhere."""
     keep_jobs_s: float = 30 * 86400.0
     keep_job_count: int = 100_000
+    upload_logs: str | None = None
+    """Where agents copy the logs of ended attempts: an fsspec URL, or a path that every machine has mounted."""
     idle_stop_s: float | None = None
     """Stop after so long with no job and no request."""
 
@@ -55,6 +57,16 @@ class HardwareSettings(Struct, frozen=True):
     """For each vendor's tool."""
 
 
+class HealthSettings(Struct, frozen=True):
+    script: Path | None = None
+    """The node is out of service while this prints a line that starts with ERROR, fails or hangs."""
+    arguments: tuple[str, ...] = ()
+    interval_s: float = 60.0
+    timeout_s: float = 60.0
+    min_free_disk_mib: int | None = None
+    """Under the agent's directory. Unset, it is 256 MiB or a twentieth of the disk, whichever is less."""
+
+
 class AgentSettings(Struct, frozen=True):
     name: str | None = None
     rack: str = DEFAULT_RACK
@@ -72,6 +84,7 @@ class AgentSettings(Struct, frozen=True):
     """Of one stream of one attempt. Beyond it the start and the end are kept."""
     total_logs_mib: int = 4096
     hardware: HardwareSettings = HardwareSettings()
+    health: HealthSettings = HealthSettings()
 
 
 class Settings(Struct, frozen=True):

@@ -4,7 +4,6 @@ A field's type says how it is read, and its name's ending gives the unit: `memor
 """
 
 import re
-from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -18,9 +17,9 @@ from treadle.config.toml_tree import Node, parse_toml
 from treadle.config.values import parse_choice, parse_count, parse_flag, parse_number
 from treadle.hadoop.resources import resource_name
 from treadle.model.errors import InputError, suggestion
-from treadle.model.hardware import NumaNode
 from treadle.model.resources import FPGAS, GPUS, MEMORY, VCORES
 from treadle.model.units import parse_duration_s, parse_memory_mib
+from treadle.topology.numa import check_declared
 
 MAX_PORT = 65535
 MAX_RANGE_LENGTH = 65536
@@ -174,10 +173,6 @@ def _check(name: str, value: Any) -> None:
             if resource_name(resource) in (MEMORY, VCORES, GPUS, FPGAS):
                 raise InputError(f"{resource} is not a resource of your own; see [agent] and [agent.hardware]")
     if name == "agent.hardware.numa":
-        _check_numa(value)
-
-
-def _check_numa(nodes: tuple[NumaNode, ...]) -> None:
-    for what, numbers in ("node", [node.id for node in nodes]), ("CPU", [cpu for node in nodes for cpu in node.cpus]):
-        if repeated := [number for number, times in Counter(numbers).items() if times > 1]:
-            raise InputError(f"{what} {repeated[0]} is listed twice")
+        check_declared(value)
+    if name == "manager.upload_logs" and not re.match(r"/|[a-z][\w+.-]*://.", value):
+        raise InputError("give an absolute path, or a URL such as s3://bucket/logs or hdfs://namenode/logs")

@@ -12,6 +12,8 @@ from treadle import __version__
 from treadle.manager.log_relay import LogRelay
 from treadle.manager.manager import Manager
 from treadle.manager.presence import Presence
+from treadle.manager.uploaded_logs import UploadedLogs
+from treadle.model.containers import Cause
 from treadle.model.errors import InputError, Refused, Unreachable
 from treadle.model.nodes import NodeState
 from treadle.protocol import agent as messages
@@ -29,10 +31,12 @@ class Agents:
     def __init__(self, manager: Manager, credentials: Credentials, presence: Presence | None) -> None:
         """With no `presence` the only way in is a socket in the private directory, and no certificate is asked for."""
         self.logs = LogRelay()
+        self.uploaded_logs = UploadedLogs(manager)
         self._manager = manager
         self._credentials = credentials
         self._presence = presence
-        self._welcome = messages.Welcome(manager.identity.cluster_id, manager.identity.epoch)
+        self._greeted_at: dict[tuple[str, str], float] = {}
+        self._welcome = messages.Welcome(manager.identity.cluster_id, manager.identity.epoch, self.uploaded_logs.place)
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         channel: Channel[ToManager] = Channel(reader, writer, ToManager)
@@ -61,6 +65,8 @@ class Agents:
     def dismiss(self, name: str, reason: str) -> None:
         self.logs.disconnect(name)
         if channel := self._manager.agents.pop(name, None):
+            for attempt in self._manager.cluster.jobs.attempts_on(name):
+                channel.send(messages.Stop(attempt.container, Cause.LOST, reason, grace_s=0))
             channel.send(messages.Rejected(reason))
             channel.close()
 
@@ -112,6 +118,10 @@ class Agents:
             )
         if hello.cluster_id not in (None, manager.identity.cluster_id):
             raise Refused(f"the directory of {name} belongs to another cluster; give the agent a new one")
+        # An overtaken greeting lacks what was launched since, which would then be launched again.
+        if hello.sent_at < self._greeted_at.get((hello.agent_id, hello.boot_id), 0.0):
+            raise Unreachable(f"{name} has connected again since this greeting")
+        self._greeted_at[hello.agent_id, hello.boot_id] = hello.sent_at
         manager.cluster.node_reported(hello.node, time.time(), hello.agent_id, hello.boot_id, hello.containers)
         manager.cluster.set_problem(name, hello.problem)
         if earlier := manager.agents.get(name):

@@ -12,7 +12,7 @@ import msgspec
 
 from treadle.config.queue_file import read_queue_file
 from treadle.config.settings import ManagerSettings
-from treadle.config.state_dir import StateDir, short_path, write_private
+from treadle.config.state_dir import StateDir, short_path
 from treadle.manager.http.server import HttpServer
 from treadle.manager.presence import Presence, listen_on
 from treadle.manager.term import Term, begin_term
@@ -22,6 +22,7 @@ from treadle.protocol.files import Endpoints
 from treadle.protocol.tasks import first_to_end
 from treadle.security.identity import digest_of, owner, owner_token
 from treadle.store.database import Database, StoreFailed
+from treadle.store.log_archive import check_driver
 from treadle.store.sqlite import Sqlite
 
 STORE_RETRY_S: Final = 0.5
@@ -35,6 +36,8 @@ class Seat(Protocol):
     async def win(self) -> Callable[[], Database]: ...
 
     async def hold(self) -> None: ...
+
+    def is_held(self) -> bool: ...
 
     async def resign(self) -> None: ...
 
@@ -50,6 +53,9 @@ class OnlySeat:
 
     async def hold(self) -> None:
         await asyncio.Future()
+
+    def is_held(self) -> bool:
+        return True
 
     async def resign(self) -> None:
         pass
@@ -73,6 +79,7 @@ class ManagerDaemon:
         self._owner = owner()
         self._presence: Presence | None = None
         self._term: Term | None = None
+        self._is_seated: Callable[[], bool] = lambda: False
         self._role = ""
         self._trouble = "it is starting"
         self._http = HttpServer(self.term, self._identify, self.stop, self.open_to_callers)
@@ -80,13 +87,18 @@ class ManagerDaemon:
     def term(self) -> Term:
         if self._term is None:
             raise Unreachable(f"the manager cannot take requests now: {self._trouble}")
+        if not self._is_seated():
+            raise Unreachable("the manager cannot take requests now: the PostgreSQL store has not renewed its lease")
         return self._term
 
     async def run(self) -> None:
         self._check_kind_of_store()
+        if self._settings.upload_logs:
+            check_driver(self._settings.upload_logs)
         async with AsyncExitStack() as listeners:
             await self._listen(listeners)
             seat = self._seat()
+            self._is_seated = seat.is_held
             listeners.push_async_callback(seat.resign)
             await first_to_end(self._lead(seat), self._stop_when_idle())
 
@@ -183,7 +195,7 @@ class ManagerDaemon:
         with short_path(directory.api_socket) as name:
             listeners.callback((await loop.create_unix_server(accept, name, backlog=1024)).close)
         https = f"https://{self._presence.me.api}" if self._presence else None
-        write_private(directory.endpoints, msgspec.json.encode(Endpoints(http=self.url, https=https)))
+        directory.write(directory.endpoints, msgspec.json.encode(Endpoints(http=self.url, https=https)))
         listeners.callback(directory.endpoints.unlink, missing_ok=True)
 
     async def _serve_agent(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -33,7 +33,8 @@ class Term:
     async def run(self, stop: asyncio.Event) -> None:
         """Until `stop` is set, or the store fails."""
         housekeeping = keep_house(self.manager, self.credentials)
-        await first_to_end(self.manager.run(), self.queue_file.run(), housekeeping, self._finish(stop))
+        uploads = self.agents.uploaded_logs.run()
+        await first_to_end(self.manager.run(), self.queue_file.run(), housekeeping, uploads, self._finish(stop))
 
     async def _finish(self, stop: asyncio.Event) -> None:
         await stop.wait()

@@ -15,7 +15,7 @@ class Cause(StrEnum):
     LOST = "lost"
     """Its node or supervisor went away, or the machine shut down."""
     NEVER_STARTED = "never_started"
-    """It is certain that no process ran."""
+    """It is certain that no process ran, and that the job is not to blame."""
 
 
 class Usage(Struct, frozen=True, omit_defaults=True):
@@ -32,3 +32,5 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     ended_at: float | None = None
     """By the agent's clock; an outcome may reach the manager much later."""
     usage: Usage = Usage()
+    node_lived: bool = False
+    """It was lost although its machine ran on, so the task itself may have done it."""

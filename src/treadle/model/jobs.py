@@ -107,6 +107,7 @@ class Turn(Struct, frozen=True, array_like=True):
     number: int = 1
     failures: int = 0
     """Earlier goes that used up a retry. One that was preempted or lost did not."""
+    supervisors_lost: int = 0
 
 
 class Progress(Struct, omit_defaults=True):

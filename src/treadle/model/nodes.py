@@ -21,6 +21,8 @@ class NodeSpec(Struct, frozen=True):
     """Where the tasks of a gang reach a task on this node."""
     enforced: tuple[str, ...] = ()
     """Which of memory, cpu, cpuset, pids and devices the kernel enforces. The rest are only counted."""
+    only_user: str | None = None
+    """An agent without root can run the jobs of its owner alone."""
 
 
 class NodeRecord(Struct, omit_defaults=True):

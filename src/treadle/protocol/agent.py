@@ -54,15 +54,24 @@ class Hello(Message, frozen=True):
     containers: list[str]
     """All that it has a record of, running or ended. Outcomes follow as `Ended`, after the welcome."""
     problem: str | None = None
+    sent_at: float = 0.0
+    """By the machine's monotonic clock. A network may deliver a greeting after a later one, on another connection."""
 
 
 class LogsHello(Message, frozen=True):
     node: str
 
 
+class LogPlace(Struct, frozen=True):
+    url: str
+    owner: int
+    """The manager's uid. In a mounted file system, all that is uploaded belongs to it."""
+
+
 class Welcome(Message, frozen=True):
     cluster_id: str
     epoch: int
+    log_place: LogPlace | None = None
 
 
 class Rejected(Message, frozen=True):
@@ -146,6 +155,8 @@ class LogChunk(Message, frozen=True):
     """Of the first byte. It lies past the one asked for where the bytes between were dropped."""
     data: bytes
     """Empty at the end of what has been written so far."""
+    is_gone: bool = False
+    """The node has dropped the attempt's logs, or knows of none."""
 
 
 class Managers(Message, frozen=True):

@@ -80,6 +80,9 @@ class Records:
         rows = self.database.query(f"{_JOBS} WHERE job = ?", [int(job_id)])
         return self._job(rows[0]) if rows else None
 
+    def job_ids(self) -> set[str]:
+        return {str(job) for (job,) in self.database.query("SELECT job FROM progress")}
+
     def job_with_key(self, user: str, request_key: str) -> str | None:
         rows = self.database.query(
             "SELECT job FROM submissions WHERE owner = ? AND request_key = ?", [user, request_key]
@@ -106,7 +109,9 @@ class Records:
         return [found for serial in serials for found in self.attempts(job_id, serial, 1) if found.serial == serial]
 
     def usage(self, first_day: int, last_day: int) -> list[tuple[UsageKey, float]]:
-        rows = self.database.query("SELECT * FROM usage WHERE day BETWEEN ? AND ?", [first_day, last_day])
+        rows = self.database.query(
+            "SELECT day, owner, queue, resource, seconds FROM usage WHERE day BETWEEN ? AND ?", [first_day, last_day]
+        )
         return [((day, user, queue, resource), seconds) for day, user, queue, resource, seconds in rows]
 
     def credentials(self, kind: str, record: type[T]) -> list[T]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Final
 
+from treadle.model.errors import InputError
 from treadle.model.hardware import NumaNode, NumaShare
 
 # The kernel's figures for firmware that gives no distances.
@@ -28,6 +30,18 @@ def usable_memory(nodes: Sequence[NumaNode]) -> dict[int, int]:
     """MiB by node id. Memory that is home to no CPU, as a GPU's is, counts as none."""
     homes = {home for node in nodes if node.cpus for home in home_memory(node, nodes)}
     return {node.id: node.memory_mib if node.id in homes else 0 for node in nodes}
+
+
+def check_declared(nodes: Sequence[NumaNode]) -> None:
+    for what, numbers in (("NUMA node", [n.id for n in nodes]), ("CPU", [cpu for n in nodes for cpu in n.cpus])):
+        for number, times in Counter(numbers).items():
+            if number < 0 or times > 1:
+                raise InputError(f"{what} {number} is {'negative' if number < 0 else 'declared twice'}")
+    for node in nodes:
+        if node.memory_mib < 0:
+            raise InputError(f"the memory of NUMA node {node.id} is negative")
+    if nodes and not (any(node.cpus for node in nodes) and any(node.memory_mib for node in nodes)):
+        raise InputError("the declared NUMA nodes need some CPUs and some memory between them")
 
 
 def apportion(total: int, weights: list[int]) -> list[int]:

@@ -18,6 +18,7 @@ from treadle.agent.hardware.vendors import FpgaVendor
 from treadle.config.settings import HardwareSettings
 from treadle.model.errors import InputError, TreadleError
 from treadle.model.hardware import Fpga, Gpu, Hardware, NumaNode
+from treadle.topology.numa import check_declared
 
 MISSING = "the last scan did not find it"
 
@@ -41,7 +42,7 @@ class NumaFinder:
         if settings.numa is not None and settings.numa_listing is not None:
             raise InputError("set numa or numa_listing, not both")
         if settings.numa is not None:
-            numa.check_declared(settings.numa)
+            check_declared(settings.numa)
             self._declared = Hardware(numa=settings.numa)
         elif settings.numa_listing is not None:
             self._declared = read_listing(settings.numa_listing, numa.parse_numactl)

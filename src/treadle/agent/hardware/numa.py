@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -148,18 +147,6 @@ def _merge_overlapping(nodes: Sequence[NumaNode]) -> Hardware:
         if node.merged
     ]
     return Hardware(numa=tuple(sorted(apart, key=lambda node: node.id)), warnings=tuple(warnings))
-
-
-def check_declared(nodes: Sequence[NumaNode]) -> None:
-    for what, numbers in (("NUMA node", [n.id for n in nodes]), ("CPU", [cpu for n in nodes for cpu in n.cpus])):
-        for number, times in Counter(numbers).items():
-            if number < 0 or times > 1:
-                raise InputError(f"{what} {number} is {'negative' if number < 0 else 'declared twice'}")
-    for node in nodes:
-        if node.memory_mib < 0:
-            raise InputError(f"the memory of NUMA node {node.id} is negative")
-    if nodes and not (any(node.cpus for node in nodes) and any(node.memory_mib for node in nodes)):
-        raise InputError("the declared NUMA nodes need some CPUs and some memory between them")
 
 
 def within_own_limits(nodes: Sequence[NumaNode], proc: Path) -> tuple[NumaNode, ...]:
