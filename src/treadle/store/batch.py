@@ -89,11 +89,12 @@ class Batch:
         self._add("INSERT INTO audit VALUES (?, ?, ?)", entry.at_s, entry.user, encode(entry))
 
     def add_usage(self, key: UsageKey, seconds: float) -> None:
+        """Found by a digest, since a queue's path may be longer than PostgreSQL can index."""
+        day, *names = key
         self._add(
-            "INSERT INTO usage VALUES (?, ?, ?, ?, ?) ON CONFLICT (day, owner, queue, resource) DO UPDATE SET"
+            "INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (day, digest) DO UPDATE SET"
             " seconds = usage.seconds + excluded.seconds",
-            *key,
-            seconds,
+            *(day, hashlib.sha256(encode(names)).hexdigest(), *names, seconds),
         )
 
     def _add(self, statement: str, *row: object) -> None:

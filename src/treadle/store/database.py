@@ -28,8 +28,8 @@ CREATE TABLE credentials (kind TEXT, name TEXT, body BLOB NOT NULL, PRIMARY KEY 
 CREATE TABLE audit (at DOUBLE PRECISION NOT NULL, actor TEXT NOT NULL, body BLOB NOT NULL);
 CREATE INDEX audit_by_time ON audit (at);
 CREATE TABLE usage (
-    day BIGINT, owner TEXT, queue TEXT, resource TEXT, seconds DOUBLE PRECISION NOT NULL,
-    PRIMARY KEY (day, owner, queue, resource))
+    day BIGINT, digest TEXT, owner TEXT, queue TEXT, resource TEXT, seconds DOUBLE PRECISION NOT NULL,
+    PRIMARY KEY (day, digest))
 """
 TABLES: Final = re.findall(r"CREATE TABLE (\w+)", SCHEMA)
 

@@ -22,11 +22,12 @@ _DEFAULTS: Final = {
     "keepalives_idle": "2",
     "keepalives_interval": "1",
     "application_name": "treadle",
+    "client_encoding": "UTF8",
 }
 _ELECTION_SCHEMA: Final = f"""
 CREATE TABLE treadle_format (version INTEGER NOT NULL);
 INSERT INTO treadle_format VALUES ({FORMAT_VERSION});
-CREATE TABLE lease (holder TEXT NOT NULL, term BIGINT NOT NULL, expires_at TIMESTAMPTZ NOT NULL);
+CREATE TABLE lease (holder TEXT NOT NULL, term BIGINT PRIMARY KEY, expires_at TIMESTAMPTZ NOT NULL);
 INSERT INTO lease VALUES ('', 0, '-infinity');
 CREATE TABLE managers (id TEXT PRIMARY KEY, seen_at TIMESTAMPTZ NOT NULL, body BYTEA NOT NULL)
 """
@@ -35,12 +36,14 @@ _SET_UP_LOCK: Final = int.from_bytes(b"TRDL")
 
 def without_password(url: str) -> str:
     try:
-        return make_conninfo(
-            "", **{key: value for key, value in conninfo_to_dict(url).items() if "password" not in key}
-        )
+        parts = {key: value for key, value in conninfo_to_dict(url).items() if "password" not in key}
     except psycopg.Error:
         # libpq's own message would quote the password.
         raise InputError("the store is not a PostgreSQL URL, such as postgresql://user@host/database") from None
+    # libpq would take the rest of such a password for the host or the database, and messages name those.
+    if any("@" in str(parts.get(key, "")) for key in ("host", "port", "dbname")):
+        raise InputError("in the store's URL, a password's @ and / must be written %40 and %2F")
+    return make_conninfo("", **parts)
 
 
 class Postgres:
@@ -59,8 +62,9 @@ class Postgres:
     @contextmanager
     def transaction(self) -> Iterator[None]:
         with self._failures(), self._connection.transaction():
-            # The shared lock makes a takeover wait for this commit. A plain read would let it land after one.
-            if self._term is not None and self.query("SELECT term FROM lease FOR SHARE") != [(self._term,)]:
+            # The lock makes a takeover wait for this commit; a plain read would let it land after one. It covers
+            # only the term, so a long write does not hold up the leader's own renewals.
+            if self._term is not None and self.query("SELECT term FROM lease FOR KEY SHARE") != [(self._term,)]:
                 raise StoreFailed("another manager has taken over")
             yield
 
@@ -93,6 +97,9 @@ class Postgres:
     def _set_up(self, create: bool) -> None:
         if self.query("SHOW synchronous_commit") == [("off",)]:
             self.query("SET synchronous_commit = on")
+        [(encoding,)] = self.query("SHOW server_encoding")
+        if encoding not in ("UTF8", "SQL_ASCII"):
+            raise InputError(f"the store {self.name} is in {encoding}, which cannot hold every name; create it in UTF8")
         if not self._has_tables():
             if not create:
                 raise InputError(f"the store {self.name} holds no cluster")
