@@ -21,6 +21,7 @@ from treadle.store.lookup import ask_store
 
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 CONNECT_TIMEOUT_S: Final = 8.0
+REDIAL_S: Final = 0.75
 STORE_LOOKUP_INTERVAL_S: Final = 3.0
 
 log = logging.getLogger(__name__)
@@ -103,22 +104,30 @@ class Dialler:
 
 async def first_to_answer(managers: list[Address], context: ssl.SSLContext) -> Streams:
     """All are dialled at once, so a frozen or vanished manager delays nobody. Only the leader finishes a handshake."""
-    calls = {
-        asyncio.create_task(asyncio.open_connection(m.host, m.port, ssl=context, server_hostname=MANAGER_NAME)): m
-        for m in managers
-    }
-    pending, failures, winner = set(calls), [], None
+
+    async def call_after(pause_s: float, manager: Address) -> Streams:
+        await asyncio.sleep(pause_s)
+        return await asyncio.open_connection(manager.host, manager.port, ssl=context, server_hostname=MANAGER_NAME)
+
+    calls = {asyncio.create_task(call_after(0, manager)): manager for manager in managers}
+    first_calls, pending, winner = list(calls), set(calls), None
+    failures = dict.fromkeys(managers, "no answer")
     deadline = time.monotonic() + CONNECT_TIMEOUT_S
     try:
-        while pending and winner is None and time.monotonic() < deadline:
+        while not pending.isdisjoint(first_calls) and time.monotonic() < deadline:
             done, pending = await asyncio.wait(
                 pending, timeout=deadline - time.monotonic(), return_when=asyncio.FIRST_COMPLETED
             )
-            failures += [f"{calls[call]}: {_in_words(error)}" for call in done if (error := call.exception())]
-            winner = next((call for call in done if not call.exception()), None)
-        if winner is None:
-            raise ConnectionError("; ".join([*failures, *(f"{calls[call]}: no answer" for call in pending)]))
-        return winner.result()
+            for call in done:
+                if (error := call.exception()) is None:
+                    winner = call
+                    return call.result()
+                # It may come to lead while we wait for one that will never answer.
+                failures[calls[call]] = _in_words(error)
+                again = asyncio.create_task(call_after(REDIAL_S, calls[call]))
+                calls[again] = calls[call]
+                pending.add(again)
+        raise ConnectionError("; ".join(f"{manager}: {failure}" for manager, failure in failures.items()))
     finally:
         for call in calls:
             if call is not winner and not call.cancel() and not call.exception():

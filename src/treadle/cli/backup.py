@@ -4,6 +4,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 
 from treadle.cli.daemon_options import FILE, store_option
 from treadle.cli.options import cluster_option, own_directory
@@ -52,6 +53,8 @@ def restore(file: Path, path: Path | None, store: str | None, id_gap: int) -> No
 
     Example: treadle restore monday.backup --store postgresql://treadle@db/treadle
     """
+    if path and click.get_current_context().get_parameter_source("store") is ParameterSource.ENVIRONMENT:
+        store = None
     if (path is None) == (store is None):
         raise InputError("say where to restore: either --dir DIR or --store URL")
     if not file.is_file():
@@ -66,7 +69,8 @@ def restore(file: Path, path: Path | None, store: str | None, id_gap: int) -> No
 
 
 def _source(store: str | None, directory: StateDir | None, cluster: str | None) -> Database:
-    if store is None:
+    # TREADLE_STORE may already name the store that this cluster is to move to.
+    if store is None or (directory and directory.store.exists()):
         directory = directory or own_directory(cluster)
         if directory.store.exists():
             return Sqlite(directory.store, read_only=True)

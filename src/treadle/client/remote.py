@@ -3,6 +3,7 @@
 import http.client
 import os
 import socket
+import struct
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -56,12 +57,13 @@ class Rotation:
 
 def ask_agent(path: Path) -> Access:
     """The agent tells the manager who we are, and passes back a token."""
-    # Whoever answers is sent our commands and environment, so it must not be just any user who got there first.
-    if path.stat().st_uid not in (0, os.geteuid()):
-        raise Forbidden(f"{path} is neither root's nor yours, so it cannot be trusted")
     with socket.socket(socket.AF_UNIX) as agent, short_path(path) as name:
         agent.settimeout(10)
         agent.connect(name)
+        # Whoever answers is sent our commands and environment, so it must not be just any user who got there first.
+        _, uid, _ = struct.unpack("iII", agent.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+        if uid not in (0, os.geteuid()):
+            raise Forbidden(f"{path} is neither root's nor yours, so it cannot be trusted")
         answer = agent.makefile("rb").read()
     if not answer:
         raise Unreachable("this machine's agent has no connection to a manager")

@@ -56,6 +56,13 @@ class StateDir:
                 raise InputError(f"another Treadle daemon is already running on {self.path}") from None
             yield
 
+    def write(self, file: Path, content: bytes) -> None:
+        """For a file that the daemon cannot start without."""
+        try:
+            write_private(file, content)
+        except OSError as error:
+            raise InputError(f"cannot write {file.name} in {self.path}: {error.strerror}") from None
+
     def has_containers(self) -> bool:
         """Whether its agent has a record of any that the manager has not seen end."""
         return any(self.agent.glob("containers/*"))

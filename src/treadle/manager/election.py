@@ -32,6 +32,7 @@ class Election:
         self._thread = ThreadPoolExecutor(1, "lease")
         self._lease: Lease | None = None
         self._term = 0
+        self._sure_until = 0.0
         self._announced = (presence.me, -float(PRESENT_FOR_S))
 
     async def win(self) -> Callable[[], Database]:
@@ -39,8 +40,9 @@ class Election:
         began = time.monotonic()
         while True:
             all_know_me = await self._look_around()
+            asked_at = time.monotonic()
             if term := await self._ask(Lease.take):
-                self._term = term
+                self._term, self._sure_until = term, asked_at + self._lease_s
                 return partial(Postgres, self._url, term)
             # Once `standby` is said, the leader may be killed, so its files must name this manager by then.
             if self._presence.is_published and (all_know_me or time.monotonic() - began > INTRODUCTION_S):
@@ -51,8 +53,14 @@ class Election:
         """Raises `StoreFailed` once the lease cannot be shown to be ours."""
         while True:
             await asyncio.sleep(POLL_S)
+            asked_at = time.monotonic()
             await self._ask(lambda lease: lease.renew(self._term))
+            self._sure_until = asked_at + self._lease_s
             await self._look_around()
+
+    def is_held(self) -> bool:
+        """Only writes are fenced, so this keeps a leader that was frozen from answering out of its old memory."""
+        return time.monotonic() < self._sure_until
 
     async def resign(self) -> None:
         """So that a standby need not wait for the lease to run out."""

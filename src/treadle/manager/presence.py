@@ -2,6 +2,8 @@
 
 import asyncio
 import errno
+import logging
+import secrets
 import socket
 import ssl
 from collections.abc import Awaitable, Callable
@@ -9,6 +11,7 @@ from contextlib import AsyncExitStack
 from typing import Final
 
 import msgspec
+from msgspec.structs import replace
 
 from treadle.config.json_file import read_json
 from treadle.config.settings import ManagerSettings
@@ -21,6 +24,9 @@ from treadle.security.identity import digest_of, owner
 
 HANDSHAKE_TIMEOUT_S: Final = 10.0
 BACKLOG: Final = 4096
+_News = tuple[Authority, list[tuple[Address, Address]]]
+
+log = logging.getLogger(__name__)
 
 
 class Ports(msgspec.Struct, kw_only=True):
@@ -29,6 +35,8 @@ class Ports(msgspec.Struct, kw_only=True):
     version: int = 1
     api: int = 0
     agents: int = 0
+    manager: str = msgspec.field(default_factory=secrets.token_hex)
+    """Who this is. It outlasts a change of the owner's token, so that the other managers forget the old one."""
 
 
 def listen_on(host: str, port: int, preferred: int = 0) -> socket.socket:
@@ -66,13 +74,15 @@ class Presence:
         )
         host = settings.advertise or (socket.gethostname() if settings.listen in ("0.0.0.0", "::") else settings.listen)
         api, agents = (Address(host, listener.getsockname()[1]) for listener in (self._api, self._agents))
-        write_private(directory.ports, msgspec.json.encode(Ports(api=api.port, agents=agents.port)))
+        directory.write(directory.ports, msgspec.json.encode(replace(before, api=api.port, agents=agents.port)))
         # A copy of the directory is another manager, and must not pass for the holder of this one's lease.
-        own_id = digest_of(f"{token} {socket.gethostname()} {directory.path.resolve()}")[:16]
+        own_id = digest_of(f"{before.manager} {socket.gethostname()} {directory.path.resolve()}")[:16]
         self.me = Peer(own_id, api, agents, owner(), digest_of(token))
         self.peers = [self.me]
         self.on_new_peers: Callable[[], None] = lambda: None
-        self._published: tuple[Authority, list[tuple[Address, Address]]] | None = None
+        self._published: _News | None = None
+        self._written: _News | None = None
+        self._trouble = ""
         self._one_at_a_time = asyncio.Lock()
 
     @property
@@ -91,13 +101,20 @@ class Presence:
         self.peers = peers or self.peers
         async with self._one_at_a_time:
             places = [(peer.api, peer.agents) for peer in self.peers]
-            if authority is None or (authority, places) == self._published:
+            if authority is None or (authority, places) == self._published == self._written:
                 return
             if self._published is None:
                 await self._serve(authority)
-            self._published = authority, places
-            self._write_files(authority)
-            self.on_new_peers()
+            if (authority, places) != self._published:
+                self._published = authority, places
+                self.on_new_peers()
+            try:
+                self._write_files(authority)
+                self._written = self._published
+            except OSError as error:  # A full disk here is no reason to stop leading. The next call tries again.
+                if error.strerror != self._trouble:
+                    log.error("cannot update the files in %s: %s", self._directory.path, error.strerror)
+                self._trouble = error.strerror or ""
 
     def _write_files(self, authority: Authority) -> None:
         directory = self._directory
@@ -110,14 +127,14 @@ class Presence:
         write_private(directory.join_file, msgspec.json.encode(join))
         write_private(directory.authority, authority.certificate.encode())
         if self._store:
-            access = msgspec.structs.replace(self.access(authority, self._token), store=self._store)
+            access = replace(self.access(authority, self._token), store=self._store)
             write_private(directory.access, msgspec.json.encode(access))
 
     async def _serve(self, authority: Authority) -> None:
         from treadle.security.certificates import manager_certificate
 
         path, loop = self._directory.certificate, asyncio.get_running_loop()
-        write_private(path, manager_certificate(authority, [self.me.api.host]).encode())
+        self._directory.write(path, manager_certificate(authority, [self.me.api.host]).encode())
         for_clients, for_agents = (listening_context(authority.certificate, path) for _ in range(2))
         # An agent that is still to enrol has no certificate.
         for_agents.verify_mode = ssl.CERT_OPTIONAL
