@@ -23,17 +23,19 @@ class PostgresServer:
 
     PASSWORD = "not-on-a-command-line"
 
-    def __init__(self, host="127.0.0.1", prefix=()):
+    def __init__(self, host="127.0.0.1", prefix=(), parent=None):
         found = shutil.which("pg_ctl") or max(Path("/usr/lib/postgresql").glob("*/bin/pg_ctl"), default=None)
         self.programs = Path(found or lacking("a PostgreSQL server")).parent
         self.host, self.port, self._prefix = host, free_port(), list(prefix)
         self._databases = count()
-        self.folder = Path(tempfile.mkdtemp(prefix="treadle-pg-"))
+        self.folder = Path(tempfile.mkdtemp(prefix="treadle-pg-", dir=parent))
         (self.folder / "password").write_text(self.PASSWORD)
         if os.geteuid() == 0:
             shutil.chown(self.folder, "nobody")
             self._prefix += ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"]
         self._run("initdb", "-U", "treadle", "--pwfile=password", "--auth-local=trust", "--auth-host=md5", "--no-sync")
+        with (self.folder / "data/postgresql.conf").open("a") as settings:
+            settings.write("min_wal_size = 32MB\nmax_wal_size = 64MB\n")
         with (self.folder / "data/pg_hba.conf").open("a") as rules:
             rules.write("host all all samenet md5\n")
         self.start()
