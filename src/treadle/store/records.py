@@ -91,9 +91,9 @@ class Records:
 
     def jobs(self, after: int, limit: int, user: str | None, queue: str) -> list[tuple[Submission, Progress]]:
         rows = self.database.query(
-            f"{_JOBS} WHERE job > ? AND owner = COALESCE(?, owner) AND SUBSTR(queue || '.', 1, ?) = ?"
+            f"{_JOBS} WHERE job > ? AND owner = COALESCE(?, owner) AND SUBSTR(queue || '.', 1, LENGTH(?)) = ?"
             " ORDER BY job LIMIT ?",
-            [after, user, len(queue) + 1, f"{queue}.", limit],
+            [after, user, f"{queue}.", f"{queue}.", limit],
         )
         return [self._job(row) for row in rows]
 
