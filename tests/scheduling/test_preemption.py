@@ -114,6 +114,16 @@ def test_a_later_preemptor_does_not_take_the_room_of_an_earlier_one():
     assert (sim.running(), sim.preempted()) == ({"a": 7, "large": 1, "small": 1}, {"a": 5})
 
 
+def test_a_preemptor_takes_other_room_that_comes_during_the_grace_period():
+    sim = preempting(1, 8, TWO, grace_s=60)
+    fill(sim, "a", "a", 99)
+    sim.submit("b", "b", slots=4)
+    sim.advance(20)
+    sim.join(node("new", 4))
+    sim.advance(100)
+    assert (sim.job("b").started_s, sim.running()) == (20, {"a": 8, "b": 1})
+
+
 def test_held_room_is_let_go_when_the_preemptor_is_cancelled():
     sim = preempting(1, 8, TWO, grace_s=60)
     fill(sim, "a", "a", 99)

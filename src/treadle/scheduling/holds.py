@@ -7,9 +7,10 @@ from contextlib import contextmanager
 from treadle.scheduling.backlog import Backlog
 from treadle.scheduling.feasibility import shunned
 from treadle.scheduling.ledger import Ledger, Plan
-from treadle.scheduling.limits import own_limit
+from treadle.scheduling.limits import limit_reached, own_limit
 from treadle.scheduling.nodes import Node
 from treadle.scheduling.order import Order
+from treadle.scheduling.placement import Placer
 from treadle.scheduling.shares import Shares
 from treadle.scheduling.victims import can_start_on
 from treadle.scheduling.work import NOTHING_ASSIGNED, Ask, Container, Job
@@ -97,6 +98,29 @@ class Holds:
                 start(hold.ask, hold.nodes)
         for hold in holds:
             self._order.rekey(hold.ask.job)
+
+    def start_elsewhere(self, start: Callable[[Ask, list[Node]], None]) -> None:
+        """A preemptor need not sit out the grace period if other room has come, and it is first in the order."""
+        placer, order = Placer(self._ledger), self._order
+        stuck: set[Ask] = set()
+        for hold in list(self.all):
+            ask = hold.ask
+            if ask in stuck:
+                continue
+            self._book(hold, -1)
+            order.set_waiting(ask.job, True)
+            order.rekey(ask.job)
+            rivals = (order.first_ready(), order.first_blocked())
+            comes_later = any(rival and order.precedes(rival, ask) for rival in rivals)
+            nodes = [] if comes_later or limit_reached(ask, self._shares) else placer.nodes_for(ask)
+            order.set_waiting(ask.job, any(other.vacancies for other in ask.job.asks))
+            if nodes:
+                self._close(hold)
+                start(ask, nodes)
+            else:
+                stuck.add(ask)
+                self._book(hold, 1)
+                order.rekey(ask.job)
 
     def _to_fence(self, ask: Ask, nodes: list[Node]) -> list[Node]:
         index = self._ledger.index

@@ -68,10 +68,11 @@ class Line(Generic[M]):
             self._heap.clear()
 
     def first(self) -> M:
-        heap = self._heap
-        while self.entries.get(heap[0][4]) is not heap[0]:
-            heappop(heap)
-        return heap[0][4]
+        while True:
+            entry = self._heap[0]
+            if self.entries.get(entry[4]) is entry:
+                return entry[4]
+            heappop(self._heap)
 
 
 def dominant(used: Resources, minimum: Resources, cluster: Resources, left_out: set[str]) -> str:
@@ -146,8 +147,7 @@ class Order:
     def rekey_path(self, queue: Queue) -> None:
         while (parent := queue.parent) is not None:
             by_dominant = parent.policy == "drf"
-            need = self._part_of_minimum(queue, by_dominant) if queue.has_minimum else 1.0
-            if need < 1.0:
+            if queue.has_minimum and (need := self._part_of_minimum(queue, by_dominant)) < 1.0:
                 key = (BELOW_MINIMUM, need, queue.seniority)
             elif queue.weight:
                 key = (WEIGHTED, self._usage(queue, by_dominant, queue.weight), queue.seniority)

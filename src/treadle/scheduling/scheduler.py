@@ -1,6 +1,7 @@
 """The scheduler: it is told what changes, and says who starts where. It has no clock; callers pass the time."""
 
 import math
+from functools import partial
 from heapq import heappop, heappush
 
 from treadle.model.hardware import Assignment
@@ -270,7 +271,10 @@ class Scheduler:
             self.order.rekey(job)
         self.reserver.forget()
         if self.holds.all:
-            self.holds.start_ready(lambda ask, nodes: self._start(ask, nodes, now, started))
+            start = partial(self._start, now=now, started=started)
+            self.holds.start_ready(start)
+            self.backlog.wake_for_releases()
+            self.holds.start_elsewhere(start)
         self._note_exhausted()
         self.backlog.wake_for_releases()
 
