@@ -43,6 +43,7 @@ def main() -> None:
     parser.add_argument("--tasks", type=int, default=1000)
     parser.add_argument("--slots", type=int, default=len(os.sched_getaffinity(0)))
     options = parser.parse_args()
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each command would compile its source.
     tasks, slots = options.tasks, options.slots
     with cluster(slots) as run:
         rows = [

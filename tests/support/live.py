@@ -16,6 +16,8 @@ from treadle.config.state_dir import StateDir
 from treadle.model.jobs import JobSpec
 
 PATIENCE_S = 60
+# The last two are common in CI. One would hide a missing flush, and the other has each command compile its source.
+NOT_A_USERS = ("TREADLE_", "XDG_", "PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE")
 
 
 def eventually(probe, timeout_s=PATIENCE_S):
@@ -81,7 +83,7 @@ class Site:
     def __init__(self, folder):
         self.folder = folder
         self.state = folder / "state"
-        self.env = {name: value for name, value in os.environ.items() if not name.startswith(("TREADLE_", "XDG_"))}
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith(NOT_A_USERS)}
         self.env |= {"HOME": str(folder), "TREADLE_CLUSTER": str(self.state), "TREADLE_SITE": str(folder / "no-site")}
         self.daemons = []
 
