@@ -60,12 +60,13 @@ def restore(file: Path, path: Path | None, store: str | None, id_gap: int) -> No
     if not file.is_file():
         raise InputError(f"there is no backup file {file}")
     with ExitStack() as held:
+        source = held.enter_context(closing(Sqlite(file, read_only=True)))
         if path is not None:
             held.enter_context(StateDir(path).claimed())
         target = held.enter_context(
             closing(Sqlite(StateDir(path).store) if path else _postgres(store or "", create=True))
         )
-        note(f"restored {backups.restore(file, target, id_gap)} jobs into {target.name}")
+        note(f"restored {backups.restore(source, target, id_gap)} jobs into {target.name}")
 
 
 def _source(store: str | None, directory: StateDir | None, cluster: str | None) -> Database:

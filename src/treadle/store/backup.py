@@ -27,14 +27,14 @@ def back_up(source: Database, path: Path) -> int:
     return jobs
 
 
-def restore(path: Path, target: Database, id_gap: int) -> int:
+def restore(source: Database, target: Database, id_gap: int) -> int:
     """Into a store that has never held a cluster. The old one may have gone on, so ids and the epoch skip ahead."""
-    with closing(Sqlite(path, read_only=True)) as source, target.transaction():
+    with target.transaction():
         if target.query("SELECT 1 FROM facts"):
             raise InputError(f"the store {target.name} already holds a cluster; restore into a new one")
         identity = Records(source).fact("identity", Identity)
         if identity is None:
-            raise InputError(f"{path} holds no cluster")
+            raise InputError(f"{source.name} holds no cluster")
         jobs = _copy(source, target)
         batch = Batch()
         batch.put_fact("identity", replace(identity, epoch=max(identity.epoch, int(time.time()))))
