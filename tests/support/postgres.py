@@ -9,6 +9,7 @@ from itertools import count
 from pathlib import Path
 
 import psycopg
+import pytest
 
 from tests.support.needs import lacking
 
@@ -53,11 +54,11 @@ class PostgresServer:
     def connect(self, database="postgres"):
         return psycopg.connect(host=str(self.folder), port=self.port, user="treadle", dbname=database, autocommit=True)
 
-    def new_database(self):
+    def new_database(self, options=""):
         """Its URL, without the password."""
         name = f"cluster{next(self._databases)}"
         with self.connect() as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} {options}")
         return f"postgresql://treadle@{self.host}:{self.port}/{name}"
 
     def close(self):
@@ -69,3 +70,10 @@ class PostgresServer:
         command = [*self._prefix, self.programs / program, "-D", "data", *arguments]
         done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    server = PostgresServer()
+    yield server
+    server.close()

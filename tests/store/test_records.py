@@ -1,0 +1,152 @@
+"""One suite for both stores."""
+
+import secrets
+from contextlib import ExitStack, closing
+
+import pytest
+from msgspec.structs import replace
+
+from treadle.model.containers import Cause, Outcome
+from treadle.model.credentials import AgentIdentity, AuditEntry
+from treadle.model.errors import InputError
+from treadle.model.jobs import Attempt, JobSpec, JobState, Progress, Submission, Turn
+from treadle.model.nodes import NodeRecord, NodeSpec
+from treadle.store.backup import back_up, restore
+from treadle.store.batch import Batch
+from treadle.store.database import TABLES, StoreFailed
+from treadle.store.postgres import Postgres
+from treadle.store.records import Identity, Records
+from treadle.store.sqlite import Sqlite
+
+SIZE = {"memory_mib": 64, "vcores": 1}
+
+
+@pytest.fixture(params=["sqlite", "postgres", "postgres in the C locale"])
+def new_store(request, tmp_path):
+    """Each call makes an empty store, and gives a way to open it."""
+    with ExitStack() as opened:
+
+        def new():
+            if request.param == "sqlite":
+                kind, place = Sqlite, tmp_path / secrets.token_hex(4)
+            else:
+                encoding = "SQL_ASCII" if "locale" in request.param else "UTF8"
+                options = f"TEMPLATE template0 LOCALE 'C' ENCODING '{encoding}'"
+                kind, place = Postgres, request.getfixturevalue("postgres").new_database(options)
+            return lambda: Records(opened.enter_context(closing(kind(place))))
+
+        yield new
+
+
+@pytest.fixture
+def records(new_store):
+    return new_store()()
+
+
+def commit(records, *changes):
+    batch = Batch()
+    for method, *arguments in changes:
+        method(batch, *arguments)
+    records.commit(batch)
+
+
+def job(number, user="ann", queue="root.a", finished_at=None, key=None, env=None):
+    submission = Submission(str(number), user, 1.5, JobSpec(["echo", "50% ?"], env=env or {}), SIZE, 1)
+    progress = Progress(queue, state=JobState.SUCCEEDED if finished_at else JobState.WAITING, finished_at=finished_at)
+    return (Batch.put_submission, submission, key), (Batch.put_progress, submission.id, progress)
+
+
+def test_unfinished_jobs_come_back_with_their_environments_and_open_attempts(new_store):
+    reopen = new_store()
+    first, second = (Attempt(f"1-{n}", "2", n, Turn(n), "nöde", 2.5) for n in (0, 1))
+    ended = replace(first, outcome=Outcome(Cause.EXITED, 0))
+    submitted, progressed = job(2, "zoë", env={"GRÜSSE": "日本"}, key="k")
+    commit(
+        reopen(), *job(1, finished_at=9.0), submitted, progressed, *((Batch.put_attempt, a) for a in (first, second))
+    )
+    commit(reopen(), (Batch.put_attempt, ended))
+
+    records = reopen()
+    assert records.unfinished_jobs() == [(submitted[1], progressed[2], [second])]
+    assert records.attempts("2", 0, 10) == [ended, second]
+    assert records.attempts("2", 0, 10, task=1) == records.attempts_at("2", [1, 7]) == [second]
+    assert records.ended_counts() == [("root.a", JobState.SUCCEEDED, 1)]
+    assert (records.job_with_key("zoë", "k"), records.job_with_key("ann", "k")) == ("2", None)
+    assert records.job("2")[0].spec.env == {}
+    assert [records.job(text) for text in ("3", "02", "x", "9" * 30)] == [None] * 4
+
+
+def test_jobs_are_listed_by_user_and_queue_a_page_at_a_time(records):
+    commit(records, *job(1), *job(2, "bob", "root.a.é"), *job(3, queue="root.ab"), *job(10))
+
+    def ids(after=0, limit=10, user=None, queue="root"):
+        return [int(submission.id) for submission, _ in records.jobs(after, limit, user, queue)]
+
+    assert (ids(), ids(after=2, limit=1), ids(user="bob")) == ([1, 2, 3, 10], [3], [2])
+    assert (ids(queue="root.a"), ids(queue="root.a.é"), ids(queue="root.%")) == ([1, 2, 10], [2], [])
+
+
+def test_a_batch_is_committed_whole_or_not_at_all(records):
+    commit(records, *job(1))
+    with pytest.raises(StoreFailed):
+        commit(records, (Batch.put_fact, "last_job", 2), *job(2), *job(1))
+    assert (records.fact("last_job", int), records.job("2")) == (None, None)
+
+
+def test_pruning_takes_the_oldest_and_keeps_an_environment_that_is_still_used(records):
+    shared = {"A": "1"}
+    commit(records, *job(1, finished_at=30.0), *job(2, finished_at=10.0, env=shared), *job(3, finished_at=20.0))
+    commit(records, *job(4, env=shared))
+    assert [records.prune(15.0, 9), records.prune(0.0, 1), records.prune(99.0, 9)] == [["2"], ["3"], ["1"]]
+    assert records.unfinished_jobs()[0][0].spec.env == shared
+    assert records.database.query("SELECT COUNT(*) FROM environments") == [(1,)]
+
+
+def test_usage_adds_up_even_for_the_longest_queue_path(records):
+    key = (20_000, "zoë", ".".join(secrets.token_hex(127) for _ in range(32)), "vcores")
+    commit(records, (Batch.add_usage, key, 1.5), (Batch.add_usage, (19_000, *key[1:]), 7.0))
+    commit(records, (Batch.add_usage, key, 2.0))
+    assert records.usage(20_000, 20_001) == [(key, 3.5)]
+
+
+def test_nodes_credentials_and_the_audit_log(records):
+    nodes = [NodeRecord(NodeSpec(name, SIZE), "agent", "boot") for name in "ab"]
+    agents = [AgentIdentity(name, "print") for name in "ab"]
+    entries = [AuditEntry(float(n), user, "did") for n, user in enumerate(["ann", "bob", "ann"])]
+    commit(records, *((Batch.put_node, n.spec.name, n) for n in nodes), *((Batch.add_audit, e) for e in entries))
+    commit(records, *((Batch.put_credential, "agent", a.node, a) for a in agents))
+    commit(records, (Batch.put_node, "a", None), (Batch.put_credential, "agent", "a", None))
+    assert (records.nodes(), records.credentials("agent", AgentIdentity)) == (nodes[1:], agents[1:])
+    assert (records.audit(None, 2), records.audit("ann", 9)) == (entries[1:], entries[::2])
+    records.sweep(audit_before=1.5)
+    assert (records.audit(None, 9), records.credentials("agent", AgentIdentity)) == (entries[2:], agents[1:])
+
+
+def test_a_backup_is_of_one_moment_and_a_restore_skips_ids_and_epochs(new_store, tmp_path):
+    reopen, target = new_store(), new_store()()
+    writer, source = reopen(), reopen().database
+    commit(writer, (Batch.put_fact, "identity", Identity("c", 3)), (Batch.put_fact, "last_job", 1), *job(1))
+    before, scan = writer.unfinished_jobs(), source.scan
+
+    def scan_while_jobs_arrive(table):
+        yield from scan(table)
+        commit(writer, *job(2 + TABLES.index(table)))
+
+    source.scan = scan_while_jobs_arrive
+    assert back_up(source, tmp_path / "backup") == 1
+    backup = Sqlite(tmp_path / "backup", read_only=True)
+    assert restore(backup, target.database, id_gap=100) == 1
+    assert (target.unfinished_jobs(), target.fact("last_job", int)) == (before, 101)
+    assert target.fact("identity", Identity).epoch > 3 + 1_000_000
+    with pytest.raises(InputError, match="already holds a cluster"):
+        restore(backup, target.database, id_gap=0)
+
+
+def test_a_newer_format_is_refused_by_name(new_store):
+    reopen = new_store()
+    database = reopen().database
+    database.query(
+        "PRAGMA user_version = 99" if isinstance(database, Sqlite) else "UPDATE treadle_format SET version = 99"
+    )
+    with pytest.raises(InputError, match="has format 99, from a newer Treadle"):
+        reopen()
