@@ -34,6 +34,7 @@ store_option = click.option(
 manager_options = _all_of(
     click.option("--queues", type=FILE, help="A fair-scheduler.xml, or its TOML form. Changes apply while running."),
     click.option("--preemption/--no-preemption", default=None, help="Take room back for starved queues."),
+    click.option("--yarn/--no-yarn", "serve_yarn", default=None, help="Serve Spark and YARN's other clients."),
     click.option("--port", type=click.IntRange(0, 65535), help="For HTTP; 0 picks a free one."),
     click.option("--idle-stop", "idle_stop_s", type=DURATION, help="Stop after so long with no job and no request."),
 )

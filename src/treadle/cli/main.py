@@ -37,6 +37,7 @@ MODULE_OF_COMMAND = {
     "whoami": "people",
     "token": "people",
     "audit": "people",
+    "hadoop-conf": "hadoop_conf",
     "check": "check",
     "hardware": "hardware",
     "simulate": "simulate",
@@ -53,7 +54,7 @@ class Commands(click.Group):
                 raise InputError(f"there is no command {cmd_name!r}{hint}")
             return None
         command: click.Command = getattr(
-            importlib.import_module(f"treadle.cli.{MODULE_OF_COMMAND[cmd_name]}"), cmd_name
+            importlib.import_module(f"treadle.cli.{MODULE_OF_COMMAND[cmd_name]}"), cmd_name.replace("-", "_")
         )
         return command
 

@@ -9,6 +9,7 @@ from urllib.parse import quote
 from msgspec.structs import replace
 
 from treadle.client.connection import Connection
+from treadle.config.hadoop_conf import HadoopConf
 from treadle.model.errors import InputError
 from treadle.model.jobs import Attempt, JobSpec
 from treadle.model.principal import Principal
@@ -100,6 +101,9 @@ class Api:
 
     def create_token(self, request: api.TokenRequest) -> api.NewToken:
         return self._call("POST", "/tokens", api.NewToken, request)
+
+    def hadoop_conf(self, request: api.TokenRequest) -> HadoopConf:
+        return self._call("POST", "/hadoop-conf", HadoopConf, request)
 
     def tokens(self) -> api.TokenList:
         return self._call("GET", "/tokens", api.TokenList)

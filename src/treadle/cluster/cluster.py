@@ -10,15 +10,17 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from treadle.cluster import vetting
+from treadle.cluster.applications import Applications
 from treadle.cluster.effects import Effects
 from treadle.cluster.job_run import JobRun, array_of, shape_of
 from treadle.cluster.jobs import Jobs
 from treadle.cluster.roster import KnownNode, Roster
+from treadle.model.applications import Application, ApplicationProgress, Master
 from treadle.model.containers import Cause, Outcome
 from treadle.model.errors import Refused
 from treadle.model.hardware import Hardware
 from treadle.model.jobs import JobSpec, JobState, Progress, Submission
-from treadle.model.nodes import NodeRecord, NodeSpec, NodeState
+from treadle.model.nodes import NodeRecord, NodeSpec, NodeState, YarnPorts
 from treadle.model.principal import Principal
 from treadle.model.queues import QueueConfig, full_path
 from treadle.model.resources import MEMORY, Resources, Size
@@ -34,6 +36,8 @@ class Rules:
     """The least time between two looks at who is starved."""
     locality_wait_s: float = 3.0
     node_timeout_s: float = 60.0
+    master_timeout_s: float = 600.0
+    grant_timeout_s: float = 600.0
     refuse_oversized: bool = True
     """Off in a simulation, where nodes may join and limits may be reloaded."""
 
@@ -44,6 +48,7 @@ class Cluster:
         self.scheduler = Scheduler(config, epoch=epoch, locality_wait_s=rules.locality_wait_s)
         self.roster = Roster()
         self.jobs = Jobs(self.scheduler)
+        self.applications = Applications(self.jobs, self.scheduler, rules.master_timeout_s, rules.grant_timeout_s)
         self._last_preemption = -math.inf
         self._next_preemption = math.inf
 
@@ -51,6 +56,7 @@ class Cluster:
         """Call it after any event, and again at `next_step`."""
         while self.roster.next_loss() <= now:
             self.lose_node(next(iter(self.roster.lost_at)), now)
+        self.applications.check(now)
         self._schedule(now, budget)
         if not self.scheduler.unfinished and self.jobs.expire(now):
             self._schedule(now, budget)
@@ -63,7 +69,11 @@ class Cluster:
         if self.scheduler.unfinished:
             return -math.inf
         return min(
-            self.roster.next_loss(), self.jobs.next_deadline(), self.scheduler.next_timer(), self._next_preemption
+            self.roster.next_loss(),
+            self.jobs.next_deadline(),
+            self.scheduler.next_timer(),
+            self._next_preemption,
+            self.applications.next_check(),
         )
 
     def reload(self, config: QueueConfig, now: float) -> None:
@@ -99,6 +109,17 @@ class Cluster:
     ) -> JobRun:
         """`ended` has the states of those of `spec.after` that have left memory."""
         return self.jobs.add(*self.vet(job_id, spec, who, now, master), ended or {}, now)
+
+    def submit_application(
+        self, job_id: str, spec: JobSpec, application: Application, who: Principal, now: float
+    ) -> JobRun:
+        """`spec` has the size of its master."""
+        submission, progress = self.vet(job_id, spec, who, now)
+        submission = replace(
+            submission, application=application, master=None if application.unmanaged else submission.size
+        )
+        progress.application = ApplicationProgress([Master(1, now)])
+        return self.jobs.add(submission, progress, {}, now)
 
     def move(self, run: JobRun, queue: str, who: Principal, now: float) -> None:
         tree, path = self.scheduler.tree, full_path(queue)
@@ -155,7 +176,7 @@ class Cluster:
             self.roster.put(node.record)
         listed = set(containers)
         for attempt in self.jobs.attempts_on(spec.name):
-            if attempt.container in listed:
+            if attempt.container in listed or not attempt.launched:
                 self.jobs.repeat_stop(attempt)
             elif has_memory and attempt.container not in foreign:
                 self.jobs.end_attempt(attempt, Outcome(Cause.NEVER_STARTED, message="its launch did not arrive"), now)
@@ -199,6 +220,11 @@ class Cluster:
         if node.state is not NodeState.LOST:
             self.scheduler.put_node(node.spec)
 
+    def set_yarn_ports(self, name: str, ports: YarnPorts) -> None:
+        node = self.roster.get(name)
+        if node.record.yarn_ports != ports:
+            node.record = self.jobs.effects.nodes[name] = replace(node.record, yarn_ports=ports)
+
     def set_drained(self, name: str, reason: str | None) -> None:
         node = self.roster.put(replace(self.roster.get(name).record, drained=reason))
         self.jobs.effects.nodes[name] = node.record
@@ -225,6 +251,7 @@ class Cluster:
             self.scheduler.set_usable(scheduled, node.in_service)
 
     def _schedule(self, now: float, budget: float) -> None:
+        self.jobs.end_unused_grants(now)
         self.jobs.begin(self.scheduler.schedule(now, budget), now)
         # A master that has started asks for its tasks at the same instant.
         while self.jobs.masters_started and not self.scheduler.unfinished:
@@ -257,6 +284,6 @@ class Cluster:
                 vetting.check_container(config, path, size, vetting.boundless(size))
             return
         if self.roster.by_name and not spec.wait_for_nodes:
-            vetting.check_nodes_could_hold(shape, batch, self.roster)
+            vetting.check_nodes_could_hold(shape, batch, submission.user, self.roster)
         cluster = self._cluster_for(spec, submission.size)
         vetting.check_queue_could_hold(config, path, submission.user, shape.size, batch, cluster)

@@ -69,8 +69,8 @@ class JobRun:
         self.running: dict[str, Attempt] = {}
         """Its tasks, by container."""
         self.master: Attempt | None = None
-        self.stopped_for: tuple[JobState | None, Turn | None] | None = None
-        """The ending or restart for which its containers have been told to stop."""
+        self.stopped_for: object = None
+        """The last occasion on which its containers were told to stop."""
         self.master_ask: Ask | None = None
         if submission.master is not None:
             self.master_ask = Ask(job, Shape(Resources.from_size(submission.master)), is_master=True)
@@ -97,6 +97,19 @@ class JobRun:
     def size_of(self, attempt: Attempt) -> Size:
         return self.submission.master if attempt.is_master and self.submission.master else self.submission.size
 
+    def ask_of(self, attempt: Attempt) -> Ask:
+        return self.master_ask if attempt.is_master and self.master_ask else self.task_ask
+
+    def unwanted(self) -> tuple[object, str, list[Attempt]] | None:
+        """The occasion on which containers must stop, what they are told, and which they are."""
+        progress = self.progress
+        occasion = progress.ending or progress.restarting
+        if occasion is None or occasion == self.stopped_for:
+            return None
+        if progress.ending:
+            return occasion, progress.message or "its job has ended", self.attempts()
+        return occasion, "its gang starts again", list(self.running.values())
+
     def wanted(self) -> list[tuple[Ask, int]]:
         """How many containers each of its asks should want now."""
         tasks = self.unstarted
@@ -117,11 +130,7 @@ class JobRun:
             turn = Turn(self.array.index(progress.begun))
             progress.begun += 1
         attempt = Attempt(container, self.id, progress.attempts, turn, node, now, ask.is_master)
-        progress.attempts += 1
-        if progress.started_at is None:
-            progress.state, progress.started_at = JobState.RUNNING, now
-            self.note(now, f"started on {node}")
-        self.adopt(attempt)
+        self._count(attempt)
         return attempt
 
     def adopt(self, attempt: Attempt) -> None:
@@ -136,9 +145,7 @@ class JobRun:
             self.master = None
             return
         del self.running[attempt.container]
-        progress.preempted += outcome.cause is Cause.PREEMPTED
-        progress.cpu_s += outcome.usage.cpu_s
-        progress.peak_memory_mib = max(progress.peak_memory_mib, outcome.usage.peak_memory_mib)
+        self._add_usage(outcome)
         if verdict is Verdict.SUCCEEDED:
             progress.succeeded += 1
         elif progress.ending:
@@ -156,6 +163,20 @@ class JobRun:
         timeline.append(Event(now, text))
         if len(timeline) > MAX_TIMELINE:
             del timeline[MAX_TIMELINE // 4]
+
+    def _count(self, attempt: Attempt) -> None:
+        progress = self.progress
+        progress.attempts += 1
+        if progress.started_at is None:
+            progress.state, progress.started_at = JobState.RUNNING, attempt.started_at
+            self.note(attempt.started_at, f"started on {attempt.node}")
+        self.adopt(attempt)
+
+    def _add_usage(self, outcome: Outcome) -> None:
+        progress = self.progress
+        progress.preempted += outcome.cause is Cause.PREEMPTED
+        progress.cpu_s += outcome.usage.cpu_s
+        progress.peak_memory_mib = max(progress.peak_memory_mib, outcome.usage.peak_memory_mib)
 
     def _set_back(self, attempt: Attempt, outcome: Outcome, verdict: Verdict, now: float) -> None:
         progress, spec, turn = self.progress, self.submission.spec, attempt.turn

@@ -7,6 +7,7 @@ from heapq import heappop, heappush
 
 from msgspec.structs import replace
 
+from treadle.cluster.application_run import ApplicationRun
 from treadle.cluster.effects import Effects, StopOrder
 from treadle.cluster.job_run import JobRun
 from treadle.cluster.reasons import why_waiting
@@ -30,7 +31,11 @@ class Jobs:
         """Those that have not ended, by container."""
         self.ended_in: dict[str, Counter[JobState]] = defaultdict(Counter)
         """By the path of the leaf, which may since have gone."""
+        self.applications: dict[str, ApplicationRun] = {}
+        """Those of the jobs that their masters drive, until they end."""
+        self.applications_ended = 0
         self.masters_started = False
+        self._unused_grants: list[StopOrder] = []
         self._stopping: dict[str, StopOrder] = {}
         self._dependents: dict[str, list[JobRun]] = defaultdict(list)
         self._deadlines: list[tuple[float, str]] = []
@@ -43,7 +48,7 @@ class Jobs:
         self.effects.submitted.append(run)
         for job_id, state in before.items():
             _hear_of(run, job_id, state)
-        self._advance(run, now)
+        self.advance(run, now)
         return run
 
     def states_before(self, submission: Submission, ended: Mapping[str, JobState]) -> dict[str, JobState]:
@@ -63,7 +68,7 @@ class Jobs:
                 run.adopt(attempt)
                 self._take_back(run, attempt)
         for run in list(self.by_id.values()):
-            self._advance(run, now)
+            self.advance(run, now)
 
     def forget(self, run: JobRun) -> None:
         self.by_id.pop(run.id, None)
@@ -71,7 +76,7 @@ class Jobs:
     def cancel(self, run: JobRun, message: str, now: float) -> None:
         if not run.progress.ending:
             run.progress.ending, run.progress.message = JobState.CANCELLED, message
-            self._advance(run, now)
+            self.advance(run, now)
 
     def move(self, run: JobRun, path: str, time_limit_s: float | None, now: float) -> None:
         self._scheduler.move_job(run.job, path, now)
@@ -80,7 +85,7 @@ class Jobs:
             run.task_ask.time_limit_s = run.progress.time_limit_s = time_limit_s
         run.note(now, f"moved from {run.progress.queue} to {path}")
         run.progress.queue = path
-        self._advance(run, now)
+        self.advance(run, now)
 
     def begin(self, containers: list[Container], now: float) -> None:
         """Give each new container the next turn of its job."""
@@ -92,14 +97,16 @@ class Jobs:
             attempt.assignment = container.assignment
             if container.ask.gang:
                 gangs[run.id].append(attempt)
-            else:
+            elif attempt.launched:
                 self.effects.launches.append([attempt])
+            else:
+                self.effects.updated.append(attempt)
             if attempt.is_master:
                 with_new_master.append(run)
         self.effects.launches += gangs.values()
         self.masters_started = bool(with_new_master)
         for run in with_new_master:
-            self._advance(run, now)
+            self.advance(run, now)
 
     def end_attempt(self, attempt: Attempt, outcome: Outcome, now: float) -> None:
         run = self.by_id[attempt.job]
@@ -109,7 +116,7 @@ class Jobs:
         attempt.outcome = outcome if outcome.ended_at is not None else replace(outcome, ended_at=now)
         self.effects.ended.append(attempt)
         run.end(attempt, outcome, now)
-        self._advance(run, now)
+        self.advance(run, now)
 
     def attempts_on(self, node_name: str) -> list[Attempt]:
         node = self._scheduler.index.by_name.get(node_name)
@@ -131,7 +138,25 @@ class Jobs:
 
     def repeat_stop(self, attempt: Attempt) -> None:
         if order := self._stopping.get(attempt.container):
-            self.effects.stops.append(StopOrder(order.container, attempt.node, order.cause, order.message))
+            orders = self.effects.stops if attempt.launched else self._unused_grants
+            orders.append(StopOrder(order.container, attempt.node, order.cause, order.message))
+
+    def stopping_for(self, attempt: Attempt) -> Cause | None:
+        order = self._stopping.get(attempt.container)
+        return order.cause if order else None
+
+    def end_unused_grants(self, now: float) -> None:
+        """A grant that was told to stop has no process to wait for."""
+        while self._unused_grants:
+            order = self._unused_grants.pop()
+            if attempt := self.attempts.get(order.container):
+                self.end_attempt(attempt, Outcome(order.cause, message=order.message), now)
+
+    def set_priority(self, run: JobRun, priority: int, now: float) -> None:
+        run.progress.priority = priority
+        self._scheduler.set_priority(run.job, priority, now)
+        run.note(now, f"its priority became {priority}")
+        self.effects.changed[run.id] = run
 
     def stop_stray(self, container: str, node_name: str) -> None:
         message = "this attempt was given up while its node was out of touch"
@@ -150,7 +175,7 @@ class Jobs:
                 within = format_duration(run.submission.spec.start_within_s or 0)
                 run.progress.ending = JobState.FAILED
                 run.progress.message = f"it did not start within {within}" + (f": {why.message}" if why else "")
-                self._advance(run, now)
+                self.advance(run, now)
                 expired = True
         return expired
 
@@ -160,7 +185,12 @@ class Jobs:
         job = self._scheduler.add_job(
             submission.id, progress.queue, submission.user, now, priority=progress.priority, tags=tags
         )
-        run = self.by_id[submission.id] = JobRun(submission, progress, job)
+        if submission.application is None:
+            run = self.by_id[submission.id] = JobRun(submission, progress, job)
+        else:
+            run = self.by_id[submission.id] = self.applications[submission.id] = ApplicationRun(
+                submission, progress, job
+            )
         for test in cardinalities(run.task_ask.constraint):
             # Counting costs time at every placement, so a job's tasks get this tag only once someone asks for it.
             if test.tag == ANY_TASK and (counted := self.by_id.get(test.namespace.name or run.id)):
@@ -172,12 +202,13 @@ class Jobs:
         return run
 
     def _take_back(self, run: JobRun, attempt: Attempt) -> None:
-        ask = run.master_ask if attempt.is_master and run.master_ask else run.task_ask
+        ask = run.ask_of(attempt)
+        self._scheduler.set_count(ask, ask.count, attempt.started_at)
         node = self._scheduler.index.by_name[attempt.node]
         self._scheduler.restore(attempt.container, ask, node, attempt.started_at, attempt.assignment)
         self.attempts[attempt.container] = attempt
 
-    def _advance(self, first: JobRun, now: float) -> None:
+    def advance(self, first: JobRun, now: float) -> None:
         """Do what the job's progress now calls for. One end can end a long chain of dependents, hence no recursion."""
         pending = [first]
         while pending:
@@ -190,29 +221,24 @@ class Jobs:
                 self._scheduler.set_count(ask, count, now)
             if progress.ending and not (run.running or run.master):
                 pending += self._finish(run, progress.ending, now)
-            elif progress.ending or progress.restarting:
-                self._stop_the_rest(run)
-            elif not progress.waiting_for and not run.job.offered:
+                continue
+            if unwanted := run.unwanted():
+                run.stopped_for, message, attempts = unwanted
+                for attempt in attempts:
+                    self.stop(attempt, Cause.CANCELLED, message)
+            if not (progress.ending or progress.waiting_for or run.job.offered):
                 self._scheduler.offer(run.job)
-
-    def _stop_the_rest(self, run: JobRun) -> None:
-        progress = run.progress
-        phase = (progress.ending, progress.restarting)
-        if run.stopped_for != phase:
-            run.stopped_for = phase
-            message = (progress.message or "its job has ended") if progress.ending else "its gang starts again"
-            for attempt in run.attempts() if progress.ending else run.running.values():
-                self.stop(attempt, Cause.CANCELLED, message)
 
     def _finish(self, run: JobRun, state: JobState, now: float) -> list[JobRun]:
         progress = run.progress
         progress.state, progress.finished_at, progress.again = state, now, []
         if state is JobState.SUCCEEDED:
             progress.exit_code = 0
-        elif state is JobState.FAILED and progress.failed > 1:
+        elif state is JobState.FAILED and progress.failed > 1 and progress.application is None:
             progress.message = f"{progress.failed} of {run.array.count} tasks failed, first {progress.message}"
         run.note(now, state.value)
         self.ended_in[progress.queue][state] += 1
+        self.applications_ended += self.applications.pop(run.id, None) is not None
         self._scheduler.remove_job(run.job, now)
         dependents = self._dependents.pop(run.id, [])
         for dependent in dependents:

@@ -37,10 +37,14 @@ def job_report(
     running: Collection[Attempt] = (),
     why: Why | None = None,
     usage: Mapping[str, Usage] | None = None,
+    asked: int = 0,
 ) -> JobReport:
-    """`usage` is that of running containers, as their agents last measured it."""
+    """`usage` is that of running containers, as last measured; `asked` is how many more a master wants."""
+    total = submission.tasks
+    if submission.application is not None:
+        total = progress.succeeded + progress.failed + len(running) + asked
     measured = [usage[attempt.container] for attempt in running if usage and attempt.container in usage]
-    waiting = 0 if progress.ending else submission.tasks - progress.succeeded - progress.failed - len(running)
+    waiting = 0 if progress.ending else total - progress.succeeded - progress.failed - len(running)
     return JobReport(
         id=submission.id,
         name=submission.spec.name or submission.spec.command[0].rpartition("/")[2][:255],
@@ -53,13 +57,14 @@ def job_report(
         submitted_s=submission.submitted_at,
         started_s=progress.started_at,
         finished_s=progress.finished_at,
-        tasks=TaskCounts(submission.tasks, waiting, len(running), progress.succeeded, progress.failed),
+        tasks=TaskCounts(total, waiting, len(running), progress.succeeded, progress.failed),
         running=len(running),
         preempted=progress.preempted,
         nodes=dict(sorted(Counter(attempt.node for attempt in running).items())),
         why=why,
         exit_code=progress.exit_code,
-        message=progress.message,
+        # The lines after the first may quote the job's output, which is for its owner alone.
+        message=progress.message.partition("\n")[0],
         usage=Usage(
             round(progress.cpu_s + sum(part.cpu_s for part in measured), 3),
             sum(part.memory_mib for part in measured),
@@ -70,7 +75,9 @@ def job_report(
 
 
 def run_report(run: JobRun, explainer: Explainer, usage: Mapping[str, Usage] | None = None) -> JobReport:
-    return job_report(run.submission, run.progress, run.running.values(), why_waiting(run, explainer), usage)
+    return job_report(
+        run.submission, run.progress, run.running.values(), why_waiting(run, explainer), usage, run.unstarted
+    )
 
 
 class _Totals:
@@ -113,18 +120,6 @@ def queue_reports(cluster: Cluster, now: float) -> dict[str, QueueReport]:
 
 def _queue_report(queue: Queue, total: _Totals, scheduler: Scheduler) -> QueueReport:
     cluster, share, states = scheduler.tree.cluster, scheduler.shares.instantaneous(queue), total.states
-    available = {
-        name: max(
-            0,
-            min(
-                [
-                    whole - scheduler.tree.root.used.get(name),
-                    *(q.maximum[name] - q.used.get(name) for q in queue.capped if name in q.maximum),
-                ]
-            ),
-        )
-        for name, whole in cluster.amounts().items()
-    }
     share_used = Standing(scheduler.tree, scheduler.shares).of_leaf(queue)
     maximum = {name: in_user_units(name, amount) for name, amount in queue.maximum.items()}
     return QueueReport(
@@ -142,7 +137,7 @@ def _queue_report(queue: Queue, total: _Totals, scheduler: Scheduler) -> QueueRe
         allocated=total.allocated.to_size(),
         pending=total.pending.to_size(),
         reserved=total.reserved.to_size(),
-        available=Resources.of(available).to_size(),
+        available=scheduler.tree.headroom(queue).to_size(),
         containers=total.containers,
         running_jobs=queue.admitted_jobs,
         jobs=JobCounts(

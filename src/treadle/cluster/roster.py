@@ -39,13 +39,22 @@ class KnownNode:
         return self.state is NodeState.UP and self.out_of_service is None
 
 
+class _Kind:
+    def __init__(self, empty: Node) -> None:
+        self.empty = empty
+        self.key = empty.kind(), empty.only_user
+        self.count = 0
+
+
 class Roster:
     def __init__(self) -> None:
         self.by_name: dict[str, KnownNode] = {}
         self.by_agent: dict[str, KnownNode] = {}
         self.lost_at: dict[str, float] = {}
         """When each silent node is given up, soonest first."""
-        self._ideal: tuple[list[Node], Resources] | None = None
+        self._kinds: dict[object, _Kind] = {}
+        self._kind_of: dict[str, _Kind] = {}
+        self._at_best: dict[str | None, tuple[list[Node], Resources]] = {}
 
     def get(self, name: str) -> KnownNode:
         if name not in self.by_name:
@@ -55,28 +64,44 @@ class Roster:
     def put(self, record: NodeRecord) -> KnownNode:
         node = self.by_name.setdefault(record.spec.name, KnownNode(record))
         self.by_agent.pop(node.record.agent_id, None)
+        if record.spec.name not in self._kind_of or record.spec != node.record.spec:
+            self._uncount(record.spec.name)
+            self._count(record.spec)
         node.record = record
         self.by_agent[record.agent_id] = node
-        self._ideal = None
         return node
 
     def remove(self, name: str) -> None:
         self.by_agent.pop(self.by_name.pop(name).record.agent_id, None)
         self.lost_at.pop(name, None)
-        self._ideal = None
+        self._uncount(name)
 
     def next_loss(self) -> float:
         return next(iter(self.lost_at.values()), math.inf)
 
-    def at_best(self) -> tuple[list[Node], Resources]:
-        """One empty node of each kind, and the size of the whole, with every node up and every card well."""
-        if self._ideal is None:
-            nodes = [Node(_mended(node.record.spec)) for node in self.by_name.values()]
-            self._ideal = (
-                list({node.kind(): node for node in nodes}.values()),
-                Resources.total(n.capacity for n in nodes),
-            )
-        return self._ideal
+    def at_best(self, user: str | None = None) -> tuple[list[Node], Resources]:
+        """One empty node of each kind, and the size of the whole, with every node up and every card well.
+
+        With a `user`, only the nodes that would run that user's jobs.
+        """
+        if user not in self._at_best:
+            kinds = [kind for kind in self._kinds.values() if user is None or kind.empty.only_user in (None, user)]
+            total = Resources.total(kind.empty.capacity.times(kind.count) for kind in kinds)
+            self._at_best[user] = [kind.empty for kind in kinds], total
+        return self._at_best[user]
+
+    def _count(self, spec: NodeSpec) -> None:
+        kind = _Kind(Node(_mended(spec)))
+        kind = self._kind_of[spec.name] = self._kinds.setdefault(kind.key, kind)
+        kind.count += 1
+        self._at_best.clear()
+
+    def _uncount(self, name: str) -> None:
+        if kind := self._kind_of.pop(name, None):
+            kind.count -= 1
+            if not kind.count:
+                del self._kinds[kind.key]
+            self._at_best.clear()
 
 
 def _mended(spec: NodeSpec) -> NodeSpec:

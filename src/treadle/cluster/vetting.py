@@ -92,10 +92,12 @@ def boundless(size: Resources) -> Resources:
     return Resources.of(dict.fromkeys(size.amounts(), _BOUNDLESS))
 
 
-def check_nodes_could_hold(shape: Shape, batch: int, roster: Roster) -> None:
-    nodes, cluster = roster.at_best()
+def check_nodes_could_hold(shape: Shape, batch: int, user: str, roster: Roster) -> None:
+    nodes, cluster = roster.at_best(user)
     failures = [shortage(node, shape) for node in nodes]
-    if None not in failures:
+    if not nodes:
+        problem = f"no node runs the jobs of {user}: an agent without root runs only its owner's"
+    elif None not in failures:
         furthest = max(failure for failure in failures if failure)
         problem = _too_large(shape, nodes, furthest)
     elif short := shape.size.times(batch).short_in(cluster):
@@ -103,6 +105,8 @@ def check_nodes_could_hold(shape: Shape, batch: int, roster: Roster) -> None:
         problem = f"the gang needs {wanted} at once, and the whole cluster has {there}"
     else:
         return
+    if 0 < len(nodes) < len(roster.at_best()[0]):
+        problem += f" (counting only nodes that run the jobs of {user})"
     raise Refused(f"{problem}; use --wait-for-nodes if another node will join")
 
 

@@ -8,6 +8,17 @@ from treadle.model.hardware import NumaNode
 from treadle.model.nodes import DEFAULT_RACK
 
 
+class YarnSettings(Struct, frozen=True):
+    rpc_port: int = 0
+    """For clients and masters. 0 follows `port`, three above it, and then those for nodes, the web and the proxy."""
+    web_port: int = 0
+    trusted_networks: tuple[str, ...] = ()
+    """From these a claimed user name is believed, as YARN believes it; never root's or an administrator's."""
+    max_master_attempts: int = 2
+    master_timeout_s: float = 600.0
+    grant_timeout_s: float = 600.0
+
+
 class ManagerSettings(Struct, frozen=True):
     queues: Path | None = None
     port: int = 0
@@ -22,6 +33,10 @@ class ManagerSettings(Struct, frozen=True):
     """Users, and groups after an `@`. The manager's owner always is one."""
     allow_root: bool = False
     """Let root on any node, or a token issued for root, submit jobs. The manager's owner always may."""
+    act_for: dict[str, tuple[str, ...]] = {}
+    """For a service such as Airflow: the users and `@groups` for whom it may issue tokens that last up to a day."""
+    serve_yarn: bool = False
+    yarn: YarnSettings = YarnSettings()
     max_token_life_s: float = 365 * 86400.0
     keep_audit_s: float = 365 * 86400.0
     preemption: bool = False
@@ -67,9 +82,40 @@ class HealthSettings(Struct, frozen=True):
     """Under the agent's directory. Unset, it is 256 MiB or a twentieth of the disk, whichever is less."""
 
 
+class AgentYarnSettings(Struct, frozen=True):
+    local_dirs: tuple[Path, ...] = ()
+    """One on each disk. Unset, it is the state directory, or /var/tmp where the agent serves many users."""
+    cache_mib: int = 10240
+    """Of public and private resources together. Those in use stay, whatever their size."""
+    max_resource_mib: int = 32768
+    """Of one resource, packed or unpacked."""
+    localise_timeout_s: float = 1800.0
+    inherit_env: tuple[str, ...] = (
+        "JAVA_HOME",
+        "HADOOP_CONF_DIR",
+        "HADOOP_HOME",
+        "HADOOP_COMMON_HOME",
+        "HADOOP_HDFS_HOME",
+        "HADOOP_YARN_HOME",
+        "HADOOP_MAPRED_HOME",
+        "CLASSPATH_PREPEND_DISTCACHE",
+        "PATH",
+        "LANG",
+        "TZ",
+    )
+    env: dict[str, str] = {}
+    """For every container of every user, and for the fetching of their files."""
+    rpc_port: int = 0
+    """0 takes a free port, and the same one after a restart."""
+    http_port: int = 0
+    shuffle_port: int = 0
+
+
 class AgentSettings(Struct, frozen=True):
     name: str | None = None
     rack: str = DEFAULT_RACK
+    rack_script: Path | None = None
+    """As Hadoop's topology script: given this machine's address, it prints the rack. It goes before `rack`."""
     memory_mib: int | None = None
     vcores: int | None = None
     resources: dict[str, int] = {}
@@ -85,6 +131,7 @@ class AgentSettings(Struct, frozen=True):
     total_logs_mib: int = 4096
     hardware: HardwareSettings = HardwareSettings()
     health: HealthSettings = HealthSettings()
+    yarn: AgentYarnSettings = AgentYarnSettings()
 
 
 class Settings(Struct, frozen=True):

@@ -21,6 +21,8 @@ class StateDir:
         self.authority = self.path / "authority.pem"
         self.certificate = self.path / "manager.pem"
         self.ports = self.path / "ports.json"
+        self.yarn_ports = self.path / "yarn-ports.json"
+        self.hadoop_conf = self.path / "hadoop-conf"
         self.api_socket = self.path / "api.sock"
         self.agent_socket = self.path / "agents.sock"
         self.agent = self.path / "agent"

@@ -9,6 +9,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from treadle import __version__
+from treadle.manager.launching import live_applications
 from treadle.manager.log_relay import LogRelay
 from treadle.manager.manager import Manager
 from treadle.manager.presence import Presence
@@ -19,6 +20,7 @@ from treadle.model.nodes import NodeState
 from treadle.protocol import agent as messages
 from treadle.protocol.agent import HEARTBEAT_S, OLDEST_PROTOCOL_VERSION, PROTOCOL_VERSION, ToManager
 from treadle.protocol.framing import MAX_FRAME_BYTES, Channel, Unreadable
+from treadle.protocol.yarn import YarnService
 from treadle.security.credentials import Credentials
 
 SILENCE_S: Final = 5 * HEARTBEAT_S
@@ -61,6 +63,9 @@ class Agents:
             log.debug("an agent's connection ended: %s", error)
         finally:
             channel.close()
+
+    def offer_yarn(self, service: YarnService) -> None:
+        self._welcome = replace(self._welcome, yarn=service)
 
     def dismiss(self, name: str, reason: str) -> None:
         self.logs.disconnect(name)
@@ -159,6 +164,10 @@ class Agents:
                     log.warning("node %s is %s", name, f"out of service: {problem!r}" if problem else "well again")
                     manager.wake()
                 manager.send(name, messages.Acknowledged([]))
+            case messages.ServingYarn(ports):
+                cluster.set_yarn_ports(name, ports)
+                manager.send(name, live_applications(cluster))
+                manager.wake()
             case messages.HardwareChanged(hardware):
                 cluster.hardware_changed(name, hardware)
                 manager.wake()

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from functools import partial
-from typing import Final, Protocol
+from typing import TYPE_CHECKING, Final, Protocol
 
 import msgspec
 
@@ -24,6 +24,9 @@ from treadle.security.identity import digest_of, owner, owner_token
 from treadle.store.database import Database, StoreFailed
 from treadle.store.log_archive import check_driver
 from treadle.store.sqlite import Sqlite
+
+if TYPE_CHECKING:
+    from treadle.manager.yarn.server import YarnServer
 
 STORE_RETRY_S: Final = 0.5
 
@@ -78,6 +81,7 @@ class ManagerDaemon:
         self._token = owner_token(directory.token)
         self._owner = owner()
         self._presence: Presence | None = None
+        self._yarn: YarnServer | None = None
         self._term: Term | None = None
         self._is_seated: Callable[[], bool] = lambda: False
         self._role = ""
@@ -130,11 +134,12 @@ class ManagerDaemon:
 
     async def _serve_term(self, connect: Callable[[], Database]) -> None:
         async with begin_term(connect, self._settings, self._presence, is_first_start=not self._role) as term:
+            gateway = await self._yarn.begin(term) if self._yarn else None
             self._term = term
             try:
                 self.in_charge.set()
                 self._take_role("ready")
-                await term.run(self.stop)
+                await first_to_end(term.run(self.stop), *([gateway.tell_of_ends()] if gateway else []))
             finally:
                 self._term = None
 
@@ -161,6 +166,8 @@ class ManagerDaemon:
         directory = self._directory
         if self._settings.store is None and directory.access.exists():
             raise InputError(f"{directory.path} belongs to a manager with a PostgreSQL store; give it --store")
+        if self._settings.listen != "127.0.0.1" and not self._networked:
+            raise InputError("`treadle up` listens on loopback only; other machines need `treadle manager`")
         if self._settings.store is not None and not self._networked:
             raise InputError("`treadle up` keeps its records in its directory; a store is for `treadle manager`")
         if self._settings.store is not None and directory.store.exists():
@@ -170,13 +177,12 @@ class ManagerDaemon:
             )
 
     def _identify(self, token: str) -> Principal | None:
-        digest = digest_of(token)
-        if digest == digest_of(self._token):
-            return self._owner
-        for peer in self._presence.peers if self._presence else ():
-            if digest == peer.owner_token_digest:
-                return peer.owner
-        return self.term().credentials.identify(token, time.time())
+        return self._owners().get(digest_of(token)) or self.term().credentials.identify(token, time.time())
+
+    def _owners(self) -> dict[str, Principal]:
+        """Of this manager and the others on its store, by the digests of their tokens."""
+        peers = self._presence.peers if self._presence else []
+        return {peer.owner_token_digest: peer.owner for peer in peers} | {digest_of(self._token): self._owner}
 
     async def _listen(self, listeners: AsyncExitStack) -> None:
         directory, settings, loop = self._directory, self._settings, asyncio.get_running_loop()
@@ -188,14 +194,22 @@ class ManagerDaemon:
         else:
             with short_path(directory.agent_socket) as name:
                 listeners.callback((await asyncio.start_unix_server(self._serve_agent, name)).close)
+        if settings.serve_yarn:
+            from treadle.manager.yarn.server import YarnServer
+
+            self._yarn = YarnServer(directory, settings, self._owners, self._presence, digest_of(self._token))
+            await self._yarn.listen(listeners)
         loopback = listen_on("127.0.0.1", settings.port)
         self.url = f"http://127.0.0.1:{loopback.getsockname()[1]}"
         listeners.callback((await loop.create_server(accept, sock=loopback, backlog=1024)).close)
         # A socket in the private directory cannot be taken over by another user while the manager is down; a port can.
         with short_path(directory.api_socket) as name:
             listeners.callback((await loop.create_unix_server(accept, name, backlog=1024)).close)
+        yarn_rest = f"http://{self._yarn.addresses.web}" if self._yarn else None
         https = f"https://{self._presence.me.api}" if self._presence else None
-        directory.write(directory.endpoints, msgspec.json.encode(Endpoints(http=self.url, https=https)))
+        directory.write(
+            directory.endpoints, msgspec.json.encode(Endpoints(http=self.url, https=https, yarn_rest=yarn_rest))
+        )
         listeners.callback(directory.endpoints.unlink, missing_ok=True)
 
     async def _serve_agent(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -3,10 +3,11 @@
 from collections import Counter
 from typing import Final
 
+from treadle.cluster.cluster import Cluster
 from treadle.cluster.job_run import JobRun
 from treadle.config.settings import ManagerSettings
 from treadle.model.jobs import Attempt
-from treadle.protocol.agent import Launch
+from treadle.protocol.agent import Launch, LiveApplications
 
 # Below the ports that the kernel hands out by itself.
 GANG_PORTS: Final = range(20000, 30000)
@@ -48,6 +49,11 @@ def launches(run: JobRun, attempts: list[Attempt], address: str, settings: Manag
         )
         for attempt, extra in zip(attempts, extras, strict=True)
     ]
+
+
+def live_applications(cluster: Cluster) -> LiveApplications:
+    """One whose end is not on disk yet may come back after a crash, so it counts until it has left memory."""
+    return LiveApplications([run.id for run in cluster.jobs.by_id.values() if run.submission.application])
 
 
 def _gang_environments(attempts: list[Attempt], address: str) -> list[dict[str, str]]:

@@ -7,21 +7,24 @@ import asyncio
 import math
 import time
 from collections import defaultdict
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Final
 
 from msgspec.structs import replace
 
+from treadle.cluster.application_run import ApplicationRun
 from treadle.cluster.effects import Effects
+from treadle.cluster.job_run import JobRun
 from treadle.config.settings import ManagerSettings
 from treadle.manager.launching import launches
 from treadle.manager.recovery import Recovered, record
-from treadle.model.containers import Cause, Usage
+from treadle.model.containers import Cause, Outcome, Usage
 from treadle.model.credentials import AuditEntry
 from treadle.model.errors import NotFound, Unreachable
-from treadle.model.jobs import JobSpec, Progress, Submission
+from treadle.model.jobs import Attempt, JobSpec, Progress, Submission
 from treadle.model.principal import Principal
-from treadle.protocol.agent import Acknowledged, Message, Stop, ToManager
+from treadle.protocol.agent import Acknowledged, Launch, Message, Stop, ToManager
 from treadle.protocol.framing import Channel
 from treadle.store.batch import Batch
 from treadle.store.records import Records
@@ -38,10 +41,12 @@ class Manager:
     def __init__(self, store: Store, recovered: Recovered, settings: ManagerSettings) -> None:
         self.store = store
         self.settings = settings
-        self.cluster, self.identity, self.queues, self._last_job = recovered
+        self.cluster, self.identity, self.queues, self.job_ids = recovered
         self.agents: dict[str, Channel[ToManager]] = {}
         self.usage: dict[str, Usage] = {}
         """Of running containers, as last measured."""
+        self.launch_master: Callable[[ApplicationRun, Attempt], Launch] | None = None
+        """Set by the adapter that takes applications."""
         self.paused = False
         """Nothing new starts."""
         self.batch = Batch()
@@ -105,8 +110,8 @@ class Manager:
             job_id = job_id or self._job_with_key.get((who.user, request_key))
         if job_id is None:
             ended = {other: progress.state for other, progress in before.items()}
-            job_id = self.cluster.submit(str(self._last_job + 1), spec, who, time.time(), ended=ended).id
-            self._last_job += 1
+            job_id = self.cluster.submit(self.job_ids.peek(), spec, who, time.time(), ended=ended).id
+            self.job_ids.take()
             self.audit(who.user, f"submitted job {job_id}")
             if request_key is not None:
                 self._request_keys[job_id], self._job_with_key[who.user, request_key] = request_key, job_id
@@ -143,6 +148,7 @@ class Manager:
         acknowledged, self._unacknowledged = self._unacknowledged, defaultdict(list)
         batch, self.batch = self.batch, Batch()
         record(effects, self._request_keys, now, batch)
+        self.job_ids.record(batch)
         self._record_queues(batch)
         if batch:
             await self.store.call(Records.commit, batch)
@@ -164,15 +170,7 @@ class Manager:
 
     def _tell_agents(self, effects: Effects, acknowledged: dict[str, list[str]]) -> None:
         for attempts in effects.launches:
-            first = attempts[0]
-            node = self.cluster.roster.by_name.get(first.node)
-            messages = launches(
-                effects.changed[first.job],
-                attempts,
-                node.record.spec.address if node else "",
-                self.settings,
-            )
-            for attempt, launch in zip(attempts, messages, strict=True):
+            for attempt, launch in self._launches(effects.changed[attempts[0].job], attempts):
                 # A node that reported during the commit did not list this attempt, so it has been written off.
                 if attempt.outcome is None:
                     self.send(attempt.node, launch)
@@ -183,6 +181,20 @@ class Manager:
             self.send(stop.node, Stop(stop.container, stop.cause, stop.message, grace_s))
         for node_name, containers in acknowledged.items():
             self.send(node_name, Acknowledged(containers))
+
+    def _launches(self, run: JobRun, attempts: list[Attempt]) -> Iterable[tuple[Attempt, Launch]]:
+        first = attempts[0]
+        if not isinstance(run, ApplicationRun):
+            node = self.cluster.roster.by_name.get(first.node)
+            return zip(
+                attempts, launches(run, attempts, node.record.spec.address if node else "", self.settings), strict=True
+            )
+        if self.launch_master is not None:
+            return [(first, self.launch_master(run, first))]
+        outcome = Outcome(Cause.LAUNCH_FAILED, message="the manager was started without --yarn")
+        self.cluster.container_ended(first.node, first.container, outcome, time.time())
+        self.wake()
+        return []
 
     async def _rest(self) -> None:
         delay_s = math.inf if self.paused else self.cluster.next_step() - time.time()

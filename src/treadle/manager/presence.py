@@ -16,15 +16,16 @@ from msgspec.structs import replace
 from treadle.config.json_file import read_json
 from treadle.config.settings import ManagerSettings
 from treadle.config.state_dir import StateDir, write_private
+from treadle.manager.turnstile import Turnstile
 from treadle.model.credentials import Authority
 from treadle.model.errors import InputError
-from treadle.protocol.files import Access, Address, JoinFile, Peer
+from treadle.protocol.files import Access, Address, JoinFile, Peer, YarnAddresses
 from treadle.protocol.tls import listening_context
 from treadle.security.identity import digest_of, owner
 
 HANDSHAKE_TIMEOUT_S: Final = 10.0
 BACKLOG: Final = 4096
-_News = tuple[Authority, list[tuple[Address, Address]]]
+_News = tuple[Authority, list[tuple[Address, Address, YarnAddresses | None]]]
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +48,10 @@ def listen_on(host: str, port: int, preferred: int = 0) -> socket.socket:
         if preferred and not port and getattr(error, "errno", None) == errno.EADDRINUSE:
             return listen_on(host, 0)
         raise InputError(f"cannot listen on {host}, port {port}: {getattr(error, 'strerror', error)}") from None
+
+
+def advertised_host(settings: ManagerSettings) -> str:
+    return settings.advertise or (socket.gethostname() if settings.listen in ("0.0.0.0", "::") else settings.listen)
 
 
 class Presence:
@@ -72,7 +77,7 @@ class Presence:
         self._agents = listeners.enter_context(
             listen_on(settings.listen, settings.port and settings.port + 2, before.agents)
         )
-        host = settings.advertise or (socket.gethostname() if settings.listen in ("0.0.0.0", "::") else settings.listen)
+        host = advertised_host(settings)
         api, agents = (Address(host, listener.getsockname()[1]) for listener in (self._api, self._agents))
         directory.write(directory.ports, msgspec.json.encode(replace(before, api=api.port, agents=agents.port)))
         # A copy of the directory is another manager, and must not pass for the holder of this one's lease.
@@ -80,6 +85,7 @@ class Presence:
         self.me = Peer(own_id, api, agents, owner(), digest_of(token))
         self.peers = [self.me]
         self.on_new_peers: Callable[[], None] = lambda: None
+        self.write_more_files: Callable[[], None] = lambda: None
         self._published: _News | None = None
         self._written: _News | None = None
         self._trouble = ""
@@ -100,7 +106,7 @@ class Presence:
         """Nothing is served, and no file is written, until the cluster has an authority."""
         self.peers = peers or self.peers
         async with self._one_at_a_time:
-            places = [(peer.api, peer.agents) for peer in self.peers]
+            places = [(peer.api, peer.agents, peer.yarn) for peer in self.peers]
             if authority is None or (authority, places) == self._published == self._written:
                 return
             if self._published is None:
@@ -126,6 +132,7 @@ class Presence:
         )
         write_private(directory.join_file, msgspec.json.encode(join))
         write_private(directory.authority, authority.certificate.encode())
+        self.write_more_files()
         if self._store:
             access = replace(self.access(authority, self._token), store=self._store)
             write_private(directory.access, msgspec.json.encode(access))
@@ -140,24 +147,15 @@ class Presence:
         for_agents.verify_mode = ssl.CERT_OPTIONAL
         # Agents dial every manager at once, and keep the connection whose handshake succeeds.
         for_agents.sni_callback = lambda *_: None if self._leads() else ssl.ALERT_DESCRIPTION_ACCESS_DENIED
-        servers = [
-            await loop.create_server(
-                self._accept_client,
-                sock=self._api.dup(),
-                ssl=for_clients,
-                ssl_handshake_timeout=HANDSHAKE_TIMEOUT_S,
-                backlog=BACKLOG,
-            ),
-            await asyncio.start_server(
-                self._serve_agent,
-                sock=self._agents.dup(),
-                ssl=for_agents,
-                ssl_handshake_timeout=HANDSHAKE_TIMEOUT_S,
-                backlog=BACKLOG,
-            ),
-        ]
-        for server in servers:
-            self._listeners.callback(server.close)
+        server = await loop.create_server(
+            self._accept_client,
+            sock=self._api.dup(),
+            ssl=for_clients,
+            ssl_handshake_timeout=HANDSHAKE_TIMEOUT_S,
+            backlog=BACKLOG,
+        )
+        self._listeners.callback(server.close)
+        self._listeners.callback(Turnstile(self._agents, for_agents, HANDSHAKE_TIMEOUT_S, self._serve_agent).close)
 
 
 def _without_password(url: str) -> str:

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from treadle.cluster.cluster import Cluster, Rules
 from treadle.cluster.effects import Effects
+from treadle.manager.job_ids import JobIds, Reservation
 from treadle.model.containers import Cause
 from treadle.model.credentials import AgentIdentity, Authority, Grant
 from treadle.model.queues import QueueConfig, QueueSpec
@@ -34,7 +35,7 @@ class Recovered(NamedTuple):
     cluster: Cluster
     identity: Identity
     queues: AcceptedQueues
-    last_job: int
+    job_ids: JobIds
 
 
 def recover(records: Records, rules: Rules) -> Recovered:
@@ -53,11 +54,11 @@ def recover(records: Records, rules: Rules) -> Recovered:
         cluster.jobs.ended_in[queue][state] = count
     cluster.jobs.restore(records.unfinished_jobs(), now)
     cluster.scheduler.tree.resume_draining(queues.draining)
-    last_job = records.fact("last_job", int) or 0
+    job_ids = JobIds(records.fact("last_job", int) or 0, records.fact("reserved_ids", dict[str, Reservation]) or {})
     batch = Batch()
     batch.put_fact("identity", identity)
     records.commit(batch)
-    return Recovered(cluster, identity, queues, last_job)
+    return Recovered(cluster, identity, queues, job_ids)
 
 
 def recover_credentials(records: Records, admins: tuple[str, ...], networked: bool) -> Credentials:
@@ -79,8 +80,6 @@ def record(effects: Effects, request_keys: dict[str, str], now: float, batch: Ba
         batch.put_node(name, node)
     for run in effects.submitted:
         batch.put_submission(run.submission, request_keys.get(run.id))
-    if effects.submitted:
-        batch.put_fact("last_job", int(effects.submitted[-1].id))
     for run in effects.changed.values():
         batch.put_progress(run.id, run.progress)
     for attempts in (*effects.launches, effects.updated, effects.ended):

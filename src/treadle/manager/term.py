@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from typing import Final
 
 from treadle.cluster.cluster import Rules
+from treadle.config.hadoop_conf import HadoopConf
 from treadle.config.settings import ManagerSettings
 from treadle.manager.agents import Agents
 from treadle.manager.housekeeping import keep_house
@@ -14,7 +15,10 @@ from treadle.manager.manager import Manager
 from treadle.manager.presence import Presence
 from treadle.manager.queue_file import QueueFileWatch
 from treadle.manager.recovery import record_histories, recover, recover_credentials
+from treadle.model.errors import Forbidden
+from treadle.model.principal import Principal
 from treadle.protocol.tasks import first_to_end
+from treadle.security.authorize import Action, Gate, Target
 from treadle.security.credentials import Credentials
 from treadle.store.database import Database
 from treadle.store.store import open_store
@@ -28,7 +32,21 @@ class Term:
         self.credentials = credentials
         self.presence = presence
         self.agents = Agents(manager, credentials, presence)
+        self.hadoop_conf: Callable[[str, str], HadoopConf] | None = None
+        """Where YARN is served: the client files for a user and the digest of their token."""
         self.queue_file = QueueFileWatch(manager)
+
+    @property
+    def gate(self) -> Gate:
+        settings = self.manager.settings
+        return Gate(self.manager.cluster.scheduler.tree.config, settings.allow_root, settings.act_for)
+
+    def authorize(self, who: Principal, action: Action, target: Target | None = None) -> None:
+        try:
+            self.gate.authorize(who, action, target)
+        except Forbidden as error:
+            self.manager.audit(who.user, f"was refused: {error}")
+            raise
 
     async def run(self, stop: asyncio.Event) -> None:
         """Until `stop` is set, or the store fails."""
@@ -53,6 +71,8 @@ async def begin_term(
         preemption_interval_s=PREEMPTION_INTERVAL_S,
         locality_wait_s=settings.locality_wait_s,
         node_timeout_s=settings.node_timeout_s,
+        master_timeout_s=settings.yarn.master_timeout_s,
+        grant_timeout_s=settings.yarn.grant_timeout_s,
     )
     async with open_store(connect) as store:
         manager = Manager(store, await store.call(recover, rules), settings)

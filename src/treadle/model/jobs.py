@@ -5,6 +5,7 @@ from typing import Annotated, Final
 
 from msgspec import Meta, Struct
 
+from treadle.model.applications import Application, ApplicationProgress, Terms
 from treadle.model.arrays import MAX_TASKS
 from treadle.model.constraints import NAME_PATTERN
 from treadle.model.containers import Outcome
@@ -93,6 +94,8 @@ class Submission(Struct, frozen=True, omit_defaults=True):
     tasks: int
     master: Size | None = None
     """A container that starts before the tasks, and ends with the last."""
+    application: Application | None = None
+    """Set where the master, and not the manager, asks for containers. `size` is then the master's."""
 
 
 class Event(Struct, frozen=True):
@@ -136,6 +139,7 @@ class Progress(Struct, omit_defaults=True):
     peak_memory_mib: int = 0
     cpu_s: float = 0.0
     timeline: list[Event] = []
+    application: ApplicationProgress | None = None
 
 
 class Attempt(Struct, omit_defaults=True):
@@ -151,3 +155,6 @@ class Attempt(Struct, omit_defaults=True):
     is_master: bool = False
     assignment: Assignment = Assignment()
     outcome: Outcome | None = None
+    terms: Terms | None = None
+    launched: bool = True
+    """False for a grant that its master has not used yet: no agent knows of it."""

@@ -25,6 +25,14 @@ class NodeSpec(Struct, frozen=True):
     """An agent without root can run the jobs of its owner alone."""
 
 
+class YarnPorts(Struct, frozen=True):
+    """Where YARN's clients reach a node. With its address, the first is its id."""
+
+    rpc: int
+    http: int
+    shuffle: int
+
+
 class NodeRecord(Struct, omit_defaults=True):
     spec: NodeSpec
     agent_id: str = ""
@@ -33,6 +41,7 @@ class NodeRecord(Struct, omit_defaults=True):
     """An operator's changes to the agent's own labels; `None` takes one away."""
     drained: str | None = None
     """The operator's reason."""
+    yarn_ports: YarnPorts | None = None
 
 
 class NodeState(StrEnum):

@@ -10,8 +10,8 @@ class Principal(Struct, frozen=True):
     groups: tuple[str, ...] = ()
     """The primary group comes first."""
     is_admin: bool = False
-    proof: Literal["owner", "agent", "token"] = "token"
-    """A manager's own token, an agent's word, or a token that was issued."""
+    proof: Literal["owner", "agent", "token", "claim"] = "token"
+    """A manager's own token, an agent's word, a token that was issued, or a name from a trusted network."""
 
 
 class Acl(Struct, frozen=True, omit_defaults=True):

@@ -15,9 +15,10 @@ from msgspec import Struct
 from treadle.model.containers import Cause, Outcome, Usage
 from treadle.model.hardware import Assignment, Hardware
 from treadle.model.jobs import Bitstream
-from treadle.model.nodes import NodeSpec
+from treadle.model.nodes import NodeSpec, YarnPorts
 from treadle.model.resources import Size
 from treadle.protocol.files import Access, Address
+from treadle.protocol.yarn import LogFile, YarnContext, YarnService
 
 PROTOCOL_VERSION: Final = 1
 OLDEST_PROTOCOL_VERSION: Final = 1
@@ -72,6 +73,7 @@ class Welcome(Message, frozen=True):
     cluster_id: str
     epoch: int
     log_place: LogPlace | None = None
+    yarn: YarnService | None = None
 
 
 class Rejected(Message, frozen=True):
@@ -99,6 +101,8 @@ class Launch(Message, frozen=True):
     """From SIGTERM to SIGKILL, at the time limit and for what the first process leaves behind."""
     may_be_root: bool = False
     """Whether `user` may turn out to have the uid 0."""
+    yarn: YarnContext | None = None
+    """For a YARN container, in place of `command` and `cwd`."""
 
 
 class Stop(Message, frozen=True):
@@ -147,6 +151,8 @@ class ReadLog(Message, frozen=True):
     attempt: int
     stream: Stream
     offset: int
+    file: str | None = None
+    """One of a YARN container's own log files, in place of `stream`."""
 
 
 class LogChunk(Message, frozen=True):
@@ -176,5 +182,44 @@ class Vouched(Message, frozen=True):
     access: Access
 
 
-ToManager = Enrol | Hello | LogsHello | Ended | Heartbeat | HardwareChanged | LogChunk | Vouch
-ToAgent = Enrolled | Welcome | Rejected | Launch | Stop | Acknowledged | DropLogs | ReadLog | Managers | Vouched
+class ServingYarn(Message, frozen=True):
+    """The answer to a welcome that offers YARN."""
+
+    ports: YarnPorts
+
+
+class LiveApplications(Message, frozen=True):
+    """After each welcome, and when one ends. What other applications left on the node, but for logs, can go."""
+
+    jobs: list[str]
+
+
+class ListLogs(Message, frozen=True):
+    request: int
+    job: str
+    task: int
+    attempt: int
+
+
+class LogListing(Message, frozen=True):
+    request: int
+    files: list[LogFile]
+
+
+ToManager = (
+    ServingYarn | LogListing | Enrol | Hello | LogsHello | Ended | Heartbeat | HardwareChanged | LogChunk | Vouch
+)
+ToAgent = (
+    LiveApplications
+    | ListLogs
+    | Enrolled
+    | Welcome
+    | Rejected
+    | Launch
+    | Stop
+    | Acknowledged
+    | DropLogs
+    | ReadLog
+    | Managers
+    | Vouched
+)

@@ -20,11 +20,20 @@ class Address(Struct, frozen=True):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
+class YarnAddresses(Struct, frozen=True):
+    rpc: Address
+    containers: Address
+    web: Address
+    proxy: Address
+    """Masters' own pages are served from another origin than ours."""
+
+
 class Endpoints(Struct, kw_only=True):
     version: Version = 1
     http: str
     """On loopback only."""
     https: str | None = None
+    yarn_rest: str | None = None
 
 
 class JoinFile(Struct, kw_only=True):
@@ -69,3 +78,4 @@ class Peer(Struct, frozen=True):
     """So that the token in any manager's directory works on the leader."""
     knows: tuple[str, ...] = ()
     """The managers that its files name."""
+    yarn: YarnAddresses | None = None

@@ -23,6 +23,12 @@ class Channel(Generic[Incoming]):
         self._writer = writer
         self._decoder: msgspec.msgpack.Decoder[Incoming] = _decoder_for(incoming)
 
+    @property
+    def own_host(self) -> str:
+        """The address of this end. That of a Unix socket is loopback."""
+        address = self._writer.get_extra_info("sockname")
+        return str(address[0]) if isinstance(address, tuple) else "127.0.0.1"
+
     def send(self, message: msgspec.Struct) -> None:
         """On a closed channel the message is dropped: both sides catch up when they next connect."""
         if not self._writer.is_closing():

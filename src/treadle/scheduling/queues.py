@@ -116,6 +116,15 @@ class QueueTree:
                 self.prune(queue)
         self.resize(self.cluster)
 
+    def headroom(self, queue: Queue) -> Resources:
+        """The cluster's free room, as far as the queue's maximum and its ancestors' allow."""
+        room = self.cluster.plus(self.root.used, -1).amounts()
+        for capped in queue.capped:
+            room |= {
+                name: min(room.get(name, 0), most - capped.used.get(name)) for name, most in capped.maximum.items()
+            }
+        return Resources.of({name: max(0, amount) for name, amount in room.items()})
+
     def draining(self) -> dict[str, QueueSpec]:
         return {path: queue.settings for path, queue in self.by_path.items() if queue.draining}
 

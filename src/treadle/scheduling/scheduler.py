@@ -143,6 +143,14 @@ class Scheduler:
             self.set_count(ask, count, now)
         self._reshape()
 
+    def set_priority(self, job: Job, priority: int, now: float) -> None:
+        counts = [ask.count for ask in job.asks]
+        for ask in job.asks:
+            self.set_count(ask, 0, now)
+        job.priority = priority
+        for ask, count in zip(job.asks, counts, strict=True):
+            self.set_count(ask, count, now)
+
     def add_tag(self, ask: Ask, tag: str) -> None:
         """To the containers that the ask has, and to those that it will have."""
         if tag not in ask.tags:
@@ -364,6 +372,7 @@ class Scheduler:
     def _resolve_user(self, user: User) -> None:
         spec = self.tree.config.user(user.name)
         user.max_running_jobs = spec.max_running_jobs
+        user.owns_nodes = user.name in self.index.by_only_user
         user.maximum = spec.maximum.resolve(self.tree.cluster) if spec.maximum else {}
 
     def _reshape(self) -> None:

@@ -1,5 +1,6 @@
 """The one place that says who may do what. Every adapter asks here, before it acts."""
 
+from collections.abc import Mapping
 from enum import Enum
 from typing import NamedTuple
 
@@ -29,6 +30,19 @@ class Target(NamedTuple):
 class Gate(NamedTuple):
     config: QueueConfig
     allow_root: bool
+    act_for: Mapping[str, tuple[str, ...]] = {}
+
+    def allows(self, who: Principal, action: Action, target: Target | None = None) -> bool:
+        try:
+            self.authorize(who, action, target)
+        except Forbidden:
+            return False
+        return True
+
+    def may_act_for(self, service: Principal, person: Principal) -> bool:
+        """Never for root or an administrator."""
+        names = {"*", person.user, *(f"@{group}" for group in person.groups)}
+        return not (names.isdisjoint(self.act_for.get(service.user, ())) or person.is_admin or person.user == "root")
 
     def authorize(self, who: Principal, action: Action, target: Target | None = None) -> None:
         """Which queue is open to a job follows from the placement rules, and is `QueueConfig.may_submit`."""

@@ -50,9 +50,9 @@ def manager_certificate(authority: Authority, hosts: Iterable[str]) -> str:
     """With its key. The hosts are for browsers and curl; Treadle itself checks only `MANAGER_NAME`."""
     key = _new_key()
     names = x509.SubjectAlternativeName(map(_host_name, dict.fromkeys([MANAGER_NAME, *hosts])))
-    return _pem(key) + _issue(
-        authority, "manager", key.public_key(), [names, x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])]
-    )
+    uses = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
+    # Given no chain, OpenSSL would build and verify one at every handshake.
+    return _pem(key) + _issue(authority, "manager", key.public_key(), [names, uses]) + authority.certificate
 
 
 def new_agent_key() -> tuple[str, str]:

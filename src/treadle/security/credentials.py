@@ -50,14 +50,20 @@ class Credentials:
         return self.known_authority
 
     def identify(self, token: str, now: float) -> Principal | None:
-        if (grant := self.grants.get(digest_of(token))) and now < grant.expires_at:
-            return self._with_role(Principal(grant.user, grant.groups, grant.is_admin, "token"))
+        if who := self.holder_of(digest_of(token), now):
+            return who
         body, _, signature = token.partition(".")
         if self.known_authority and token.isascii() and hmac.compare_digest(signature, self._signature(body)):
             voucher = msgspec.msgpack.decode(base64.urlsafe_b64decode(body), type=_Voucher)
             if now < voucher.expires_at and self.agents.get(voucher.agent.node) == voucher.agent:
-                return self._with_role(Principal(voucher.user, voucher.groups, proof="agent"))
+                return self.with_role(Principal(voucher.user, voucher.groups, proof="agent"))
         return None
+
+    def holder_of(self, digest: str, now: float) -> Principal | None:
+        grant = self.grants.get(digest)
+        if grant is None or now >= grant.expires_at:
+            return None
+        return self.with_role(Principal(grant.user, grant.groups, grant.is_admin, "token"))
 
     def grant(self, who: Principal, expires_at: float, issued_by: str) -> tuple[str, Grant]:
         token = secrets.token_urlsafe(32)
@@ -96,7 +102,7 @@ class Credentials:
         self.known_authority = replace(self.authority, join_token=secrets.token_urlsafe(32))
         return self.known_authority
 
-    def _with_role(self, who: Principal) -> Principal:
+    def with_role(self, who: Principal) -> Principal:
         listed = not self._admins.isdisjoint([who.user, *(f"@{group}" for group in who.groups)])
         return replace(who, is_admin=who.is_admin or listed)
 

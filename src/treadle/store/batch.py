@@ -56,12 +56,13 @@ class Batch:
         body = encode(replace(submission, spec=replace(submission.spec, env={})))
         self._add("INSERT INTO environments VALUES (?, ?) ON CONFLICT DO NOTHING", digest, environment)
         self._add(
-            "INSERT INTO submissions VALUES (?, ?, ?, ?, ?)",
+            "INSERT INTO submissions VALUES (?, ?, ?, ?, ?, ?)",
             int(submission.id),
             submission.user,
             request_key,
             digest,
             body,
+            int(submission.application is not None),
         )
 
     def put_progress(self, job_id: str, progress: Progress) -> None:

@@ -14,7 +14,9 @@ CREATE TABLE facts (name TEXT PRIMARY KEY, body BLOB NOT NULL);
 CREATE TABLE nodes (name TEXT PRIMARY KEY, body BLOB NOT NULL);
 CREATE TABLE environments (digest TEXT PRIMARY KEY, body BLOB NOT NULL);
 CREATE TABLE submissions (
-    job BIGINT PRIMARY KEY, owner TEXT NOT NULL, request_key TEXT, environment TEXT NOT NULL, body BLOB NOT NULL);
+    job BIGINT PRIMARY KEY, owner TEXT NOT NULL, request_key TEXT, environment TEXT NOT NULL, body BLOB NOT NULL,
+    is_application INTEGER NOT NULL);
+CREATE INDEX applications ON submissions (job) WHERE is_application = 1;
 CREATE UNIQUE INDEX submissions_by_key ON submissions (owner, request_key);
 CREATE INDEX submissions_by_environment ON submissions (environment);
 CREATE TABLE progress (

@@ -97,6 +97,13 @@ class Records:
         )
         return [self._job(row) for row in rows]
 
+    def applications(self, limit: int) -> list[tuple[Submission, Progress]]:
+        """The newest."""
+        return [
+            self._job(row)
+            for row in self.database.query(f"{_JOBS} WHERE is_application = 1 ORDER BY job DESC LIMIT ?", [limit])
+        ]
+
     def attempts(self, job_id: str, first: int, limit: int, task: int | None = None) -> list[Attempt]:
         rows = self.database.query(
             "SELECT body FROM attempts WHERE job = ? AND serial >= ? AND task = COALESCE(?, task)"

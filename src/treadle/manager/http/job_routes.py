@@ -1,7 +1,7 @@
 """`/api/v1/jobs`."""
 
 import time
-from itertools import islice
+from heapq import nsmallest
 
 from msgspec.structs import replace
 
@@ -58,7 +58,7 @@ async def list_jobs(call: Call, query: api.JobsQuery) -> api.JobList:
             and query.user in (None, run.submission.user)
             and f"{run.progress.queue}.".startswith(f"{path}.")
         )
-        jobs = list(islice(live, query.limit))
+        jobs = nsmallest(query.limit, live, key=lambda job: int(job[0].id))
     explainer = Explainer(call.cluster.scheduler, time.time(), detailed=False)
     reports = {job[0].id: _report(call, *job, explainer) for job in jobs}
     return api.JobList(reports, int(jobs[-1][0].id) if len(jobs) == query.limit else None)
@@ -78,7 +78,7 @@ async def get_spec(call: Call, job: str) -> JobSpec:
     return replace((await call.manager.job(job))[0].spec, env={})
 
 
-@routes.add("GET", "/jobs/{job}/attempts", Action.LOOK)
+@routes.add("GET", "/jobs/{job}/attempts", Action.READ_JOB)
 async def list_attempts(call: Call, job: str, query: api.AttemptsQuery) -> api.AttemptList:
     """Each go at each task, in the order that they began."""
     return api.AttemptList(await call.manager.store.call(Records.attempts, job, query.first, query.limit))

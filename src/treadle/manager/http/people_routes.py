@@ -4,6 +4,7 @@ import asyncio
 import time
 from typing import Final
 
+from treadle.config.hadoop_conf import HadoopConf
 from treadle.manager.http.routing import Call, Routes
 from treadle.model.credentials import Grant
 from treadle.model.errors import NotFound, Refused
@@ -11,10 +12,12 @@ from treadle.model.principal import Principal
 from treadle.model.units import format_duration
 from treadle.protocol import api
 from treadle.security.authorize import Action, Target
-from treadle.security.identity import groups_of
+from treadle.security.identity import digest_of, groups_of
 from treadle.store.records import Records
 
 MAX_TOKENS_PER_USER: Final = 1000
+LONGEST_ACTING_S: Final = 86400.0
+ONLY_THE_OWNER: Final = "`treadle up` serves its owner alone; other people need `treadle manager`"
 
 routes = Routes()
 
@@ -28,24 +31,47 @@ async def whoami(call: Call) -> Principal:
 @routes.add("POST", "/tokens", Action.LOOK, status=201)
 async def create_token(call: Call, body: api.TokenRequest) -> api.NewToken:
     """Issue a token: for yourself or, as an administrator, for anyone. It is shown this once."""
-    who, credentials, presence = call.who, call.term.credentials, call.term.presence
-    user = body.user or who.user
-    call.authorize(Action.ISSUE_TOKEN, Target("a token", user))
-    if body.admin or body.groups is not None:
-        call.authorize(Action.OPERATE)
+    presence = call.term.presence
     if presence is None:
-        raise Refused("`treadle up` serves its owner alone; other people need `treadle manager`")
-    if body.expires_s > (longest_s := call.manager.settings.max_token_life_s):
-        raise Refused(f"a token may last {format_duration(longest_s)}, not {format_duration(body.expires_s)}")
-    if sum(grant.user == user for grant in credentials.grants.values()) >= MAX_TOKENS_PER_USER:
-        raise Refused(f"{user} has {MAX_TOKENS_PER_USER} tokens already; revoke some")
-    groups = body.groups
+        raise Refused(ONLY_THE_OWNER)
+    token, grant = await _issue(call, body)
+    return api.NewToken(_shown(grant), token, presence.access(call.term.credentials.authority, token).as_line())
+
+
+@routes.add("POST", "/hadoop-conf", Action.LOOK)
+async def get_hadoop_conf(call: Call, body: api.TokenRequest) -> HadoopConf:
+    """Files for YARN's clients. Their token ends with the one that asks for them, if that is the same user's."""
+    who, hadoop_conf = call.who, call.term.hadoop_conf
+    if hadoop_conf is None:
+        raise Refused("this manager does not serve YARN; start it with --yarn")
+    if body.user in (None, who.user) and who.proof != "agent":
+        return hadoop_conf(who.user, digest_of(call.headers["Authorization"].partition(" ")[2].strip()))
+    if call.term.presence is None:
+        raise Refused(ONLY_THE_OWNER)
+    _, grant = await _issue(call, body)
+    return hadoop_conf(grant.user, grant.digest)
+
+
+async def _issue(call: Call, request: api.TokenRequest) -> tuple[str, Grant]:
+    who, credentials, life_s = call.who, call.term.credentials, request.expires_s
+    user, groups = request.user or who.user, request.groups
+    if request.admin or groups is not None:
+        call.authorize(Action.OPERATE)
     if groups is None:
         groups = who.groups if user == who.user else await asyncio.to_thread(groups_of, user)
-    token, grant = credentials.grant(Principal(user, groups, body.admin), time.time() + body.expires_s, who.user)
+    person = Principal(user, groups, request.admin)
+    if user != who.user and call.term.gate.may_act_for(who, credentials.with_role(person)):
+        life_s = min(life_s, LONGEST_ACTING_S)
+    else:
+        call.authorize(Action.ISSUE_TOKEN, Target("a token", user))
+    if life_s > (longest_s := call.manager.settings.max_token_life_s):
+        raise Refused(f"a token may last {format_duration(longest_s)}, not {format_duration(life_s)}")
+    if sum(grant.user == user for grant in credentials.grants.values()) >= MAX_TOKENS_PER_USER:
+        raise Refused(f"{user} has {MAX_TOKENS_PER_USER} tokens already; revoke some")
+    token, grant = credentials.grant(person, time.time() + life_s, who.user)
     call.manager.batch.put_credential("grant", grant.id, grant)
-    await call.commit(f"issued the token {grant.id} for {user}" + ", as an administrator" * body.admin)
-    return api.NewToken(_shown(grant), token, presence.access(credentials.authority, token).as_line())
+    await call.commit(f"issued the token {grant.id} for {user}" + ", as an administrator" * request.admin)
+    return token, grant
 
 
 @routes.add("GET", "/tokens", Action.LOOK)

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from typing import Any, TypeVar, get_type_hints
 
 from treadle.manager.term import Term
-from treadle.model.errors import Forbidden
 from treadle.model.principal import Principal
-from treadle.security.authorize import Action, Gate, Target
+from treadle.security.authorize import Action, Target
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 
@@ -25,13 +24,7 @@ class Call:
         self.stop = stop
 
     def authorize(self, action: Action, target: Target | None = None) -> None:
-        try:
-            Gate(self.cluster.scheduler.tree.config, self.manager.settings.allow_root).authorize(
-                self.who, action, target
-            )
-        except Forbidden as error:
-            self.manager.audit(self.who.user, f"was refused: {error}")
-            raise
+        self.term.authorize(self.who, action, target)
 
     async def job_target(self, job_id: str) -> Target:
         submission, progress = await self.manager.job(job_id)

@@ -1,0 +1,30 @@
+"""`treadle hadoop-conf`."""
+
+from pathlib import Path
+
+import click
+
+from treadle.cli.options import DURATION, with_api
+from treadle.cli.output import note
+from treadle.client.api import Api
+from treadle.model.errors import InputError
+from treadle.protocol.api import TokenRequest
+
+
+@click.command("hadoop-conf")
+@click.argument("folder", type=click.Path(path_type=Path))
+@click.option("--user", help="For another user; that takes an administrator, or a service that may act for them.")
+@click.option("--expires", "expires_s", type=DURATION, default="30d", show_default=True)
+@with_api()
+def hadoop_conf(api: Api, folder: Path, user: str | None, expires_s: float) -> None:
+    """Sign YARN's clients in: write a folder to use as HADOOP_CONF_DIR, with a `yarn` command in it.
+
+    Example: treadle hadoop-conf ~/hadoop-conf
+    """
+    if (folder / "yarn-site.xml").exists() and not (folder / "private/token").exists():
+        raise InputError(f"{folder} holds a configuration that Treadle did not write; name a new folder")
+    try:
+        api.hadoop_conf(TokenRequest(user, expires_s=expires_s)).write(folder)
+    except OSError as error:
+        raise InputError(f"cannot write {folder}: {error.strerror}") from None
+    note(f"now set HADOOP_CONF_DIR={folder.absolute()}")

@@ -1,0 +1,123 @@
+"""What a master may do with its job, and what happens when it does nothing."""
+
+import math
+from typing import Final, Literal
+
+from treadle.cluster.application_run import ApplicationRun
+from treadle.cluster.jobs import Jobs
+from treadle.model.containers import Cause
+from treadle.model.errors import Refused
+from treadle.model.jobs import Attempt, JobState
+from treadle.model.units import format_duration
+from treadle.scheduling.scheduler import Scheduler
+from treadle.scheduling.work import Ask
+
+CHECK_INTERVAL_S: Final = 1.0
+MAX_ASKS: Final = 10_000
+SIGNED_OFF_GRACE_S: Final = 60.0
+"""How long a master may stay after it has signed off. MapReduce's answers its client for five seconds more."""
+
+
+class Applications:
+    def __init__(self, jobs: Jobs, scheduler: Scheduler, master_timeout_s: float, grant_timeout_s: float) -> None:
+        self._jobs = jobs
+        self._scheduler = scheduler
+        self._master_timeout_s = master_timeout_s
+        self._grant_timeout_s = grant_timeout_s
+        self._checked_at = -math.inf
+
+    def register(self, run: ApplicationRun, host: str, rpc_port: int, tracking_url: str, now: float) -> None:
+        master, progress = run.state.master, run.progress
+        if not master.registered:
+            run.note(now, f"master {master.number} registered from {host}")
+        master.registered, master.host, master.rpc_port, master.tracking_url = True, host, rpc_port, tracking_url
+        run.heard_at = now
+        if progress.started_at is None:
+            progress.state, progress.started_at = JobState.RUNNING, now
+        self._jobs.advance(run, now)
+
+    def put_ask(self, run: ApplicationRun, name: object, ask: Ask, count: int, now: float) -> None:
+        """Counts are absolute. An `ask` that is not the one known by that name takes its place."""
+        if name not in run.asks and len(run.asks) >= MAX_ASKS:
+            raise Refused(f"a job may have {MAX_ASKS:,} different requests open")
+        earlier = run.asks.pop(name, None)
+        if earlier is not None and earlier is not ask:
+            self._scheduler.set_count(earlier, 0, now)
+        self._scheduler.set_count(ask, count if run.takes_asks else 0, now)
+        if count:
+            run.asks[name] = ask
+
+    def tidy(self, run: ApplicationRun) -> None:
+        """Forget the asks that are met and whose containers are gone: some masters make a new one for each."""
+        if len(run.job.asks) > 2 * len(run.running) + 16:
+            in_use = {container.ask for container in run.job.containers.values()}
+            run.job.asks = [ask for ask in run.job.asks if ask.count or ask in in_use]
+            run.asks = {name: ask for name, ask in run.asks.items() if ask.count}
+
+    def take_grants(self, run: ApplicationRun, serials: list[int]) -> None:
+        """The master is about to be told of them, once only. If that is lost, they expire unused."""
+        told = set(serials)
+        run.state.granted = [serial for serial in run.state.granted if serial not in told]
+        self._jobs.effects.changed[run.id] = run
+
+    def acknowledge_ends(self, run: ApplicationRun, serials: list[int]) -> None:
+        heard = set(serials)
+        run.state.ended = [serial for serial in run.state.ended if serial not in heard]
+        self._jobs.effects.changed[run.id] = run
+
+    def mark_launched(self, run: ApplicationRun, attempt: Attempt) -> None:
+        attempt.launched = True
+        self._jobs.effects.changed[run.id] = run
+        self._jobs.effects.updated.append(attempt)
+
+    def sign_off(
+        self, run: ApplicationRun, verdict: Literal["succeeded", "failed", "cancelled"], diagnostics: str, now: float
+    ) -> None:
+        master = run.state.master
+        if master.verdict is None and not run.progress.ending:
+            master.verdict, master.diagnostics, run.heard_at = verdict, diagnostics, now
+            if run.application.unmanaged:
+                run.end_master("", at_fault=False, now=now)
+            self._jobs.advance(run, now)
+
+    def fail_master(self, run: ApplicationRun, why: str, now: float) -> None:
+        """It uses up one of the job's attempts."""
+        if run.master is not None:
+            run.master_fault = run.master_fault or why
+            self._jobs.stop(run.master, Cause.CANCELLED, why)
+        else:
+            run.end_master(why, at_fault=True, now=now)
+            self._jobs.advance(run, now)
+
+    def set_lifetime(self, run: ApplicationRun, ends_at: float) -> None:
+        run.state.ends_at = ends_at
+        self._jobs.effects.changed[run.id] = run
+
+    def next_check(self) -> float:
+        return self._checked_at + CHECK_INTERVAL_S if self._jobs.applications else math.inf
+
+    def check(self, now: float) -> None:
+        if now >= self.next_check():
+            self._checked_at = now
+            for run in list(self._jobs.applications.values()):
+                if not run.progress.ending:
+                    self._check(run, now)
+
+    def _check(self, run: ApplicationRun, now: float) -> None:
+        if run.state.ends_at is not None and now >= run.state.ends_at:
+            self._jobs.cancel(run, "its lifetime is over", now)
+            return
+        limit_s, started_at = run.progress.time_limit_s, run.progress.started_at
+        if limit_s is not None and started_at is not None and now - started_at > limit_s:
+            self._jobs.cancel(run, f"it overran its queue's limit of {format_duration(limit_s)}", now)
+            return
+        if run.heard_at is None and (run.master is not None or run.application.unmanaged):
+            run.heard_at = now  # After a restart its silence counts afresh.
+        patience_s = SIGNED_OFF_GRACE_S if run.state.master.verdict else self._master_timeout_s
+        if run.heard_at is not None and now - run.heard_at > patience_s:
+            self.fail_master(run, f"it was silent for {format_duration(patience_s)}", now)
+        for attempt in run.running.values():
+            if not attempt.launched and now - attempt.started_at > self._grant_timeout_s:
+                self._jobs.stop(
+                    attempt, Cause.CANCELLED, f"it was not launched within {format_duration(self._grant_timeout_s)}"
+                )

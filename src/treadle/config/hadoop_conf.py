@@ -1,0 +1,37 @@
+"""A folder for HADOOP_CONF_DIR."""
+
+from html import escape
+from pathlib import Path
+
+from msgspec import Struct
+
+from treadle import hadoop
+from treadle.config.state_dir import write_private
+from treadle.model.errors import InputError
+
+
+class HadoopConf(Struct):
+    sites: dict[str, dict[str, str]]
+    """The properties of each file."""
+    tokens: bytes
+
+    def write(self, folder: Path) -> None:
+        # Spark uploads every file of the folder to its containers, but none from a folder within it.
+        token_file = folder.absolute() / "private/token"
+        if "," in str(token_file):
+            raise InputError(f"Hadoop cannot read a token from {token_file}, because of the comma")
+        folder.mkdir(parents=True, exist_ok=True)
+        token_file.parent.mkdir(mode=0o700, exist_ok=True)
+        write_private(token_file, self.tokens)
+        for name, properties in self.sites.items():
+            own = {"hadoop.token.files": str(token_file)} if name == "core-site.xml" else {}
+            write_private(folder / Path(name).name, _site_xml(properties | own))
+        write_private(folder / "yarn", Path(hadoop.__file__).with_name("yarn.sh").read_bytes())
+        (folder / "yarn").chmod(0o700)
+
+
+def _site_xml(properties: dict[str, str]) -> bytes:
+    rows = (f"  <property><name>{escape(k)}</name><value>{escape(v)}</value></property>" for k, v in properties.items())
+    return "\n".join(
+        ['<?xml version="1.0" encoding="UTF-8"?>', "<configuration>", *rows, "</configuration>\n"]
+    ).encode()

@@ -1,0 +1,250 @@
+"""ApplicationClientProtocol: what `spark-submit` and the `yarn` command call. The REST API comes here too."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from datetime import datetime
+from typing import Final
+
+from treadle.cluster.application_run import ApplicationRun
+from treadle.cluster.reports import queue_reports
+from treadle.hadoop import errors
+from treadle.hadoop.errors import JavaError
+from treadle.hadoop.ids import application_text, attempt_text, container_text
+from treadle.hadoop.messages import Message, name_of, pb
+from treadle.hadoop.translate import PARTITION_LABEL, resource_from
+from treadle.manager.yarn import reports, submitting
+from treadle.manager.yarn.gateway import Gateway
+from treadle.manager.yarn.reports import Reports
+from treadle.model.applications import Master
+from treadle.model.errors import InputError, Refused
+from treadle.model.jobs import Progress, Submission
+from treadle.model.principal import Principal
+from treadle.model.queues import full_path, lineage, parent_path
+from treadle.security.authorize import Action, Target
+from treadle.store.records import Records
+
+MAX_LISTED: Final = 10_000
+KILL_PATIENCE_S: Final = 2.0
+_FIRST_FINAL_STATE: Final = pb.ApplicationReport(yarn_application_state="FINISHED").yarn_application_state
+
+
+class ClientProtocol:
+    """One caller's calls. Each public method is named for Hadoop's, and answers with the fields of its response."""
+
+    def __init__(self, gateway: Gateway, who: Principal) -> None:
+        self._gateway = gateway
+        self._cluster = gateway.cluster
+        self._manager = gateway.manager
+        self._who = who
+
+    async def get_new_application(self, request: Message) -> Message:
+        self._gateway.term.authorize(self._who, Action.SUBMIT)
+        job_id = self._manager.job_ids.reserve(self._who.user, time.time())
+        await self._manager.committed()
+        largest = resource_from(self._gateway.largest_container())
+        return pb.GetNewApplicationResponse(
+            application_id=self._gateway.ids.application(job_id), maximumCapability=largest
+        )
+
+    async def submit_application(self, request: Message) -> Message:
+        self._gateway.term.authorize(self._who, Action.SUBMIT)
+        await submitting.submit(self._gateway, self._who, request.application_submission_context)
+        return pb.SubmitApplicationResponse()
+
+    async def get_application_report(self, request: Message) -> Message:
+        job = await self._gateway.application(request.application_id)
+        return pb.GetApplicationReportResponse(application_report=self._reports().application(*job))
+
+    async def get_applications(self, request: Message) -> Message:
+        jobs = {}
+        if not request.application_states or max(request.application_states) >= _FIRST_FINAL_STATE:
+            jobs = {job[0].id: job for job in await self._manager.store.call(Records.applications, MAX_LISTED)}
+        jobs |= {run.id: (run.submission, run.progress) for run in self._cluster.jobs.applications.values()}
+        maker = self._reports()
+        found = (maker.application(*jobs[job_id]) for job_id in sorted(jobs, key=int))
+        wanted = [report for report in found if _matches(report, request, self._who)]
+        return pb.GetApplicationsResponse(applications=wanted[: request.limit] if request.limit > 0 else wanted)
+
+    async def force_kill_application(self, request: Message) -> Message:
+        submission, progress = await self._to_change(request.application_id)
+        if (run := self._gateway.run_of(submission.id)) and not progress.ending and not run.state.master.verdict:
+            said = f"cancelled by {self._who.user}" + f": {request.diagnostics[:1000]}" * bool(request.diagnostics)
+            self._cluster.jobs.cancel(run, said, time.time())
+            await self._commit(f"cancelled job {run.id}")
+        await self._manager.ended(submission.id, KILL_PATIENCE_S)
+        return pb.KillApplicationResponse(is_kill_completed=reports.state_of(progress) not in ("ACCEPTED", "RUNNING"))
+
+    async def move_application_across_queues(self, request: Message) -> Message:
+        run = await self._live(request.application_id)
+        self._cluster.move(run, request.target_queue, self._who, time.time())
+        await self._commit(f"moved job {run.id} to {run.progress.queue}")
+        return pb.MoveApplicationAcrossQueuesResponse()
+
+    async def update_application_priority(self, request: Message) -> Message:
+        run, priority = await self._live(request.applicationId), request.applicationPriority.priority
+        self._cluster.jobs.set_priority(run, priority, time.time())
+        await self._commit(f"set the priority of job {run.id} to {priority}")
+        return pb.UpdateApplicationPriorityResponse(applicationPriority={"priority": priority})
+
+    async def update_application_timeouts(self, request: Message) -> Message:
+        run = await self._live(request.applicationId)
+        for timeout in request.application_timeouts:
+            try:
+                ends_at = datetime.strptime(timeout.expire_time, "%Y-%m-%dT%H:%M:%S.%f%z").timestamp()
+                reports.iso_time(ends_at)
+            except (ValueError, OverflowError):
+                raise InputError(
+                    f"{timeout.expire_time[:50]!r} is not a time like 2030-01-31T12:00:00.000+0000"
+                ) from None
+            self._cluster.applications.set_lifetime(run, ends_at)
+        await self._commit(f"changed the lifetime of job {run.id}")
+        return pb.UpdateApplicationTimeoutsResponse(application_timeouts=request.application_timeouts)
+
+    async def get_application_attempts(self, request: Message) -> Message:
+        submission, progress = await self._gateway.application(request.application_id)
+        attempts = [self._reports().master(submission, progress, master) for master in _masters(progress)]
+        return pb.GetApplicationAttemptsResponse(application_attempts=attempts)
+
+    async def get_application_attempt_report(self, request: Message) -> Message:
+        found = await self._master(request.application_attempt_id)
+        return pb.GetApplicationAttemptReportResponse(application_attempt_report=self._reports().master(*found))
+
+    async def fail_application_attempt(self, request: Message) -> Message:
+        *_, master = await self._master(request.application_attempt_id)
+        run = await self._live(request.application_attempt_id.application_id)
+        if master is run.state.master:
+            self._cluster.applications.fail_master(run, f"it was failed by {self._who.user}", time.time())
+            await self._commit(f"failed the master of job {run.id}")
+        return pb.FailApplicationAttemptResponse()
+
+    async def get_containers(self, request: Message) -> Message:
+        submission, _, master = await self._master(request.application_attempt_id)
+        run, maker = self._gateway.run_of(submission.id), self._reports()
+        live = [attempt for attempt in run.attempts() if attempt.turn.number == master.number] if run else []
+        return pb.GetContainersResponse(containers=[maker.container(submission, attempt) for attempt in live])
+
+    async def get_container_report(self, request: Message) -> Message:
+        submission, _ = await self._gateway.application(request.container_id.app_attempt_id.application_id)
+        if (attempt := await self._gateway.attempt(request.container_id)) is None:
+            raise JavaError(
+                errors.NO_CONTAINER, f"Container with id '{container_text(request.container_id)}' doesn't exist in RM."
+            )
+        return pb.GetContainerReportResponse(container_report=self._reports().container(submission, attempt))
+
+    async def get_cluster_metrics(self, request: Message) -> Message:
+        states = Counter(map(reports.node_state, self._cluster.roster.by_name.values()))
+        metrics = pb.YarnClusterMetrics(
+            num_node_managers=states.total() - states["NS_LOST"],
+            num_active_nms=states["NS_RUNNING"],
+            num_lost_nms=states["NS_LOST"],
+            num_unhealthy_nms=states["NS_UNHEALTHY"],
+            num_decommissioning_nms=states["NS_DECOMMISSIONING"],
+        )
+        return pb.GetClusterMetricsResponse(cluster_metrics=metrics)
+
+    async def get_cluster_nodes(self, request: Message) -> Message:
+        nodes = (reports.node(self._gateway, known) for known in self._cluster.roster.by_name.values())
+        wanted = request.nodeStates
+        return pb.GetClusterNodesResponse(
+            nodeReports=[node for node in nodes if not wanted or node.node_state in wanted]
+        )
+
+    async def get_cluster_node_labels(self, request: Message) -> Message:
+        names = {node.spec.labels.get(PARTITION_LABEL) for node in self._cluster.roster.by_name.values()}
+        return pb.GetClusterNodeLabelsResponse(
+            nodeLabels=[{"name": n, "isExclusive": False} for n in sorted(filter(None, names))]
+        )
+
+    async def get_queue_info(self, request: Message) -> Message:
+        """An unknown queue is no error in Hadoop: the answer is empty."""
+        found, top = queue_reports(self._cluster, time.time()), full_path(request.queueName)
+        if top not in found:
+            return pb.GetQueueInfoResponse()
+        cluster = self._cluster.scheduler.tree.cluster.to_size()
+        response = pb.GetQueueInfoResponse(queueInfo=reports.queue(top, found[top], cluster))
+        shown = {top: response.queueInfo}
+        for path, report in found.items() if request.includeChildQueues else ():
+            parent = parent_path(path)
+            if parent == top or (request.recursive and parent in shown):
+                shown[parent].childQueues.append(reports.queue(path, report, cluster))
+                shown[path] = shown[parent].childQueues[-1]
+        if request.includeApplications:
+            runs = (run for run in self._cluster.jobs.applications.values() if top in lineage(run.progress.queue))
+            response.queueInfo.applications.extend(
+                self._reports().application(run.submission, run.progress) for run in runs
+            )
+        return response
+
+    async def get_queue_user_acls(self, request: Message) -> Message:
+        tree = self._cluster.scheduler.tree
+        tests: dict[str, Callable[[Principal, str], bool]] = {
+            "QACL_SUBMIT_APPLICATIONS": tree.config.may_submit,
+            "QACL_ADMINISTER_QUEUE": tree.config.may_administer,
+        }
+        acls = [
+            {"queueName": path, "userAcls": [acl for acl, test in tests.items() if test(self._who, path)]}
+            for path in tree.by_path
+        ]
+        return pb.GetQueueUserAclsInfoResponse(queueUserAcls=acls)
+
+    async def get_resource_type_info(self, request: Message) -> Message:
+        return pb.GetAllResourceTypeInfoResponse(resource_type_info=self._gateway.resource_types())
+
+    async def get_resource_profiles(self, request: Message) -> Message:
+        # The one refusal that the distributed shell carries on from.
+        raise JavaError(errors.NOT_ENABLED, "Resource profile is not enabled")
+
+    def _reports(self) -> Reports:
+        return Reports(self._gateway, self._who)
+
+    async def _to_change(self, application_id: Message) -> tuple[Submission, Progress]:
+        submission, progress = await self._gateway.application(application_id)
+        self._gateway.term.authorize(
+            self._who, Action.CHANGE_JOB, Target(f"job {submission.id}", submission.user, progress.queue)
+        )
+        return submission, progress
+
+    async def _live(self, application_id: Message) -> ApplicationRun:
+        run = self._gateway.run_of((await self._to_change(application_id))[0].id)
+        if run is None or run.progress.ending:
+            raise Refused(f"{application_text(application_id)} has ended")
+        return run
+
+    async def _master(self, attempt_id: Message) -> tuple[Submission, Progress, Master]:
+        submission, progress = await self._gateway.application(attempt_id.application_id)
+        for master in _masters(progress):
+            if master.number == attempt_id.attemptId:
+                return submission, progress, master
+        raise JavaError(
+            errors.NO_ATTEMPT, f"ApplicationAttempt with id '{attempt_text(attempt_id)}' doesn't exist in RM."
+        )
+
+    async def _commit(self, what: str) -> None:
+        self._manager.audit(self._who.user, what)
+        await self._manager.committed()
+
+
+def _masters(progress: Progress) -> list[Master]:
+    return progress.application.masters if progress.application else []
+
+
+def _matches(report: Message, query: Message, who: Principal) -> bool:
+    def within(field: str, value: int) -> bool:
+        has_end = query.HasField(f"{field}_end")
+        return bool(
+            getattr(query, f"{field}_begin") <= value and (not has_end or value <= getattr(query, f"{field}_end"))
+        )
+
+    tags = {tag.lower() for tag in report.applicationTags}
+    return (
+        (not query.application_types or report.applicationType.lower() in map(str.lower, query.application_types))
+        and (not query.application_states or report.yarn_application_state in query.application_states)
+        and (not query.users or report.user in query.users)
+        and (not query.queues or any(full_path(name) in lineage(report.queue) for name in query.queues))
+        and (not query.applicationTags or not tags.isdisjoint(map(str.lower, query.applicationTags)))
+        and query.name in ("", report.name)
+        and (name_of(query, "scope") != "OWN" or report.user == who.user)
+        and within("start", report.startTime)
+        and within("finish", report.finishTime)
+    )

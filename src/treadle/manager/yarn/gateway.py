@@ -1,0 +1,155 @@
+"""What all of YARN's endpoints share during one term: ids, tokens, and the way from an application to its job."""
+
+import asyncio
+import secrets
+import time
+from typing import Final
+
+from msgspec import Struct
+
+from treadle.cluster.application_run import ApplicationRun
+from treadle.hadoop import errors
+from treadle.hadoop.errors import JavaError
+from treadle.hadoop.ids import Ids, application_text
+from treadle.hadoop.messages import Message, pb
+from treadle.hadoop.tokens import CONTAINER_TOKEN, MASTER_TOKEN, NODE_TOKEN, Token
+from treadle.hadoop.translate import resource_from, yarn_name
+from treadle.manager.launching import live_applications
+from treadle.manager.term import Term
+from treadle.model.errors import NotFound
+from treadle.model.jobs import Attempt, Progress, Submission
+from treadle.model.queues import ROOT
+from treadle.model.resources import MEMORY, VCORES, Resources, Size
+from treadle.protocol.files import YarnAddresses
+from treadle.store.batch import Batch
+from treadle.store.records import Records
+
+CLEAN_UP_INTERVAL_S: Final = 3.0
+# What clients are told while no node is known, so that they submit and wait.
+_ANY_SIZE: Final = Resources(1 << 30, 1_000_000)
+
+
+class YarnIdentity(Struct, frozen=True):
+    """It outlasts restarts and failovers, and so do the ids and tokens made with it."""
+
+    cluster_timestamp: int
+    signing_key: bytes
+
+
+def recover_identity(records: Records) -> YarnIdentity:
+    identity = records.fact("yarn", YarnIdentity)
+    if identity is None:
+        batch = Batch()
+        batch.put_fact("yarn", identity := YarnIdentity(int(time.time() * 1000), secrets.token_bytes(32)))
+        records.commit(batch)
+    return identity
+
+
+class Gateway:
+    def __init__(self, term: Term, identity: YarnIdentity, addresses: YarnAddresses) -> None:
+        self.term = term
+        self.manager = term.manager
+        self.cluster = term.manager.cluster
+        self.ids = Ids(identity.cluster_timestamp)
+        self.key = identity.signing_key
+        self.addresses = addresses
+
+    async def tell_of_ends(self) -> None:
+        """Nodes keep an application's files, a shuffle's among them, until they hear that it is over."""
+        jobs, told_at = self.cluster.jobs, 0
+        while True:
+            await asyncio.sleep(CLEAN_UP_INTERVAL_S)
+            if jobs.applications_ended != told_at:
+                told_at = jobs.applications_ended
+                await self.manager.committed()
+                live = live_applications(self.cluster)
+                for node in self.manager.agents:
+                    self.manager.send(node, live)
+
+    async def application(self, application_id: Message) -> tuple[Submission, Progress]:
+        try:
+            submission, progress = await self.manager.job(self.ids.job_of(application_id) or "")
+            if submission.application is not None:
+                return submission, progress
+        except NotFound:
+            pass
+        raise JavaError(
+            errors.NO_APPLICATION, f"Application with id '{application_text(application_id)}' doesn't exist in RM."
+        )
+
+    def run_of(self, job_id: str | None) -> ApplicationRun | None:
+        return self.cluster.jobs.applications.get(job_id or "")
+
+    async def attempt(self, container_id: Message) -> Attempt | None:
+        job_id, serial = self.ids.job_of(container_id.app_attempt_id.application_id), container_id.id - 1
+        run = self.run_of(job_id)
+        if live := next((attempt for attempt in run.attempts() if attempt.serial == serial), None) if run else None:
+            return live
+        if job_id in self.cluster.jobs.by_id:
+            await self.manager.committed()
+        found = await self.manager.store.call(Records.attempts_at, job_id, [serial]) if job_id and serial >= 0 else []
+        return next(iter(found), None)
+
+    def container_id(self, attempt: Attempt) -> Message:
+        return self.ids.container(attempt.job, attempt.turn.number, attempt.serial)
+
+    def node_id(self, name: str) -> Message:
+        """The port is 0 until the node has said which it listens on."""
+        node = self.cluster.roster.by_name.get(name)
+        ports = node.record.yarn_ports if node else None
+        return pb.NodeId(host=node.record.spec.address if node else name, port=ports.rpc if ports else 0)
+
+    def node_http_address(self, name: str) -> str:
+        node = self.cluster.roster.by_name.get(name)
+        if node is None or node.record.yarn_ports is None:
+            return str(self.addresses.web)
+        return f"{node.record.spec.address}:{node.record.yarn_ports.http}"
+
+    def master_token(self, job_id: str, number: int) -> Token:
+        return Token.signed(
+            self.key, MASTER_TOKEN, pb.AMRMTokenIdentifier(appAttemptId=self.ids.attempt(job_id, number), keyId=1)
+        )
+
+    def node_token(self, run: ApplicationRun, node: str) -> Message:
+        node_id, attempt_id = self.node_id(node), self.ids.attempt(run.id, run.state.master.number)
+        identifier = pb.NMTokenIdentifier(
+            appAttemptId=attempt_id, nodeId=node_id, appSubmitter=run.submission.user, keyId=1
+        )
+        token = Token.signed(self.key, NODE_TOKEN, identifier, f"{node_id.host}:{node_id.port}")
+        return pb.NMToken(nodeId=node_id, token=token.as_message())
+
+    def container(self, run: ApplicationRun, attempt: Attempt) -> Message:
+        assert attempt.terms is not None
+        node_id, resource = self.node_id(attempt.node), resource_from(attempt.terms.size)
+        address, priority = f"{node_id.host}:{node_id.port}", pb.Priority(priority=attempt.terms.priority)
+        identifier = pb.ContainerTokenIdentifier(
+            containerId=self.container_id(attempt),
+            nmHostAddr=address,
+            appSubmitter=run.submission.user,
+            resource=resource,
+            priority=priority,
+            containerType="TASK",
+        )
+        return pb.Container(
+            id=identifier.containerId,
+            nodeId=node_id,
+            node_http_address=self.node_http_address(attempt.node),
+            resource=resource,
+            priority=priority,
+            container_token=Token.signed(self.key, CONTAINER_TOKEN, identifier, address).as_message(),
+            allocation_request_id=attempt.terms.request_id,
+            allocation_tags=attempt.terms.tags,
+        )
+
+    def largest_container(self, path: str = ROOT) -> Size:
+        nodes, cluster = self.cluster.roster.at_best()
+        if not nodes:
+            return _ANY_SIZE.to_size()
+        bound = self.cluster.scheduler.tree.config.settings(path).max_container
+        allowed = bound.resolve(cluster) if bound else {}
+        most = {name: max(node.capacity.get(name) for node in nodes) for name in cluster.amounts()}
+        return Resources.of({name: min(amount, allowed.get(name, amount)) for name, amount in most.items()}).to_size()
+
+    def resource_types(self) -> list[Message]:
+        names = dict.fromkeys([MEMORY, VCORES, *self.cluster.roster.at_best()[1].amounts()])
+        return [pb.ResourceTypeInfo(name=yarn_name(name), units="Mi" if name == MEMORY else "") for name in names]

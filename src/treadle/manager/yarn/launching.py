@@ -1,0 +1,74 @@
+"""From a launch context to what an agent is told."""
+
+from urllib.parse import quote
+
+import msgspec
+from msgspec.structs import replace
+
+from treadle.cluster.application_run import ApplicationRun
+from treadle.hadoop.errors import Malformed
+from treadle.hadoop.ids import application_text, container_text
+from treadle.hadoop.messages import Message, name_of, pb
+from treadle.hadoop.tokens import MASTER_TOKEN, USER_TOKEN, TokenFile
+from treadle.hadoop.wire import parse
+from treadle.manager.launching import launches
+from treadle.manager.yarn.gateway import Gateway
+from treadle.model.errors import InputError
+from treadle.model.jobs import Attempt
+from treadle.protocol.agent import Launch
+from treadle.protocol.yarn import LocalResource, YarnContext
+
+
+def made_safe(context: Message) -> Message:
+    """Spark copies its user's own token in. Left there, it would be stored, and be open to every container."""
+    try:
+        context.tokens = TokenFile.decode(context.tokens).without(USER_TOKEN).encode()
+    except Malformed as error:
+        raise InputError(f"the launch context's tokens cannot be read: {error}") from None
+    if any("\0" in text for text in (*context.command, *(entry.key + entry.value for entry in context.environment))):
+        raise InputError("a command or a variable holds a NUL character")
+    return context
+
+
+def master_launch(gateway: Gateway, run: ApplicationRun, attempt: Attempt) -> Launch:
+    context = parse(pb.ContainerLaunchContext, run.application.context)
+    tokens = TokenFile.decode(context.tokens).without(MASTER_TOKEN)
+    tokens.tokens[b""] = gateway.master_token(run.id, attempt.turn.number)
+    context.tokens = tokens.encode()
+    launch = container_launch(gateway, run, attempt, context)
+    for_masters = {
+        "APPLICATION_WEB_PROXY_BASE": f"/proxy/{application_text(gateway.ids.application(run.id))}",
+        "APP_SUBMIT_TIME_ENV": str(int(run.submission.submitted_at * 1000)),
+    }
+    return replace(launch, env=launch.env | for_masters)
+
+
+def container_launch(gateway: Gateway, run: ApplicationRun, attempt: Attempt, context: Message) -> Launch:
+    yarn = YarnContext(
+        application=application_text(gateway.ids.application(run.id)),
+        container=container_text(gateway.container_id(attempt)),
+        host=gateway.node_id(attempt.node).host,
+        commands=list(context.command),
+        env={entry.key: entry.value for entry in context.environment},
+        resources=[_resource(entry.key, entry.value) for entry in context.localResources],
+        tokens=context.tokens,
+        service_data={entry.key: entry.value for entry in context.service_data},
+    )
+    [launch] = launches(run, [attempt], yarn.host, gateway.manager.settings)
+    # A queue's time limit is for the whole application, and the cluster keeps it.
+    return replace(launch, size=run.size_of(attempt), time_limit_s=None, yarn=yarn)
+
+
+def _resource(link: str, resource: Message) -> LocalResource:
+    url = resource.resource
+    authority = f"{url.userInfo}@" * bool(url.userInfo) + url.host + f":{url.port}" * (url.port > 0)
+    fields = {
+        "link": link,
+        "url": f"{url.scheme or 'file'}://{authority}{quote(url.file)}",
+        "size": resource.size,
+        "timestamp_ms": resource.timestamp,
+        "kind": name_of(resource, "type").lower(),
+        "visibility": name_of(resource, "visibility").lower() if resource.HasField("visibility") else "application",
+        "pattern": resource.pattern,
+    }
+    return msgspec.convert(fields, LocalResource)

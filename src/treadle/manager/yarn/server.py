@@ -1,0 +1,135 @@
+"""YARN's ports. They are open for as long as the manager lives, and answer as a standby unless it leads."""
+
+import asyncio
+import socket
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from functools import partial
+from typing import Final
+
+import msgspec
+from msgspec.structs import replace
+
+from treadle.config.hadoop_conf import HadoopConf
+from treadle.config.json_file import read_json
+from treadle.config.settings import ManagerSettings
+from treadle.config.state_dir import StateDir
+from treadle.hadoop import errors, rpc
+from treadle.hadoop.errors import JavaError
+from treadle.manager.presence import BACKLOG, Presence, advertised_host, listen_on
+from treadle.manager.term import Term
+from treadle.manager.yarn.client_files import client_files
+from treadle.manager.yarn.gateway import Gateway, recover_identity
+from treadle.manager.yarn.launching import master_launch
+from treadle.manager.yarn.services import Leading, ManagerService, NodeService
+from treadle.manager.yarn.sign_in import Networks, SignIn
+from treadle.model.principal import Principal
+from treadle.protocol.files import Address, YarnAddresses
+from treadle.protocol.yarn import YarnService
+from treadle.security.identity import owner
+
+MAX_STRANGERS: Final = 1024
+
+
+class Ports(msgspec.Struct, kw_only=True):
+    """Those picked last time. Running masters have them in their configuration."""
+
+    version: int = 1
+    ports: dict[str, int] = {}
+
+
+class YarnServer:
+    def __init__(
+        self,
+        directory: StateDir,
+        settings: ManagerSettings,
+        owners: Callable[[], dict[str, Principal]],
+        presence: Presence | None,
+        token_digest: str,
+    ) -> None:
+        """`token_digest` is that of this manager's own token, for which its owner's files stand."""
+        self._presence = presence
+        self._token_digest = token_digest
+        self._directory = directory
+        self._settings = settings
+        self._owners = owners
+        self._trusted = Networks(settings.yarn.trusted_networks)
+        self._leading: Leading | None = None
+        self._strangers: dict[asyncio.StreamWriter, None] = {}
+        self._connections: set[asyncio.StreamWriter] = set()
+
+    def leading(self) -> Leading:
+        if self._leading is None or self._leading.gateway.manager.retired:
+            raise JavaError(errors.STANDBY, "this manager does not lead now")
+        return self._leading
+
+    async def listen(self, listeners: AsyncExitStack) -> None:
+        sockets = self._bind(listeners)
+        host = advertised_host(self._settings)
+        self.addresses = YarnAddresses(
+            **{name: Address(host, bound.getsockname()[1]) for name, bound in sockets.items()}
+        )
+        services: dict[str, rpc.Service] = {
+            "rpc": ManagerService(self.leading, self._trusted),
+            "containers": NodeService(self.leading),
+        }
+        for name, service in services.items():
+            server = await asyncio.start_server(
+                partial(self._serve, service), sock=sockets[name].dup(), backlog=BACKLOG
+            )
+            listeners.callback(server.close)
+        listeners.callback(self._hang_up)
+        if self._presence is None:
+            self._write_owners_files()
+        else:
+            self._presence.me = replace(self._presence.me, yarn=self.addresses)
+            self._presence.write_more_files = self._write_owners_files
+
+    async def begin(self, term: Term) -> Gateway:
+        """Before the term takes its first step, or hears from an agent."""
+        gateway = Gateway(term, await term.manager.store.call(recover_identity), self.addresses)
+        term.manager.launch_master = partial(master_launch, gateway)
+        term.hadoop_conf = self._client_files
+        term.agents.offer_yarn(YarnService(self.addresses.containers, self.addresses.web))
+        self._leading = Leading(gateway, SignIn(term, self._owners, self._trusted))
+        return gateway
+
+    def _client_files(self, user: str, token_digest: str) -> HadoopConf:
+        others = [peer.yarn for peer in self._presence.peers if peer.yarn] if self._presence else []
+        return client_files(user, token_digest, list(dict.fromkeys([self.addresses, *others])), self._settings)
+
+    def _write_owners_files(self) -> None:
+        self._client_files(owner().user, self._token_digest).write(self._directory.hadoop_conf)
+
+    def _bind(self, listeners: AsyncExitStack) -> dict[str, socket.socket]:
+        settings, path = self._settings, self._directory.yarn_ports
+        before = (read_json(path, Ports) if path.exists() else Ports()).ports
+        named = {"rpc": settings.yarn.rpc_port, "web": settings.yarn.web_port}
+        sockets = {
+            name: listeners.enter_context(
+                listen_on(
+                    settings.listen, named.get(name) or (settings.port and settings.port + offset), before.get(name, 0)
+                )
+            )
+            for offset, name in enumerate(YarnAddresses.__struct_fields__, start=3)
+        }
+        ports = {name: bound.getsockname()[1] for name, bound in sockets.items()}
+        self._directory.write(path, msgspec.json.encode(Ports(ports=ports)))
+        return sockets
+
+    async def _serve(self, service: rpc.Service, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        if len(self._strangers) >= MAX_STRANGERS:
+            oldest = next(iter(self._strangers))
+            del self._strangers[oldest]
+            oldest.transport.abort()
+        self._strangers[writer] = None
+        self._connections.add(writer)
+        try:
+            await rpc.Connection(reader, writer, service).serve(on_known=lambda: self._strangers.pop(writer, None))
+        finally:
+            self._strangers.pop(writer, None)
+            self._connections.discard(writer)
+
+    def _hang_up(self) -> None:
+        for writer in self._connections:
+            writer.transport.abort()

@@ -1,0 +1,119 @@
+"""Which methods each RPC port serves, to whom, and how our errors read in Java."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Final
+
+from treadle.hadoop import errors
+from treadle.hadoop.errors import JavaError
+from treadle.hadoop.messages import Message, pb
+from treadle.hadoop.rpc import Caller
+from treadle.hadoop.tokens import MASTER_TOKEN, NODE_TOKEN, USER_TOKEN, password_for
+from treadle.hadoop.wire import Reader, parse
+from treadle.manager.yarn.client_protocol import ClientProtocol
+from treadle.manager.yarn.container_protocol import ContainerProtocol
+from treadle.manager.yarn.gateway import Gateway
+from treadle.manager.yarn.master_protocol import MasterProtocol, Session
+from treadle.manager.yarn.sign_in import Networks, SignIn
+from treadle.model.errors import Forbidden, InputError, TreadleError
+
+_ODD_REQUEST_NAMES: Final = {
+    "forceKillApplication": "KillApplication",
+    "getQueueUserAcls": "GetQueueUserAclsInfo",
+    "getResourceTypeInfo": "GetAllResourceTypeInfo",
+    "getResourceProfiles": "GetAllResourceTypeInfo",
+}
+
+
+class Leading:
+    """All of YARN's state in one term."""
+
+    def __init__(self, gateway: Gateway, sign_in: SignIn) -> None:
+        self.gateway = gateway
+        self.sign_in = sign_in
+        self.sessions: dict[str, Session] = {}
+
+
+class ManagerService:
+    """For clients and masters. `leading` raises Hadoop's error for a standby, on which they try the next manager."""
+
+    def __init__(self, leading: Callable[[], Leading], trusted: Networks) -> None:
+        self._leading = leading
+        self._trusted = trusted
+
+    def passwords(self, identifier: bytes) -> Iterator[tuple[str, bytes]]:
+        leading = self._leading()
+        yield MASTER_TOKEN, password_for(leading.gateway.key, MASTER_TOKEN, identifier)
+        if password := leading.sign_in.password(identifier):
+            yield USER_TOKEN, password
+
+    def believes(self, address: str) -> bool:
+        return address in self._trusted
+
+    async def call(self, caller: Caller, protocol: str, method: str, request: Reader) -> Message:
+        leading = self._leading()
+        with _as_java():
+            if protocol == "ApplicationClientProtocolPB":
+                return await _call(
+                    ClientProtocol(leading.gateway, await leading.sign_in.principal(caller)), method, request
+                )
+            if protocol != "ApplicationMasterProtocolPB":
+                raise JavaError(errors.NO_PROTOCOL, f"Unknown protocol: {protocol}")
+            if caller.token_kind != MASTER_TOKEN:
+                raise Forbidden("this needs the token of an application's master")
+            attempt_id = parse(pb.AMRMTokenIdentifier, caller.identifier).appAttemptId
+            return await _call(MasterProtocol(leading.gateway, leading.sessions, attempt_id), method, request)
+
+
+class NodeService:
+    """It has a port of its own, and believes nobody: its connections come through agents, from anywhere."""
+
+    def __init__(self, leading: Callable[[], Leading]) -> None:
+        self._leading = leading
+
+    def passwords(self, identifier: bytes) -> Iterator[tuple[str, bytes]]:
+        yield NODE_TOKEN, password_for(self._gateway().key, NODE_TOKEN, identifier)
+
+    def believes(self, address: str) -> bool:
+        return False
+
+    async def call(self, caller: Caller, protocol: str, method: str, request: Reader) -> Message:
+        with _as_java(when_away=errors.TRY_AGAIN):
+            if protocol != "ContainerManagementProtocolPB":
+                raise JavaError(errors.NO_PROTOCOL, f"Unknown protocol: {protocol}")
+            if caller.token_kind != NODE_TOKEN:
+                raise Forbidden("this needs a node token, which a master gets with its containers")
+            return await _call(
+                ContainerProtocol(self._gateway(), parse(pb.NMTokenIdentifier, caller.identifier)), method, request
+            )
+
+    def _gateway(self) -> Gateway:
+        try:
+            return self._leading().gateway
+        except JavaError:
+            # A node's clients know of no standby. They try again when the connection breaks.
+            raise ConnectionError("this manager does not lead") from None
+
+
+async def _call(protocol: object, method: str, request: Reader) -> Message:
+    kind = getattr(pb, f"{_ODD_REQUEST_NAMES.get(method, method[:1].upper() + method[1:])}Request", None)
+    handler = kind and getattr(protocol, re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", method), None)
+    if handler is None:
+        raise JavaError(errors.NO_METHOD, f"Unknown method {method[:100]}: Treadle does not serve it")
+    return await handler(request.message(kind))
+
+
+@contextmanager
+def _as_java(when_away: str = errors.STANDBY) -> Iterator[None]:
+    try:
+        yield
+    except TreadleError as error:
+        java_class = (
+            errors.DENIED
+            if isinstance(error, Forbidden)
+            else errors.FAILED
+            if isinstance(error, InputError)
+            else when_away
+        )
+        raise JavaError(java_class, str(error)) from None

@@ -1,0 +1,71 @@
+"""From a submission context to a job."""
+
+import re
+import time
+
+import msgspec
+
+from treadle.hadoop.ids import application_text
+from treadle.hadoop.messages import Message
+from treadle.hadoop.translate import labels_from, size_from
+from treadle.manager.yarn.gateway import Gateway
+from treadle.manager.yarn.launching import made_safe
+from treadle.model.applications import Application
+from treadle.model.constraints import NAME_PATTERN
+from treadle.model.errors import InputError, NotFound, Refused
+from treadle.model.jobs import JobSpec
+from treadle.model.principal import Principal
+from treadle.model.resources import FPGAS, GPUS, MEMORY, VCORES, Size
+from treadle.model.units import MAX_DURATION_S
+
+
+async def submit(gateway: Gateway, who: Principal, context: Message) -> None:
+    """A repeat succeeds quietly: a client that got no answer sends it again."""
+    manager, job_id = gateway.manager, gateway.ids.job_of(context.application_id) or ""
+    if not manager.job_ids.is_reserved(job_id, who.user):
+        try:
+            if (await manager.job(job_id))[0].user == who.user:
+                return await manager.committed()
+        except NotFound:
+            pass
+        raise Refused(f"{application_text(context.application_id)} was not issued to {who.user}; ask for a new id")
+    most = manager.settings.yarn.max_master_attempts
+    application = Application(
+        kind=context.applicationType[:20],
+        max_attempts=min(context.maxAppAttempts, most) if context.maxAppAttempts > 0 else most,
+        unmanaged=context.unmanaged_am,
+        keeps_containers=context.keep_containers_across_application_attempts,
+        tags=tuple(tag[:255] for tag in context.applicationTags[:64]),
+        context=made_safe(context.am_container_spec).SerializeToString(),
+    )
+    now = time.time()
+    gateway.cluster.submit_application(job_id, _spec(context, application), application, who, now)
+    for lifetime in context.application_timeouts:
+        if lifetime.timeout > 0:
+            gateway.cluster.applications.set_lifetime(
+                gateway.cluster.jobs.applications[job_id], now + min(lifetime.timeout, MAX_DURATION_S)
+            )
+    manager.job_ids.use_reserved(job_id)
+    manager.audit(who.user, f"submitted job {job_id} through YARN")
+    return await manager.committed()
+
+
+def _spec(context: Message, application: Application) -> JobSpec:
+    request = next((request for request in context.am_container_resource_request if request.resource_name == "*"), None)
+    size: Size = size_from(request.capability if request else context.resource)
+    if application.unmanaged:
+        size = {MEMORY: 1, VCORES: 0.001}
+    fields: dict[str, object] = {
+        "command": [application.kind or "YARN"],
+        "name": context.application_name[:255] or None,
+        "queue": context.queue or None,
+        "priority": context.priority.priority,
+        "labels": labels_from((request and request.node_label_expression) or context.node_label_expression),
+        "job_tags": [tag for tag in application.tags if re.fullmatch(NAME_PATTERN, tag)],
+        **{name: size.pop(name) for name in (MEMORY, VCORES, GPUS, FPGAS) if name in size},
+        "resources": size,
+    }
+    try:
+        return msgspec.convert(fields, JobSpec)
+    except msgspec.ValidationError as error:
+        raise InputError(f"the application cannot be taken: {error}") from None

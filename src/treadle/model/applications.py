@@ -1,0 +1,62 @@
+"""A job whose master asks for containers and launches them itself, as a YARN application's does."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from treadle.model.resources import Size
+
+
+class Application(Struct, frozen=True, omit_defaults=True):
+    kind: str
+    max_attempts: int = 1
+    unmanaged: bool = False
+    """Its master runs outside the cluster."""
+    keeps_containers: bool = False
+    """They outlive a master that fails, and the next one takes them over."""
+    tags: tuple[str, ...] = ()
+    context: bytes = b""
+    """How to launch the master, in the form of the adapter that took the job."""
+
+
+class Terms(Struct, frozen=True, omit_defaults=True):
+    """What a master asked for, and so what it was granted."""
+
+    size: Size
+    priority: int = 0
+    request_id: int = 0
+    tags: tuple[str, ...] = ()
+
+
+class Master(Struct, omit_defaults=True):
+    """One attempt at being the job's master."""
+
+    number: int
+    began_at: float
+    serial: int | None = None
+    """Of its container."""
+    registered: bool = False
+    host: str = ""
+    rpc_port: int = -1
+    tracking_url: str = ""
+    verdict: Literal["succeeded", "failed", "cancelled"] | None = None
+    """What it said of the job when it signed off."""
+    diagnostics: str = ""
+    ended_at: float | None = None
+
+
+class ApplicationProgress(Struct, omit_defaults=True):
+    masters: list[Master]
+    """The last is the present one. Only the latest few are kept."""
+    failures: int = 0
+    ends_at: float | None = None
+    """When its lifetime is over."""
+    resource_seconds: Size = {}
+    """Of the containers that have ended."""
+    granted: list[int] = []
+    ended: list[int] = []
+    """The serials of attempts that the master has yet to hear of."""
+
+    @property
+    def master(self) -> Master:
+        return self.masters[-1]
