@@ -1,6 +1,9 @@
+from contextlib import closing
+
 import pytest
 
 from tests.agent.rig import Rig
+from tests.agent.yarn_rig import YarnRig
 
 
 @pytest.fixture
@@ -14,3 +17,9 @@ def rig():
 def cgroups(request):
     """What must hold with and without them."""
     return request.param
+
+
+@pytest.fixture
+def yarn_rig():
+    with closing(YarnRig()) as rig:
+        yield rig

@@ -26,6 +26,7 @@ from treadle.model.errors import TreadleError
 from treadle.protocol.agent import Launch, Stop
 
 _REMEMBER_ACKNOWLEDGED: Final = 10_000
+_YARN_TAIL_BYTES: Final = 4096
 
 log = logging.getLogger(__name__)
 
@@ -114,6 +115,9 @@ class Containers:
         self.acknowledge(list(self.ended))
         self._acknowledged.clear()
 
+    def launches(self) -> list[Launch]:
+        return [container.launch for container in self.live.values()]
+
     def supervisors(self) -> set[int]:
         return {pid for container in self.live.values() if (pid := container.supervisor())}
 
@@ -141,6 +145,10 @@ class Containers:
                 outcome = await life(container)
             except FileNotFoundError:
                 outcome = Outcome(Cause.LOST, message="its record on the node was deleted", ended_at=time.time())
+            if container.launch.yarn and outcome.cause is Cause.EXITED and outcome.exit_code:
+                # YARN's clients show their user nothing else.
+                last_words = log_files.tail(container.log_directory, "stderr", _YARN_TAIL_BYTES)
+                outcome = replace(outcome, message=last_words or outcome.message)
             del self.live[name]
             peak_mib = max(outcome.usage.peak_memory_mib, self._peaks_mib.pop(name, 0))
             self._logs.finished(container.log_directory)

@@ -29,11 +29,10 @@ class FirstProcess:
 
     def __init__(self, accepted: Accepted, plan: Plan, cgroup: Cgroup | None) -> None:
         account = plan.account
-        self._launch = accepted.launch
         self._plan = plan
         self._cgroup = cgroup
         defaults = {"PATH": DEFAULT_PATH, "HOME": account.home, "USER": account.name, "LOGNAME": account.name}
-        self._env = defaults | self._launch.env | plan.device_env | {MARKER: accepted.marker}
+        self._env = defaults | plan.program.env | accepted.launch.env | plan.device_env | {MARKER: accepted.marker}
 
     def start(self, stdout: int, stderr: int, complaints: int) -> int:
         """Returns the pid. If the program cannot start, the reason is written to `complaints`."""
@@ -79,7 +78,7 @@ class FirstProcess:
         linux.die_with_parent()  # A change of user would clear it.
 
     def _enter_directory(self) -> None:
-        cwd = self._launch.cwd
+        cwd = self._plan.program.cwd
         try:
             os.chdir(cwd or self._plan.account.home)
         except OSError as error:
@@ -89,7 +88,7 @@ class FirstProcess:
 
     def _execute(self) -> NoReturn:
         """Search PATH as a shell does."""
-        command = self._launch.command
+        command = self._plan.program.command
         name = command[0] if command else ""
         on_path = (f"{place or '.'}/{name}" for place in self._env["PATH"].split(":"))
         problem = _CannotStart(f"cannot run {name!r}: no such program", NOT_FOUND)

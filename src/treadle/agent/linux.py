@@ -11,6 +11,8 @@ from typing import Final
 _libc: Final = ctypes.CDLL(None, use_errno=True)
 _prctl: Final = _libc.prctl
 _prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
+_fallocate: Final = _libc.fallocate
+_fallocate.argtypes = [ctypes.c_int, ctypes.c_int, ctypes.c_long, ctypes.c_long]
 
 _SYSCALLS: Final = {
     "x86_64": {"set_mempolicy": 238, "bpf": 321},
@@ -21,6 +23,7 @@ _SYSCALLS: Final = {
 _PR_SET_PDEATHSIG: Final = 1
 _PR_SET_CHILD_SUBREAPER: Final = 36
 _MPOL_BIND: Final = 2
+_PUNCH_HOLE_AND_KEEP_SIZE: Final = 3
 _SIGINFO_BYTES: Final = 128
 
 
@@ -53,6 +56,10 @@ def die_with_parent() -> None:
 def bind_memory(numa_nodes: Iterable[int]) -> None:
     mask = _bit_set(numa_nodes)
     syscall("set_mempolicy", _MPOL_BIND, mask, 8 * len(mask) + 1)
+
+
+def punch_hole(fd: int, offset: int, length: int) -> None:
+    _checked(_fallocate(fd, _PUNCH_HOLE_AND_KEEP_SIZE, offset, length))
 
 
 class SignalQueue:

@@ -101,6 +101,15 @@ def read(directory: Path, stream: Stream, offset: int) -> tuple[int, bytes]:
     return offset, b""
 
 
+def tail(directory: Path, stream: Stream, most_bytes: int) -> str:
+    found = b""
+    with suppress(OSError):
+        offset = max((segment.end - most_bytes for segment in segments(directory, stream)), default=0)
+        while len(found) < most_bytes and (chunk := read(directory, stream, max(offset, 0)))[1]:
+            offset, found = chunk[0] + len(chunk[1]), found + chunk[1]
+    return found.decode(errors="replace")
+
+
 def append_note(directory: Path, message: str) -> None:
     """Add to the standard error of an attempt that no supervisor is writing."""
     with suppress(OSError):

@@ -7,11 +7,13 @@ import shutil
 from collections import OrderedDict
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
 from treadle.agent import log_files
-from treadle.protocol.agent import Launch, LogChunk, ReadLog
+from treadle.agent.yarn.log_directory import LogDirectory
+from treadle.protocol.agent import Launch, ListLogs, LogChunk, LogListing, ReadLog
 
 _BLOCK_BYTES: Final = 4096
 
@@ -34,7 +36,7 @@ class LogStore:
         """Sizes, oldest first."""
         self._total_bytes = 0
 
-    def directory(self, of: Launch | ReadLog) -> Path:
+    def directory(self, of: Launch | ReadLog | ListLogs) -> Path:
         return self._root / f"{of.job}/{of.task}.{of.attempt}"
 
     def take_stock(self, running: Collection[Path]) -> None:
@@ -57,6 +59,11 @@ class LogStore:
         directory, offset = self.directory(request), max(0, request.offset)
 
         def read() -> LogChunk:
+            if request.file is not None:
+                with suppress(OSError, OverflowError):
+                    if files := LogDirectory.of_attempt(directory):
+                        return LogChunk(request.request, *files.read(request.file, offset))
+                return LogChunk(request.request, offset, b"", is_gone=True)
             start, data = log_files.read(directory, request.stream, offset)
             return LogChunk(request.request, start, data, log_files.is_gone(directory))
 
@@ -66,6 +73,10 @@ class LogStore:
             except OSError as error:
                 log.warning("cannot read a log of job %s: %s", request.job, error)
         return LogChunk(request.request, offset, b"", is_gone=True)
+
+    async def list_files(self, request: ListLogs) -> LogListing:
+        files = LogDirectory.of_attempt(self.directory(request)) if is_plain_name(request.job) else None
+        return LogListing(request.request, await asyncio.to_thread(files.files) if files else [])
 
     def close(self) -> None:
         self._keeper.shutdown(wait=False, cancel_futures=True)
@@ -80,14 +91,14 @@ class LogStore:
         self._keeper.submit(attempt)
 
     def _count_all(self, running: Collection[Path]) -> None:
-        ended = [
-            (kept, path) for path in self._root.glob("*/*") if path not in running and (kept := log_files.kept(path))
-        ]
-        for _, directory in sorted((max(s.path.stat().st_mtime for s in kept), path) for kept, path in ended):
+        ended = [(_times_written(path), path) for path in self._root.glob("*/*") if path not in running]
+        for _, directory in sorted((max(times), path) for times, path in ended if times):
             self._count(directory)
 
     def _count(self, directory: Path) -> None:
         size = sum(max(segment.end - segment.start, _BLOCK_BYTES) for segment in log_files.kept(directory))
+        if files := LogDirectory.of_attempt(directory):
+            size += files.stored_bytes()
         self._total_bytes += size - self._finished.pop(directory, 0)
         self._finished[directory] = size
         # The newest stays whatever its size: its submitter may be reading it now.
@@ -95,9 +106,22 @@ class LogStore:
             oldest, size = self._finished.popitem(last=False)
             self._total_bytes -= size
             log_files.drop(oldest)
+            _drop_own_files(oldest)
 
     def _drop_jobs(self, jobs: Collection[str]) -> None:
         for job in jobs:
             for directory in (self._root / job).glob("*"):
                 self._total_bytes -= self._finished.pop(directory, 0)
+                _drop_own_files(directory)
             shutil.rmtree(self._root / job, ignore_errors=True)
+
+
+def _times_written(directory: Path) -> list[float]:
+    files = LogDirectory.of_attempt(directory)
+    streams = [segment.path.stat().st_mtime for segment in log_files.kept(directory)]
+    return streams + [file.modified_s for file in (files.files() if files else ())]
+
+
+def _drop_own_files(directory: Path) -> None:
+    if files := LogDirectory.of_attempt(directory):
+        files.remove()

@@ -6,17 +6,33 @@ from pathlib import Path
 from typing import Final
 
 from treadle.agent.cgroup_home import own_memory_limit_mib
+from treadle.agent.hardware.tools import run_tool, time_limit
 from treadle.config.settings import AgentSettings
+from treadle.model.errors import TreadleError
 from treadle.model.hardware import NumaNode
 from treadle.model.resources import MEMORY, VCORES, Size
 from treadle.topology.numa import usable_memory
 
 _MIN_HEADROOM_MIB: Final = 256
 _MAX_HEADROOM_MIB: Final = 8192
+_RACK_SCRIPT_TIMEOUT_S: Final = 5.0
 
 
 def node_name(settings: AgentSettings) -> str:
     return settings.name or os.uname().nodename.partition(".")[0]
+
+
+async def rack(settings: AgentSettings, address: str) -> str:
+    if settings.rack_script is None:
+        return settings.rack
+    try:
+        async with time_limit(_RACK_SCRIPT_TIMEOUT_S):
+            words = (await run_tool(settings.rack_script, address)).checked().split()
+    except TreadleError as error:
+        raise TreadleError(f"the rack script failed: {error}") from None
+    if len(words) != 1:
+        raise TreadleError(f"the rack script must print one rack for {address}, but printed {' '.join(words)[:100]!r}")
+    return words[0]
 
 
 def node_size(settings: AgentSettings, numa: Sequence[NumaNode]) -> Size:

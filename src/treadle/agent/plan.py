@@ -18,8 +18,18 @@ class Account(Struct, frozen=True):
     """`None` for the agent's owner."""
 
 
+class Program(Struct, frozen=True):
+    command: list[str]
+    cwd: str | None
+    env: dict[str, str] = {}
+    """The launch's own variables go over these."""
+    log_files: str | None = None
+    """A folder in which the program writes logs of its own."""
+
+
 class Plan(Struct, frozen=True):
     account: Account
+    program: Program
     device_env: dict[str, str]
     limits: Limits
     log_directory: str

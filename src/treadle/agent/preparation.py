@@ -4,15 +4,20 @@ import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from treadle.agent.accounts import Accounts
 from treadle.agent.bitstreams import copy_bitstream
 from treadle.agent.cgroups import Limits
 from treadle.agent.hardware.inventory import Inventory
-from treadle.agent.plan import Account, Plan
+from treadle.agent.plan import Account, Plan, Program
 from treadle.config.settings import AgentSettings
+from treadle.model.errors import TreadleError
 from treadle.model.resources import Resources
 from treadle.protocol.agent import Launch
+
+if TYPE_CHECKING:
+    from treadle.agent.yarn.node import YarnNode
 
 
 class Preparer:
@@ -24,6 +29,7 @@ class Preparer:
         accounts: Accounts,
         cards_changed: Callable[[], None],
     ) -> None:
+        self.yarn: YarnNode | None = None
         self._cards_changed = cards_changed
         self._scratch = scratch
         self._settings = settings
@@ -51,7 +57,13 @@ class Preparer:
             await self._prepare_cards(launch, account)
             self._cards_changed()
         device_env = self._inventory.environment(launch.assignment)
-        return Plan(account, device_env, limits, str(log_directory), self._settings.task_log_mib << 20)
+        if launch.yarn is None:
+            program = Program(launch.command, launch.cwd)
+        elif self.yarn:
+            program = await self.yarn.prepare(launch, account, device_env, log_directory)
+        else:
+            raise TreadleError("this node was not asked to serve YARN")
+        return Plan(account, program, device_env, limits, str(log_directory), self._settings.task_log_mib << 20)
 
     async def _prepare_cards(self, launch: Launch, account: Account) -> None:
         assignment, bitstream = launch.assignment, launch.bitstream

@@ -12,6 +12,7 @@ import signal
 import socket
 import time
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Final
 
 import msgspec
@@ -24,6 +25,7 @@ from treadle.agent.log_files import LogWriter
 from treadle.agent.plan import Plan
 from treadle.agent.processes import ProcessTable, signal_all
 from treadle.agent.record import Accepted, Record, Started
+from treadle.agent.yarn.log_directory import LogDirectory
 from treadle.model.containers import Cause, Outcome, Usage
 from treadle.model.units import format_duration, format_memory
 from treadle.protocol.agent import Stop
@@ -82,6 +84,7 @@ class Run:
         self._stdout = LogWriter(plan.log_directory, "stdout", plan.log_limit_bytes)
         self._stderr = LogWriter(plan.log_directory, "stderr", plan.log_limit_bytes)
         self._pipes: dict[int, LogWriter] = {}
+        self._log_files = LogDirectory(Path(plan.program.log_files)) if plan.program.log_files else None
         self._cleanup = ExitStack()
         self._cgroup: Cgroup | None = None
         self._first_pid = 0
@@ -170,6 +173,7 @@ class Run:
                 look_at = now + _LOOK_EVERY_S
                 self._check_memory()
                 self._check_for_stop()
+                self._follow_log_files()
             if now >= self._time_is_up_at:
                 self._time_is_up_at = math.inf
                 limit = format_duration(self._launch.time_limit_s or 0)
@@ -184,6 +188,12 @@ class Run:
                 return False
             self._pipes[pipe].write(data)
         return True
+
+    def _follow_log_files(self) -> None:
+        if self._log_files:
+            for stream, data in self._log_files.new_output(self._plan.log_limit_bytes):
+                (self._stdout if stream == "stdout" else self._stderr).write(data)
+            self._log_files.trim(self._plan.log_limit_bytes)
 
     def _handle(self, signals: set[int]) -> bool:
         """False once the tree is gone."""
@@ -280,6 +290,7 @@ class Run:
         """One read takes all that a pipe holds. The end of the stream may never come, if a stranger was given it."""
         for pipe in self._pipes:
             self._pump(pipe, fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ))
+        self._follow_log_files()
 
     def _explain_exit(self, complaints: int) -> None:
         self._drain()

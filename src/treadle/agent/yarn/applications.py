@@ -1,0 +1,64 @@
+"""The applications that have run on this node and are not over: a file for each, so that they outlast the agent."""
+
+import logging
+from contextlib import suppress
+from pathlib import Path
+from typing import Final, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from treadle.config.state_dir import write_private
+from treadle.model.errors import TreadleError
+
+FORMAT_VERSION: Final = 1
+
+log = logging.getLogger(__name__)
+
+
+class Versioned(Struct, frozen=True, kw_only=True):
+    version: int = FORMAT_VERSION
+
+
+Stored = TypeVar("Stored", bound=Versioned)
+
+
+class Application(Versioned, frozen=True):
+    job: str
+    user: str
+    shuffle_secret: bytes | None = None
+
+
+class Applications:
+    def __init__(self, directory: Path) -> None:
+        directory.mkdir(parents=True, exist_ok=True)
+        self._directory = directory
+        self.by_id: dict[str, Application] = {}
+        for path in directory.glob("application_*"):
+            if found := load(path, Application):
+                self.by_id[path.name] = found
+
+    def put(self, name: str, application: Application) -> None:
+        if self.by_id.get(name) != application:
+            write_private(self._directory / name, msgspec.json.encode(application))
+            self.by_id[name] = application
+
+    def remove(self, name: str) -> None:
+        del self.by_id[name]
+        (self._directory / name).unlink(missing_ok=True)
+
+
+def load(path: Path, kind: type[Stored]) -> Stored | None:
+    """`None` if it is missing or damaged."""
+    with suppress(FileNotFoundError):
+        content = path.read_bytes()
+        try:
+            version = msgspec.json.decode(content, type=Versioned).version
+            if version > FORMAT_VERSION:
+                raise TreadleError(
+                    f"{path} has format {version}, from a newer Treadle; this one reads {FORMAT_VERSION}"
+                )
+            return msgspec.json.decode(content, type=kind)
+        except msgspec.DecodeError as error:
+            log.warning("passing over %s, which is damaged: %s", path, error)
+    return None

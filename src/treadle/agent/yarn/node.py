@@ -1,0 +1,108 @@
+"""This machine as a YARN node: its three ports, and the launcher behind them."""
+
+import asyncio
+import logging
+import os
+import socket
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from aiohttp import web
+
+from treadle.agent.plan import Account, Program
+from treadle.agent.yarn.applications import Applications, Versioned, load
+from treadle.agent.yarn.disks import Disks
+from treadle.agent.yarn.launcher import Launcher
+from treadle.agent.yarn.relay import IDLE_S, Relay
+from treadle.agent.yarn.shuffle import Shuffle
+from treadle.config.settings import AgentSettings
+from treadle.config.state_dir import write_private
+from treadle.model.errors import TreadleError
+from treadle.model.nodes import YarnPorts
+from treadle.protocol.agent import Launch
+from treadle.protocol.yarn import YarnService
+
+log = logging.getLogger(__name__)
+
+
+class RememberedPorts(Versioned, frozen=True):
+    """Running masters know the node by them."""
+
+    ports: YarnPorts
+
+
+class YarnNode:
+    def __init__(
+        self,
+        directory: Path,
+        prefix: str,
+        settings: AgentSettings,
+        live: Callable[[], Collection[Launch]],
+        one_user: bool,
+    ) -> None:
+        """`prefix` sets this agent's folders apart from all others on the machine."""
+        yarn = self._settings = settings.yarn
+        places = yarn.local_dirs or (Path(os.environ.get("TMPDIR") or "/var/tmp"),)
+        roots = [directory / "local"] if one_user and not yarn.local_dirs else [place / prefix for place in places]
+        disks = Disks(
+            [root.parent.resolve() / root.name for root in roots], yarn.cache_mib, settings.health.min_free_disk_mib
+        )
+        applications = Applications(directory / "applications")
+        self.launcher = Launcher(yarn, disks, applications, live, one_user)
+        self._shuffle = Shuffle(applications, disks)
+        self._relay = Relay(lambda: self._service.containers)
+        self._ports_file = directory / "ports.json"
+        self._host: str | None = None
+        self._servers: list[asyncio.Server] = []
+
+    async def serve(self, service: YarnService, host: str) -> YarnPorts:
+        self._service = service
+        if host != self._host:
+            self._stop_listening()
+            await self._listen(host)
+            self._host = host
+        return self._ports
+
+    async def prepare(self, launch: Launch, account: Account, device_env: Collection[str], logs: Path) -> Program:
+        return await self.launcher.prepare(launch, account, device_env, logs, self._ports)
+
+    def close(self) -> None:
+        self._stop_listening()
+        self.launcher.close()
+
+    async def _listen(self, host: str) -> None:
+        settings, remembered = self._settings, load(self._ports_file, RememberedPorts)
+        former = msgspec.structs.astuple(remembered.ports) if remembered else (0, 0, 0)
+        named = settings.rpc_port, settings.http_port, settings.shuffle_port
+        rpc, http, shuffle = (_bind(host, *choices) for choices in zip(named, former, strict=True))
+        self._ports = YarnPorts(*(listener.getsockname()[1] for listener in (rpc, http, shuffle)))
+        if remembered is None or remembered.ports != self._ports:
+            with suppress(OSError):  # A full disk costs only the memory of them.
+                write_private(self._ports_file, msgspec.json.encode(RememberedPorts(self._ports)))
+        self._servers = [await asyncio.start_server(self._relay.serve, sock=rpc)]
+        for listener, handler in ((http, self._redirect), (shuffle, self._shuffle.serve)):
+            server = web.Server(handler, access_log=None, keepalive_timeout=IDLE_S)
+            self._servers.append(await asyncio.get_running_loop().create_server(server, sock=listener, backlog=1024))
+
+    def _stop_listening(self) -> None:
+        while self._servers:
+            self._servers.pop().close()
+
+    async def _redirect(self, request: web.BaseRequest) -> web.StreamResponse:
+        if request.method not in ("GET", "HEAD"):
+            raise web.HTTPMethodNotAllowed(request.method, ["GET", "HEAD"])
+        path = request.rel_url.raw_path_qs.removeprefix("/")
+        return web.Response(status=307, headers={"Location": f"http://{self._service.web}/{path}"})
+
+
+def _bind(host: str, named: int, former: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, named or former), family=family)
+    except OSError as error:
+        if named or not former:
+            raise TreadleError(f"cannot serve YARN on {host}, port {named}: {os.strerror(error.errno or 0)}") from None
+    log.warning("port %d is taken, so masters that know this node by it will not find it", former)
+    return _bind(host, 0, 0)
