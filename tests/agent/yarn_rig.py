@@ -13,7 +13,7 @@ from treadle.protocol.yarn import LocalResource, YarnContext, YarnService
 def resource(path, link=None, kind="file", visibility="private", pattern=""):
     found = path.stat()
     return LocalResource(
-        link or path.name, f"file://{path}", found.st_size, found.st_mtime_ns // 10**6, kind, visibility, pattern
+        link or path.name, path.as_uri(), found.st_size, found.st_mtime_ns // 10**6, kind, visibility, pattern
     )
 
 

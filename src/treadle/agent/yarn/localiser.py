@@ -24,7 +24,7 @@ from treadle.protocol.yarn import LocalResource
 
 def follow(order: Order) -> None:
     for fetch in order.fetches:
-        with suppress(InputError):  # Loaded now, since the user may have no right to read the agent's Python.
+        with suppress(InputError, ValueError):  # Loaded now, since the user may have no right to read the agent's Python.
             if not Path(fetch.entry, READY).exists():
                 driver(split(fetch.resource.url)[0])
     if user := order.credentials:

@@ -1,11 +1,11 @@
 """The file systems to which clients stage their files."""
 
 import os
-import re
 import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, Final
+from urllib.parse import unquote, urlsplit
 
 import fsspec
 
@@ -15,10 +15,11 @@ _EXTRAS: Final = {"hdfs": "hdfs", "viewfs": "hdfs", "s3a": "s3", "s3": "s3"}
 
 
 def split(url: str) -> tuple[str, str, str]:
-    """The scheme, the authority and the path. Hadoop does not escape a path, so `%`, `?` and `#` are plain text."""
-    if not (parts := re.fullmatch(r"(?:([\w+.-]+):)?(?://([^/]*))?(/.*)", url, re.DOTALL)):
+    """The scheme, the authority and the path."""
+    parts = urlsplit(url)
+    if not parts.path.startswith("/"):
         raise InputError("that is not an absolute URL")
-    return (parts[1] or "file").lower(), parts[2] or "", parts[3]
+    return parts.scheme, parts.netloc, unquote(parts.path)
 
 
 def driver(scheme: str) -> Any:
