@@ -41,10 +41,13 @@ from treadle.protocol.agent import (
     Heartbeat,
     Hello,
     Launch,
+    ListLogs,
+    LiveApplications,
     LogsHello,
     Managers,
     ReadLog,
     Rejected,
+    ServingYarn,
     Stop,
     ToAgent,
     Vouched,
@@ -52,6 +55,7 @@ from treadle.protocol.agent import (
 )
 from treadle.protocol.files import Address
 from treadle.protocol.framing import Channel
+from treadle.protocol.yarn import YarnService
 
 Dial = Callable[[], Awaitable[tuple[asyncio.StreamReader, asyncio.StreamWriter]]]
 
@@ -73,6 +77,8 @@ class Agent:
         self._dial = dial
         self._accounts = Accounts(owner_only)
         self._name = machine.node_name(settings)
+        self._rack: str | None = None
+        self._cleanup = ExitStack()
         self._cgroups = CgroupHome()
         self._pool = SupervisorPool(self._directory / "supervisors.log")
         self._logs = LogStore(self._directory / "logs", settings.total_logs_mib)
@@ -89,7 +95,7 @@ class Agent:
 
     async def run(self) -> None:
         """Until cancelled. Tasks go on running, and the next agent on this directory takes them back."""
-        with ExitStack() as cleanup:
+        with self._cleanup as cleanup:
             for part in (self._cgroups, self._pool, self._logs):
                 cleanup.callback(part.close)
             async with _first_failure() as tasks:
@@ -115,12 +121,13 @@ class Agent:
         self._membership = self._saved_membership = Membership.load(self._membership_file)
         # A copied directory keeps its agent id, and a path may be used again by another agent.
         identity = hashlib.sha256(self._membership.agent_id.encode() + os.fsencode(directory.resolve()))
-        prefix = f"treadle-{identity.hexdigest()[:12]}"
+        self._prefix = prefix = f"treadle-{identity.hexdigest()[:12]}"
         if settings.cgroups:
             self._cgroups.set_up(prefix, machine.usable_cpus(), machine.usable_mems())
         self._pool.start()
         self._inventory = Inventory(settings.hardware, directory)
         preparer = Preparer(directory / "bitstreams", settings, self._inventory, self._accounts, self._report_hardware)
+        self._preparer = preparer
         self._containers = Containers(
             directory / "containers", prefix, preparer, self._pool, self._cgroups, self._logs, tasks, self._on_end
         )
@@ -147,8 +154,9 @@ class Agent:
 
     async def _serve_manager(self, channel: Channel[ToAgent]) -> None:
         settings, containers, membership = self._settings, self._containers, self._membership
+        self._rack = self._rack or await machine.rack(settings, channel.own_host)
         self._reported_hardware = hardware = self._hardware()
-        node = NodeSpec(self._name, self._size, settings.rack, settings.labels, hardware)
+        node = NodeSpec(self._name, self._size, self._rack, settings.labels, hardware)
         node = replace(node, enforced=self._cgroups.enforced, only_user=self._accounts.only_user)
         known = [*containers.live, *containers.ended]
         hello = Hello(PROTOCOL_VERSION, node, membership.agent_id, machine.boot_id(), membership.cluster_id, known)
@@ -156,6 +164,8 @@ class Agent:
         if isinstance(answer, Rejected):
             raise TreadleError(f"the manager refused this agent: {answer.reason}")
         await self._accept(answer)
+        if answer.yarn:
+            await self._serve_yarn(answer.yarn, channel)
         self._manager, self._unanswered_heartbeats = channel, 0
         try:
             self._report_health()
@@ -186,6 +196,16 @@ class Agent:
         await self._save_membership()
         self._uploads.follow(welcome)
 
+    async def _serve_yarn(self, service: YarnService, channel: Channel[ToAgent]) -> None:
+        if not (node := self._preparer.yarn):
+            from treadle.agent.yarn.node import YarnNode
+
+            one_user = self._accounts.only_user is not None
+            node = YarnNode(self._directory / "yarn", self._prefix, self._settings, self._containers.launches, one_user)
+            self._preparer.yarn = node
+            self._cleanup.callback(node.close)
+        channel.send(ServingYarn(await node.serve(service, channel.own_host)))
+
     async def _save_membership(self) -> None:
         """On a full disk the agent still serves what it runs, but takes nothing new until the epoch is saved."""
         membership = self._membership
@@ -210,6 +230,8 @@ class Agent:
                 self._containers.acknowledge(message.containers)
             case DropLogs():
                 self._logs.drop_jobs(message.jobs)
+            case LiveApplications() if self._preparer.yarn:
+                self._preparer.yarn.launcher.keep_only(message.jobs)
             case Managers():
                 self.on_managers(message.addresses)
             case Rejected():
@@ -237,6 +259,8 @@ class Agent:
                     self._voucher.deliver(message)
                 case ReadLog():
                     channel.send(await self._logs.read(message))
+                case ListLogs():
+                    channel.send(await self._logs.list_files(message))
                 case DropLogs():
                     self._logs.drop_jobs(message.jobs)
 
@@ -247,6 +271,8 @@ class Agent:
                 self._health.note_fault(outcome.message)
         elif is_plain_name(launch.job) and is_plain_name(launch.container):
             self._uploads.add(self._logs.directory(launch), launch.container)
+        if self._preparer.yarn:
+            self._preparer.yarn.launcher.ended(launch)
         self._missing_cards.pop(launch.container, None)
         if launch.assignment.fpgas:
             # The manager assumed that the cards would be programmed, so even no change is news to it.
