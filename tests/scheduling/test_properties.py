@@ -142,6 +142,7 @@ class Stream:
         slots = self.random.choice([4, 8])
         extras = self.some(rack=["/r1", "/r2"], labels=[{"disk": "ssd"}], numa=[(slots // 2,) * 2], licences=[2])
         cards = {"gpus": self.random.choice([0, 2, 4]), "fpgas": self.random.choice([(), ("aa", None), ("bb", "aa")])}
+        extras |= self.some(only_user=["ann", "bob"])
         return node(name, slots, **extras, **(cards if self.some(cards=[True]) else {}))
 
     def job(self):

@@ -13,7 +13,7 @@ from treadle.model.resources import FPGAS, GPUS, MEMORY, VCORES, Resources
 from treadle.scheduling.feasibility import spoils
 from treadle.scheduling.work import Container
 
-TESTS = ["label", "no_room", "devices", "numa", "constraint", "locality", "held"]
+TESTS = ["owner", "label", "no_room", "devices", "numa", "constraint", "locality", "held"]
 
 
 @cache
@@ -175,6 +175,8 @@ class Twin:
         return constraint.at_least <= count <= (math.inf if constraint.at_most is None else constraint.at_most)
 
     def unwelcome(self, node, ask, tagged):
+        if node.spec.only_user not in (None, ask.job.user.name):
+            return "owner"
         if node.name in ask.avoid_nodes or not ask.shape.labels.items() <= node.labels.items():
             return "label"
         if ask.constraint and not self.holds_on(node, ask.constraint, ask.job, tagged):

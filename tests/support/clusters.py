@@ -42,7 +42,7 @@ def config(*queues, defaults=None, **rest):
     return QueueConfig(specs, Defaults(**{"policy": "drf", **(defaults or {})}), **rest)
 
 
-def node(name, slots=8, *, rack=DEFAULT_RACK, labels=None, gpus=0, fpgas=(), numa=(), **amounts):
+def node(name, slots=8, *, rack=DEFAULT_RACK, labels=None, gpus=0, fpgas=(), numa=(), only_user=None, **amounts):
     """`numa` lists the slots of each NUMA node, and `fpgas` what each card holds."""
     parts = (NumaNode(n, tuple(range(sum(numa[:n]), sum(numa[: n + 1]))), 1024 * part) for n, part in enumerate(numa))
     hardware = Hardware(
@@ -50,7 +50,7 @@ def node(name, slots=8, *, rack=DEFAULT_RACK, labels=None, gpus=0, fpgas=(), num
         tuple(Gpu(f"gpu-{n}", "A100") for n in range(gpus)),
         tuple(Fpga("intel", f"acl{n}", sha256=held) for n, held in enumerate(fpgas)),
     )
-    return NodeSpec(name, size(slots, **amounts), rack, labels or {}, hardware)
+    return NodeSpec(name, size(slots, **amounts), rack, labels or {}, hardware, only_user=only_user)
 
 
 def cluster(nodes=1, slots=8, queues=(), *, defaults=None, users=None, **rules):

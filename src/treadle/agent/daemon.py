@@ -23,6 +23,7 @@ from treadle.agent.log_store import LogStore, is_plain_name
 from treadle.agent.membership import Membership
 from treadle.agent.preparation import Preparer
 from treadle.agent.processes import descends_from
+from treadle.agent.redialling import Dial, keep_dialling
 from treadle.agent.supervisor_pool import SupervisorPool
 from treadle.agent.uploads import Uploads
 from treadle.agent.vouching import Voucher
@@ -57,11 +58,7 @@ from treadle.protocol.files import Address
 from treadle.protocol.framing import Channel
 from treadle.protocol.yarn import YarnService
 
-Dial = Callable[[], Awaitable[tuple[asyncio.StreamReader, asyncio.StreamWriter]]]
-
 SILENT_HEARTBEATS: Final = 5
-_FIRST_BACKOFF_S: Final = 0.05
-_LONGEST_BACKOFF_S: Final = 0.75
 
 log = logging.getLogger(__name__)
 
@@ -134,23 +131,7 @@ class Agent:
         self._containers.recover()
 
     async def _keep_dialling(self, serve: Callable[[Channel[ToAgent]], Awaitable[None]]) -> None:
-        clock, backoff_s = asyncio.get_running_loop().time, _FIRST_BACKOFF_S
-        while True:
-            try:
-                async with asyncio.timeout(SILENT_HEARTBEATS * HEARTBEAT_S):
-                    reader, writer = await self._dial()
-                connected_at = clock()
-                try:
-                    await serve(Channel(reader, writer, ToAgent))
-                finally:
-                    writer.transport.abort()  # Closing would wait on a peer that may never read again.
-                    if clock() - connected_at > _LONGEST_BACKOFF_S:
-                        backoff_s = _FIRST_BACKOFF_S
-            except OSError as error:
-                level = logging.INFO if backoff_s == _FIRST_BACKOFF_S else logging.DEBUG
-                log.log(level, "no connection to the manager: %s", str(error) or "it does not answer")
-            await asyncio.sleep(backoff_s)
-            backoff_s = min(2 * backoff_s, _LONGEST_BACKOFF_S)
+        await keep_dialling(self._dial, serve, SILENT_HEARTBEATS * HEARTBEAT_S)
 
     async def _serve_manager(self, channel: Channel[ToAgent]) -> None:
         settings, containers, membership = self._settings, self._containers, self._membership

@@ -240,8 +240,10 @@ class Cluster:
         return True
 
     def _describe(self, record: NodeRecord) -> KnownNode:
+        known = self.roster.by_name.get(record.spec.name)
+        if known is None or known.record != record:
+            self.jobs.effects.nodes[record.spec.name] = record
         node = self.roster.put(record)
-        self.jobs.effects.nodes[record.spec.name] = record
         self.scheduler.put_node(node.spec)
         return node
 

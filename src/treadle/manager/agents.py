@@ -134,7 +134,7 @@ class Agents:
         manager.agents[name] = channel
         channel.send(self._welcome)
         self.tell_of_managers(name)
-        manager.wake()
+        manager.wake_soon()
         log.info("node %s is up", name)
         try:
             while (message := await channel.receive(SILENCE_S)) and manager.agents.get(name) is channel:
@@ -145,7 +145,7 @@ class Agents:
                 del manager.agents[name]
                 self.logs.disconnect(name)
                 manager.cluster.node_silent(name, time.time())
-                manager.wake()
+                manager.wake_soon()
 
     def _handle(self, name: str, message: ToManager) -> None:
         manager, cluster = self._manager, self._manager.cluster

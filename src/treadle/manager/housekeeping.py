@@ -26,5 +26,6 @@ async def keep_house(manager: Manager, credentials: Credentials) -> None:
         while pruned := await manager.store.call(
             Records.prune, time.time() - settings.keep_jobs_s, settings.keep_job_count
         ):
-            for node in manager.agents:
+            for node in list(manager.agents):
                 manager.send(node, DropLogs(pruned))
+                await asyncio.sleep(0)  # Thousands of sends in one go would hold up every request.

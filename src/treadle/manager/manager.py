@@ -31,6 +31,7 @@ from treadle.store.records import Records
 from treadle.store.store import Store
 
 MAX_AUDIT_LENGTH: Final = 1000
+GATHERING_S: Final = 0.1
 TRIES_PER_PASS: Final = 1000
 """About 30 ms of scheduling, after which requests and heartbeats get a turn."""
 
@@ -57,6 +58,7 @@ class Manager:
         self._unacknowledged: dict[str, list[str]] = defaultdict(list)
         self._ends: dict[str, asyncio.Event] = {}
         self._work = asyncio.Event()
+        self._gathering: asyncio.TimerHandle | None = None
         self._next_commit = asyncio.Event()
         self._commits = 0
         self._steps = 0
@@ -81,6 +83,15 @@ class Manager:
     def wake(self) -> None:
         """After any change to the cluster."""
         self._work.set()
+
+    def wake_soon(self) -> None:
+        """For nodes that come and go. Thousands do so together, and a step after any of them looks at every job."""
+        if self._gathering is None:
+            self._gathering = asyncio.get_running_loop().call_later(GATHERING_S, self._end_gathering)
+
+    def _end_gathering(self) -> None:
+        self._gathering = None
+        self.wake()
 
     async def committed(self) -> None:
         """Returns once all that has happened so far is on disk, and the scheduler has seen it."""

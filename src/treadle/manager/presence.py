@@ -88,6 +88,7 @@ class Presence:
         self.write_more_files: Callable[[], None] = lambda: None
         self._published: _News | None = None
         self._written: _News | None = None
+        self._for_clients: ssl.SSLContext | None = None
         self._trouble = ""
         self._one_at_a_time = asyncio.Lock()
 
@@ -102,8 +103,13 @@ class Presence:
     def agent_addresses(self) -> list[Address]:
         return list(dict.fromkeys(peer.agents for peer in (self.me, *self.peers)))
 
+    async def resume(self) -> None:
+        """Answer clients with the last start's certificate, so that they hear it if the store is away."""
+        if self._directory.authority.exists() and self._directory.certificate.exists():
+            await self._serve_clients(self._directory.authority.read_text())
+
     async def publish(self, authority: Authority | None, peers: list[Peer] | None = None) -> None:
-        """Nothing is served, and no file is written, until the cluster has an authority."""
+        """No agent is served, and no file is written, until the cluster has an authority."""
         self.peers = peers or self.peers
         async with self._one_at_a_time:
             places = [(peer.api, peer.agents, peer.yarn) for peer in self.peers]
@@ -140,22 +146,29 @@ class Presence:
     async def _serve(self, authority: Authority) -> None:
         from treadle.security.certificates import manager_certificate
 
-        path, loop = self._directory.certificate, asyncio.get_running_loop()
+        path = self._directory.certificate
         self._directory.write(path, manager_certificate(authority, [self.me.api.host]).encode())
-        for_clients, for_agents = (listening_context(authority.certificate, path) for _ in range(2))
+        await self._serve_clients(authority.certificate)
+        for_agents = listening_context(authority.certificate, path)
         # An agent that is still to enrol has no certificate.
         for_agents.verify_mode = ssl.CERT_OPTIONAL
         # Agents dial every manager at once, and keep the connection whose handshake succeeds.
         for_agents.sni_callback = lambda *_: None if self._leads() else ssl.ALERT_DESCRIPTION_ACCESS_DENIED
-        server = await loop.create_server(
+        self._listeners.callback(Turnstile(self._agents, for_agents, HANDSHAKE_TIMEOUT_S, self._serve_agent).close)
+
+    async def _serve_clients(self, authority: str) -> None:
+        if self._for_clients is not None:
+            self._for_clients.load_cert_chain(self._directory.certificate)
+            return
+        self._for_clients = listening_context(authority, self._directory.certificate)
+        server = await asyncio.get_running_loop().create_server(
             self._accept_client,
             sock=self._api.dup(),
-            ssl=for_clients,
+            ssl=self._for_clients,
             ssl_handshake_timeout=HANDSHAKE_TIMEOUT_S,
             backlog=BACKLOG,
         )
         self._listeners.callback(server.close)
-        self._listeners.callback(Turnstile(self._agents, for_agents, HANDSHAKE_TIMEOUT_S, self._serve_agent).close)
 
 
 def _without_password(url: str) -> str:

@@ -10,10 +10,7 @@ MANAGER_NAME: Final = "manager.treadle.invalid"
 
 
 def dialling_context(authority: str, own_certificate: Path | None = None) -> ssl.SSLContext:
-    context = _context(ssl.PROTOCOL_TLS_CLIENT, authority, own_certificate)
-    # Handshakes decide how soon a manager has its agents back, and with X25519 they measured three times as dear.
-    context.set_ecdh_curve("prime256v1")
-    return context
+    return _context(ssl.PROTOCOL_TLS_CLIENT, authority, own_certificate)
 
 
 def listening_context(authority: str, own_certificate: Path) -> ssl.SSLContext:

@@ -146,18 +146,21 @@ class Explainer:
         cards = ", ".join(describe_amount(*named) for named in shape.size.named.items()) + (f" ({model})" * bool(model))
         tags = _some(dict.fromkeys(test.tag for test in cardinalities(ask.constraint)))
         where = _some(node.name for node in nodes)
+        node = "node that is open to its user" if Rejection.OWNER in census else "node"
         message = {
-            Rejection.AVOIDED: "it avoids every node",
-            Rejection.LABEL: f"no node has the labels {labels}",
-            Rejection.NO_ROOM: f"no node has {shape.size} free",
-            Rejection.DEVICES: f"no node with room for it has {cards} free",
+            Rejection.OWNER: f"each node in service has an agent without root, for another user's jobs: {where}",
+            Rejection.AVOIDED: f"it avoids every {node}",
+            Rejection.LABEL: f"no {node} has the labels {labels}",
+            Rejection.NO_ROOM: f"no {node} has {shape.size} free",
+            Rejection.DEVICES: f"no {node} with room for it has {cards} free",
             Rejection.NUMA: f"{where} could hold {shape.size}, but no NUMA node there has that left",
             Rejection.CONSTRAINT: f"its constraint{f' on {tags}' * bool(tags)} rules out each node with room: {where}",
             Rejection.LOCALITY: "it waits a moment for a preferred node or rack",
             Rejection.HELD: f"the room on {where} is held for a job that has preempted there",
         }[furthest]
         why = Why(REASONS.get(furthest, furthest.name.lower()), message, True)
-        if not self._scheduler.index.capable_of(shape) or furthest is Rejection.AVOIDED:
+        index = self._scheduler.index
+        if not index.capable_of(shape) & index.open_to(ask.job.user.name) or furthest is Rejection.AVOIDED:
             why.waiting_helps = False
             if Rejection.NO_ROOM <= furthest <= Rejection.NUMA:
                 largest = max(nodes, key=lambda node: (node.capacity.memory, node.capacity.millicores))

@@ -12,17 +12,20 @@ from treadle.scheduling.work import Ask, Shape
 class Rejection(IntEnum):
     """In the order of the tests: a higher one got further."""
 
-    AVOIDED = 1
-    LABEL = 2
-    NO_ROOM = 3
-    DEVICES = 4
-    NUMA = 5
-    CONSTRAINT = 6
-    LOCALITY = 7
-    HELD = 8
+    OWNER = 1
+    AVOIDED = 2
+    LABEL = 3
+    NO_ROOM = 4
+    DEVICES = 5
+    NUMA = 6
+    CONSTRAINT = 7
+    LOCALITY = 8
+    HELD = 9
 
 
 def rejection(node: Node, ask: Ask, tags: TagCounts) -> Rejection | None:
+    if node.only_user is not None and node.only_user != ask.job.user.name:
+        return Rejection.OWNER
     if node.name in ask.avoid_nodes:
         return Rejection.AVOIDED
     if ask.shape.labels and not ask.shape.labels.items() <= node.labels.items():

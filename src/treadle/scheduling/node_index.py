@@ -47,6 +47,9 @@ class NodeIndex:
         self.recently_freed: deque[Node] = deque(maxlen=16)
         self.by_label: dict[tuple[str, str], int] = {}
         self.by_rack: dict[str, int] = {}
+        self.by_only_user: dict[str, int] = {}
+        self.private = 0
+        """Nodes that run the jobs of one user."""
         self.by_free_devices: dict[int, int] = {}
         self.by_free_bitstream: dict[str, int] = {}
         self._by_kind: dict[object, int] = {}
@@ -100,6 +103,9 @@ class NodeIndex:
             return self.by_rack.get(place, 0)
         return self.by_name[place].bit if place in self.by_name else 0
 
+    def open_to(self, user: str) -> int:
+        return ~self.private | self.by_only_user.get(user, 0)
+
     def capable_of(self, shape: Shape) -> int:
         bits = sum(bits for kind, bits in self._by_kind.items() if shortage(self._empty_of_kind[kind], shape) is None)
         for label in shape.labels.items():
@@ -150,6 +156,9 @@ class NodeIndex:
         for label in node.labels.items():
             _flip(self.by_label, label, node.bit)
         _flip(self.by_rack, node.rack, node.bit)
+        if node.only_user is not None:
+            _flip(self.by_only_user, node.only_user, node.bit)
+            self.private ^= node.bit
         _flip(self._by_kind, node.kind(), node.bit)
         self._toggle_cards(node)
 

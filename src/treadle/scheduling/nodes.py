@@ -19,6 +19,7 @@ class Node:
         "labels",
         "machine",
         "name",
+        "only_user",
         "promised",
         "rack",
         "slot",
@@ -31,6 +32,7 @@ class Node:
         self.name = spec.name
         self.rack = spec.rack
         self.labels = spec.labels
+        self.only_user = spec.only_user
         self.slot = slot
         self.bit = 1 << slot
         self.usable = True
@@ -52,7 +54,7 @@ class Node:
         self.machine.update(spec.hardware, size)
         self.free.add(size.plus(self.machine.devices()))
         self.capacity = size.plus(self.machine.blank().devices())
-        self.spec, self.rack, self.labels = spec, spec.rack, spec.labels
+        self.spec, self.rack, self.labels, self.only_user = spec, spec.rack, spec.labels, spec.only_user
         self.has_cards = self.has_cards or bool(spec.hardware.gpus or spec.hardware.fpgas)
 
     def kind(self) -> object:

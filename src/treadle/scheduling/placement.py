@@ -59,8 +59,9 @@ class Placer:
         return self._likeliest_to_fit is not None
 
     def permitted(self, ask: Ask) -> int:
-        """The nodes that the ask's own wishes may allow, room aside."""
+        """The nodes that the ask's user and its own wishes may allow, room aside."""
         bits = -1 if ask.constraint is None else self._may_satisfy(ask.constraint, ask.job.id)
+        bits &= self._index.open_to(ask.job.user.name)
         for name in ask.avoid_nodes:
             bits &= ~self._index.nodes_in("node", name)
         if ask.confined:
@@ -83,7 +84,7 @@ class Placer:
         return False
 
     def _best(self, ask: Ask, reservation: Reservation | None) -> Node | None:
-        bits = self.permitted(ask) if ask.constraint or ask.avoid_nodes or ask.confined else -1
+        bits = self.permitted(ask) if ask.constraint or ask.avoid_nodes or ask.confined or self._index.private else -1
         if ask.prefer_nodes or ask.prefer_racks:
             for preferred in self.preferred(ask):
                 if node := self._by_cards(ask, bits & preferred, reservation):

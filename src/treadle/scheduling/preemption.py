@@ -132,7 +132,8 @@ class Round:
 
     def _search(self, ask: Ask, donors: list[Queue]) -> tuple[list[Node], list[Container]] | None:
         assert ask.vacancies is not None
-        ledger, allowed = self._ledger, ask.vacancies.capable
+        ledger = self._ledger
+        allowed = ask.vacancies.capable & ledger.index.open_to(ask.job.user.name)
         if not allowed or not (self._holds.evicting or donors):
             return None
         if ask.confined:

@@ -36,11 +36,12 @@ class Shape:
 
 
 class User:
-    __slots__ = ("admitted_jobs", "jobs", "max_running_jobs", "maximum", "name", "parked", "used")
+    __slots__ = ("admitted_jobs", "jobs", "max_running_jobs", "maximum", "name", "owns_nodes", "parked", "used")
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.jobs = 0
+        self.owns_nodes = False
         self.admitted_jobs = 0
         self.used = Resources()
         self.max_running_jobs: int | None = None
@@ -173,7 +174,8 @@ class Ask:
         job = self.job
         if self.confined or self.held or (self.constraint and (job.containers or self.gang)):
             return self
-        return self.shape.key, self.batch, self.tags, self.constraint, self.avoid_nodes
+        owner = job.user if job.user.owns_nodes else None
+        return self.shape.key, self.batch, self.tags, self.constraint, self.avoid_nodes, owner
 
 
 class Container:

@@ -12,6 +12,7 @@ import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any, BinaryIO, Final, NamedTuple
 
@@ -47,9 +48,7 @@ def check_driver(url: str) -> None:
     scheme = url.partition("://")[0] if "://" in url else "file"
     try:
         if _EXTRAS.get(scheme) == "hdfs":
-            from hdfs_native.fsspec import HdfsFileSystem
-
-            fsspec.register_implementation(scheme, HdfsFileSystem, clobber=True)  # The default one needs a JVM.
+            import_module("hdfs_native")  # Without it fsspec falls back on a driver that starts a JVM.
         fsspec.get_filesystem_class(scheme)
     except (ImportError, ValueError) as error:
         advice = f"pip install 'treadle[{_EXTRAS[scheme]}]'" if scheme in _EXTRAS else error
@@ -106,7 +105,8 @@ class LogArchive:
                 if span.stream == stream and span.start + span.length > offset:
                     skip = max(0, offset - span.start)
                     end = min(span.length, skip + MAX_LOG_CHUNK_BYTES)
-                    return span.start + skip, files.cat_file(_path(root, key), position + skip, position + end)
+                    data = files.cat_file(_path(root, key), start=position + skip, end=position + end)
+                    return span.start + skip, data
             return offset, b""
         return None
 
@@ -126,8 +126,9 @@ class LogArchive:
         size, index = files.size(path), []
         if size > _LENGTH_DIGITS:
             with suppress(ValueError):
-                position = _LENGTH_DIGITS + int(files.cat_file(path, 0, _LENGTH_DIGITS))
-                for span in msgspec.json.decode(files.cat_file(path, _LENGTH_DIGITS, position), type=list[Span]):
+                position = _LENGTH_DIGITS + int(files.cat_file(path, start=0, end=_LENGTH_DIGITS))
+                listed = files.cat_file(path, start=_LENGTH_DIGITS, end=position)
+                for span in msgspec.json.decode(listed, type=list[Span]):
                     index.append((span, position))
                     position += span.length
                 if position == size:
