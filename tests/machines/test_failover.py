@@ -100,8 +100,11 @@ def test_with_postgres_away_tasks_go_on_and_a_submission_is_refused(site, store,
         manager.expect("standby")
         api = leader_from(site.state)
         api.connection.patience_s = 0
-        with pytest.raises(Unreachable, match="cannot take requests now: the PostgreSQL store is unavailable"):
-            api.submit(JobSpec(["true"]))
+        for _ in ("as it was", "restarted"):
+            with pytest.raises(Unreachable, match="cannot take requests now: the PostgreSQL store is unavailable"):
+                api.submit(JobSpec(["true"]))
+            manager.kill()
+            manager.start("standby")
         assert "the PostgreSQL store is unavailable" in last_words(other_manager(site, *store, role=None))
     finally:
         postgres.start()

@@ -22,7 +22,8 @@ from treadle.store.lookup import ask_store
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 CONNECT_TIMEOUT_S: Final = 8.0
 REDIAL_S: Final = 0.75
-STORE_LOOKUP_INTERVAL_S: Final = 3.0
+STORE_LOOKUP_INTERVAL_S: Final = 5.0
+"""Longer than a failover, in which the store has better things to do than to answer every agent."""
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +46,7 @@ class Dialler:
         self._node = node
         self._context: ssl.SSLContext | None = None
         self._from_store: list[Address] = []
-        self._store_asked_at = time.monotonic()
+        self._ask_store_at: float | None = None
         self._enrolment = read_json(self._record, Enrolment) if self._record.exists() else None
         self._join = read_json(join_file, JoinFile) if join_file.exists() or not self._enrolment else None
         if self._enrolment and self._join and self._join.authority != self._enrolment.authority:
@@ -89,17 +90,20 @@ class Dialler:
     async def _reach_leader(self, context: ssl.SSLContext) -> Streams:
         known = [*(self._enrolment.managers if self._enrolment else ()), *(self._join.managers if self._join else ())]
         try:
-            return await first_to_answer(list(dict.fromkeys([*known, *self._from_store])), context)
+            streams = await first_to_answer(list(dict.fromkeys([*known, *self._from_store])), context)
         except OSError:
             await asyncio.to_thread(self._look_further)
             raise
+        self._ask_store_at = None
+        return streams
 
     def _look_further(self) -> None:
         with suppress(InputError):
             self._join = read_json(self._join_file, JoinFile)
-        if self._join and time.monotonic() - self._store_asked_at > STORE_LOOKUP_INTERVAL_S:
+        self._ask_store_at = self._ask_store_at or time.monotonic() + STORE_LOOKUP_INTERVAL_S
+        if self._join and time.monotonic() >= self._ask_store_at:
             self._from_store = [peer.agents for peer in ask_store(self._join.store)]
-            self._store_asked_at = time.monotonic()
+            self._ask_store_at = None
 
 
 async def first_to_answer(managers: list[Address], context: ssl.SSLContext) -> Streams:

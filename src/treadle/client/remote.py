@@ -48,8 +48,8 @@ class Rotation:
         if self._search and access.store and time.monotonic() - self._searched_at > SEARCH_INTERVAL_S:
             self._found, self._searched_at = self._search(access.store), time.monotonic()
         managers = list(dict.fromkeys([*access.managers, *self._found]))
-        # Quick to pass over a frozen manager, yet patient enough, on the next round, for a busy one.
-        timeout_s = CONNECT_TIMEOUT_S * min(1 + self._dials // len(managers), 2)
+        # Quick to pass over a frozen manager, yet patient enough, once a lease would have run out, for a busy one.
+        timeout_s = CONNECT_TIMEOUT_S * (1 if self._dials < 2 * len(managers) else 2)
         address = managers[self._dials % len(managers)]
         self._dials += 1
         return ManagerConnection(address, access.authority, timeout_s), access.token

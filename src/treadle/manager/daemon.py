@@ -191,6 +191,7 @@ class ManagerDaemon:
             self._presence = Presence(
                 directory, settings, self._token, listeners, accept, self._serve_agent, lambda: self._term is not None
             )
+            await self._presence.resume()
         else:
             with short_path(directory.agent_socket) as name:
                 listeners.callback((await asyncio.start_unix_server(self._serve_agent, name)).close)
