@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/installed
 
-.PHONY: test quick lint demo bench
+.PHONY: test quick lint demo demo-spark bench protos
 
 test: $(READY)
 	$(BIN)/pytest
@@ -18,6 +18,13 @@ lint: $(READY)
 
 demo: $(READY)
 	@PATH="$(CURDIR)/$(BIN):$$PATH" examples/demo.sh
+
+demo-spark: $(READY)
+	@PATH="$(CURDIR)/$(BIN):$$PATH" examples/demo-spark.sh
+
+protos: $(READY)
+	cd src/treadle/hadoop/protos && $(CURDIR)/$(BIN)/python -m grpc_tools.protoc -I. \
+		--descriptor_set_out=descriptors.bin rpc.proto records.proto client.proto master.proto
 
 bench: $(READY)
 	@set -e; for script in bench/*.py; do echo "== $$script"; $(BIN)/python $$script; done

@@ -1,0 +1,69 @@
+"""Unmodified `spark-submit --master yarn`."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.support.live import eventually
+from tests.support.spark import finished, spark_submit
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+
+JOB = Path(__file__).with_name("waiting_job.py")
+ANSWER = "sums [(0, 1683), (1, 1617), (2, 1650)]"
+QUEUES = """
+[queues.spark]
+[queues.urgent]
+min = { vcores = 1, memory = "2G" }
+min_share_timeout = 0
+weight = 100
+"""
+
+
+def executors_at_work(site, spark, count):
+    def seen():
+        assert spark.poll() is None, (site.folder / "spark-submit.log").read_text()[-6000:]
+        return len(markers := sorted(site.folder.glob("task-*"))) >= count and markers
+
+    return eventually(seen, timeout_s=400)
+
+
+def test_client_mode_grows_by_dynamic_allocation_and_outlives_a_preempted_executor(site):
+    site.up("--yarn", "--preemption", "--queues", site.write("queues.toml", QUEUES), vcores=3)
+    growing = {"enabled": "true", "shuffleTracking.enabled": "true", "maxExecutors": 2}
+    conf = {f"spark.dynamicAllocation.{name}": value for name, value in growing.items()}
+    spark = spark_submit(
+        site, JOB, site.folder, conf=conf | {"spark.yarn.queue": "spark", "spark.executor.instances": None}
+    )
+    try:
+        executors_at_work(site, spark, 2)
+        site("run", "--queue", "urgent", "--memory", "100M", "--", "true")
+    finally:
+        site.write("go", "")
+
+    assert ANSWER in finished(site, spark)
+    site("wait", 1)
+    assert site.json("status", 1)["preempted"] == 1
+    assert "was preempted" in (site.folder / "spark-submit.log").read_text()
+
+
+def test_cluster_mode_over_two_agents_rides_out_a_failover(site, postgres):
+    site.env["PGPASSWORD"] = postgres.PASSWORD
+    store = postgres.new_database()
+    leader = site.manager("--yarn", "--store", store)
+    site.daemon("manager", "--dir", site.folder / "standby", "--yarn", "--store", store).start("standby")
+    site.agent("a", "--vcores", 2)
+    site.agent("b", "--vcores", 1)
+    spark = spark_submit(site, JOB, site.folder, mode="cluster")
+    try:
+        markers = executors_at_work(site, spark, 2)
+        leader.kill()
+        eventually(lambda: [node["state"] for node in site.json("nodes")["nodes"].values()] == ["up", "up"])
+    finally:
+        site.write("go", "")
+
+    finished(site, spark)
+    site("wait", 1)
+    assert [marker.name.split("-")[1] for marker in markers] == ["a", "b"]
+    assert ANSWER in site("logs", 1, "--only", "stdout").stdout
+    assert len(site.json("status", 1, "--tasks")["attempts"]) == 3
