@@ -266,6 +266,7 @@ def one_manager(agents: int, curve: str, seconds: float) -> None:
         manager = bench.manager("leader")
         print(f"{agents:,} agents, one manager, SQLite; curve: {curve}")
         row("all enrolled and connected", f"{bench.join():.1f} s")
+        row("manager's CPU time for that", f"{cpu_s(manager):.1f} s")
         row("long tasks running", f"{bench.occupy():,}")
 
         before_s = cpu_s(manager)

@@ -2,18 +2,20 @@
 
 After a restart they all dial at once, and a handshake costs a millisecond or two. Taken together, the handshakes would
 keep the loop from its lease and its heartbeats for so long that those who had got in would give up and dial again. So
-callers wait in the kernel's queue, and each turn of the loop takes only a few.
+each turn of the loop takes only a few, and the newest first: in a long queue, the oldest is about to hang up.
 """
 
 import asyncio
 import logging
 import socket
 import ssl
+from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Final
 
 PER_TURN: Final = 4
+ACCEPTED_PER_TURN: Final = 256
 PAUSE_WHEN_FULL_S: Final = 1.0
 _TCP_ESTABLISHED: Final = 1
 
@@ -34,31 +36,45 @@ class Turnstile:
         self._serve = serve
         self._loop = asyncio.get_running_loop()
         self._handshakes: set[asyncio.Task[None]] = set()
+        self._waiting: deque[tuple[float, socket.socket]] = deque()
+        self._next_turn: asyncio.Handle | None = None
         listener.setblocking(False)
-        self._opening = self._loop.call_soon(self._loop.add_reader, listener.fileno(), self._turn)
+        self._opening = self._loop.call_soon(self._loop.add_reader, listener.fileno(), self._accept)
 
     def close(self) -> None:
         self._opening.cancel()
         self._loop.remove_reader(self._listener.fileno())
+        while self._waiting:
+            self._waiting.pop()[1].close()
+
+    def _accept(self) -> None:
+        try:
+            for _ in range(ACCEPTED_PER_TURN):
+                self._waiting.append((self._loop.time(), self._listener.accept()[0]))
+        except (BlockingIOError, ConnectionError):
+            pass
+        except OSError as error:
+            log.error("cannot take another agent: %s", error.strerror)
+            fd = self._listener.fileno()
+            self._loop.remove_reader(fd)
+            self._opening = self._loop.call_later(PAUSE_WHEN_FULL_S, self._loop.add_reader, fd, self._accept)
+        if self._next_turn is None:
+            self._turn()
 
     def _turn(self) -> None:
-        for _ in range(PER_TURN):
-            try:
-                caller, _address = self._listener.accept()
-            except (BlockingIOError, ConnectionError):
-                return
-            except OSError as error:
-                log.error("cannot take another agent: %s", error.strerror)
-                self.close()
-                fd = self._listener.fileno()
-                self._opening = self._loop.call_later(PAUSE_WHEN_FULL_S, self._loop.add_reader, fd, self._turn)
-                return
-            if caller.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0] != _TCP_ESTABLISHED:
-                caller.close()  # It tired of waiting, and is further back in the queue by now.
-                continue
-            handshake = self._loop.create_task(self._shake_hands(caller))
-            self._handshakes.add(handshake)
-            handshake.add_done_callback(self._handshakes.discard)
+        waiting, admitted = self._waiting, 0
+        while waiting and waiting[0][0] < self._loop.time() - self._handshake_timeout_s:
+            waiting.popleft()[1].close()
+        while waiting and admitted < PER_TURN:
+            _, caller = waiting.pop()
+            if caller.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0] == _TCP_ESTABLISHED:
+                admitted += 1
+                handshake = self._loop.create_task(self._shake_hands(caller))
+                self._handshakes.add(handshake)
+                handshake.add_done_callback(self._handshakes.discard)
+            else:
+                caller.close()  # It has hung up.
+        self._next_turn = self._loop.call_soon(self._turn) if waiting else None
 
     async def _shake_hands(self, caller: socket.socket) -> None:
         with suppress(OSError):

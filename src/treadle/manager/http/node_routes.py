@@ -1,6 +1,8 @@
 """`/api/v1/nodes`."""
 
+import asyncio
 import time
+from typing import Final
 
 from treadle.cluster.reports import node_report
 from treadle.manager.http.routing import Call, Routes
@@ -10,14 +12,21 @@ from treadle.model.reports import NodeReport
 from treadle.protocol import api
 from treadle.security.authorize import Action
 
+NODES_PER_TURN: Final = 200
+
 routes = Routes()
 
 
 @routes.add("GET", "/nodes", Action.LOOK)
 async def list_nodes(call: Call) -> api.NodeList:
     """Every known node, those that are down included."""
-    known = call.cluster.roster.by_name
-    return api.NodeList({name: node_report(call.cluster, known[name]) for name in sorted(known)})
+    known, reports = call.cluster.roster.by_name, {}
+    for number, name in enumerate(sorted(known), 1):
+        if name in known:
+            reports[name] = node_report(call.cluster, known[name])
+        if number % NODES_PER_TURN == 0:
+            await asyncio.sleep(0)  # Thousands in one go would hold up every other request.
+    return api.NodeList(reports)
 
 
 @routes.add("POST", "/nodes/{name}/labels", Action.OPERATE)
