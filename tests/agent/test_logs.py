@@ -40,7 +40,7 @@ def test_a_stream_keeps_its_start_and_its_end_within_the_limit(writes):
 def test_output_can_be_followed_and_a_silent_task_leaves_no_files(rig):
     rig.start()
     rig.run("true")
-    assert not (rig.directory / "logs").exists()
+    assert not any((rig.directory / "logs").iterdir())
     launch = rig.launch("echo one; until [ -e go ]; do sleep 0.02; done; printf '\\377two'")
     eventually(lambda: rig.log(launch) == "one\n")
     (rig.work / "go").touch()
