@@ -14,6 +14,8 @@ class HadoopConf(Struct):
     sites: dict[str, dict[str, str]]
     """The properties of each file."""
     tokens: bytes
+    web_header: str
+    """The same token, as `yarn logs` sends it."""
 
     def write(self, folder: Path) -> None:
         # Spark uploads every file of the folder to its containers, but none from a folder within it.
@@ -23,6 +25,7 @@ class HadoopConf(Struct):
         folder.mkdir(parents=True, exist_ok=True)
         token_file.parent.mkdir(mode=0o700, exist_ok=True)
         write_private(token_file, self.tokens)
+        write_private(token_file.with_name("header"), self.web_header.encode() + b"\n")
         for name, properties in self.sites.items():
             own = {"hadoop.token.files": str(token_file)} if name == "core-site.xml" else {}
             write_private(folder / Path(name).name, _site_xml(properties | own))

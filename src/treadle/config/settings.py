@@ -12,6 +12,7 @@ class YarnSettings(Struct, frozen=True):
     rpc_port: int = 0
     """For clients and masters. 0 follows `port`, three above it, and then those for nodes, the web and the proxy."""
     web_port: int = 0
+    proxy_port: int = 0
     trusted_networks: tuple[str, ...] = ()
     """From these a claimed user name is believed, as YARN believes it; never root's or an administrator's."""
     max_master_attempts: int = 2

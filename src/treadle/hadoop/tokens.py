@@ -1,5 +1,6 @@
 """Hadoop's tokens, and the file in which a process keeps them."""
 
+import base64
 import hmac
 from typing import Final, NamedTuple
 
@@ -11,6 +12,7 @@ USER_TOKEN: Final = "RM_DELEGATION_TOKEN"
 MASTER_TOKEN: Final = "YARN_AM_RM_TOKEN"
 NODE_TOKEN: Final = "NMToken"
 CONTAINER_TOKEN: Final = "ContainerToken"
+HTTP_HEADER: Final = "Hadoop-YARN-RM-Delegation-Token"
 _MAGIC: Final = b"HDTS"
 
 
@@ -25,8 +27,23 @@ class Token(NamedTuple):
         body = identifier.SerializeToString()
         return Token(body, password_for(key, kind, body), kind.encode(), service.encode())
 
+    @staticmethod
+    def from_text(text: str) -> "Token":
+        reader = Reader(decode_base64(text))
+        return Token(*(reader.string() for _ in Token._fields))
+
+    def as_text(self) -> str:
+        """The form that the REST API takes."""
+        return base64.urlsafe_b64encode(b"".join(map(string, self))).decode().rstrip("=")
+
     def as_message(self) -> Message:
         return pb.Token(identifier=self.identifier, password=self.password, kind=self.kind, service=self.service)
+
+
+def decode_base64(text: str) -> bytes:
+    """As Hadoop writes it: in either alphabet, with or without padding."""
+    bare = "".join(text.split()).rstrip("=")
+    return base64.b64decode(bare + "=" * (-len(bare) % 4), altchars=b"-_", validate=True)
 
 
 def password_for(key: bytes, kind: str, identifier: bytes) -> bytes:

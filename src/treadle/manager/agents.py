@@ -177,7 +177,7 @@ class Agents:
         with self.logs.connected(name, channel):
             channel.send(self._welcome)
             while (message := await channel.receive()) and self.logs.channels.get(name) is channel:
-                if isinstance(message, messages.LogChunk):
+                if isinstance(message, messages.LogChunk | messages.LogListing):
                     self.logs.deliver(channel, message)
                 elif isinstance(message, messages.Vouch) and self._presence is not None:
                     token = credentials.vouch(credentials.agents[name], message.user, message.groups, time.time())

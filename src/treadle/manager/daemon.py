@@ -206,6 +206,8 @@ class ManagerDaemon:
         # A socket in the private directory cannot be taken over by another user while the manager is down; a port can.
         with short_path(directory.api_socket) as name:
             listeners.callback((await loop.create_unix_server(accept, name, backlog=1024)).close)
+        if self._yarn:
+            self._yarn.loopback_port = loopback.getsockname()[1]
         yarn_rest = f"http://{self._yarn.addresses.web}" if self._yarn else None
         https = f"https://{self._presence.me.api}" if self._presence else None
         directory.write(

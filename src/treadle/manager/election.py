@@ -76,6 +76,7 @@ class Election:
             await self._ask(lambda lease: lease.announce(me))
             self._announced = me, time.monotonic()
         view = await self._ask(Lease.view)
+        presence.other_leader = view.leader if view.leader and view.leader.id != me.id else None
         await presence.publish(view.authority, view.peers)
         return all(me.id in peer.knows for peer in view.present)
 
@@ -93,7 +94,7 @@ class Election:
             raise StoreFailed(str(error) or "the PostgreSQL store does not answer") from None
 
     def _disconnect(self) -> None:
-        lease, self._lease = self._lease, None
+        lease, self._lease, self._presence.other_leader = self._lease, None, None
         if lease is not None:
             lease.database.interrupt()
             self._thread.submit(lease.database.close)

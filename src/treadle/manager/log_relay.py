@@ -4,41 +4,54 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
-from typing import Final
+from typing import Final, TypeVar
 
 from treadle.model.errors import Unreachable
 from treadle.model.jobs import Attempt
-from treadle.protocol.agent import LogChunk, ReadLog, Stream, ToManager
+from treadle.protocol.agent import ListLogs, LogChunk, LogListing, ReadLog, Stream, ToManager
 from treadle.protocol.framing import Channel
+from treadle.protocol.yarn import LogFile
 
+Answer = TypeVar("Answer", LogChunk, LogListing)
 ANSWER_TIMEOUT_S: Final = 10.0
 
 
 class LogRelay:
     def __init__(self) -> None:
         self.channels: dict[str, Channel[ToManager]] = {}
-        self._requests: dict[tuple[Channel[ToManager], int], asyncio.Future[LogChunk | None]] = {}
+        self._requests: dict[tuple[Channel[ToManager], int], asyncio.Future[LogChunk | LogListing | None]] = {}
         self._numbers = count()
 
-    async def read(self, attempt: Attempt, stream: Stream, offset: int) -> LogChunk:
-        chunk = None
-        if channel := self.channels.get(attempt.node):
-            key = channel, next(self._numbers)
-            answer = self._requests[key] = asyncio.Future[LogChunk | None]()
-            channel.send(ReadLog(key[1], attempt.job, attempt.turn.task, attempt.turn.number, stream, offset))
+    async def read(self, attempt: Attempt, stream: Stream, offset: int, file: str | None = None) -> LogChunk:
+        request = ReadLog(
+            next(self._numbers), attempt.job, attempt.turn.task, attempt.turn.number, stream, offset, file
+        )
+        return await self._ask(attempt.node, request, LogChunk)
+
+    async def files(self, attempt: Attempt) -> list[LogFile]:
+        """Those that a YARN container has written."""
+        request = ListLogs(next(self._numbers), attempt.job, attempt.turn.task, attempt.turn.number)
+        return (await self._ask(attempt.node, request, LogListing)).files
+
+    async def _ask(self, node: str, request: ReadLog | ListLogs, kind: type[Answer]) -> Answer:
+        found = None
+        if channel := self.channels.get(node):
+            key = channel, request.request
+            answer = self._requests[key] = asyncio.Future[LogChunk | LogListing | None]()
+            channel.send(request)
             try:
                 with suppress(TimeoutError):
-                    chunk = await asyncio.wait_for(answer, ANSWER_TIMEOUT_S)
+                    found = await asyncio.wait_for(answer, ANSWER_TIMEOUT_S)
             finally:
                 del self._requests[key]
-        if chunk is None:
-            raise Unreachable(f"its output is on {attempt.node}, which is out of touch")
-        return chunk
+        if not isinstance(found, kind):
+            raise Unreachable(f"its output is on {node}, which is out of touch")
+        return found
 
-    def deliver(self, channel: Channel[ToManager], chunk: LogChunk) -> None:
-        answer = self._requests.get((channel, chunk.request))
+    def deliver(self, channel: Channel[ToManager], found: LogChunk | LogListing) -> None:
+        answer = self._requests.get((channel, found.request))
         if answer is not None and not answer.done():
-            answer.set_result(chunk)
+            answer.set_result(found)
 
     @contextmanager
     def connected(self, node: str, channel: Channel[ToManager]) -> Iterator[None]:

@@ -82,7 +82,7 @@ class _Reading:
 
     async def _read_chunk(self, attempt: Attempt, stream: Stream, offset: int) -> int | None:
         """The offset after it, or `None` at the end."""
-        chunk = await self._fetch(attempt, stream, offset)
+        chunk = await fetch_chunk(self._agents, attempt, stream, offset)
         skipped = chunk.offset - offset
         if skipped > 0:
             notice = (
@@ -94,13 +94,14 @@ class _Reading:
             self._room -= len(chunk.data)
         return chunk.offset + len(chunk.data) if chunk.data or skipped > 0 else None
 
-    async def _fetch(self, attempt: Attempt, stream: Stream, offset: int) -> LogChunk:
-        """From the node while it has the logs, and then from the upload place."""
-        uploaded = self._agents.uploaded_logs
-        try:
-            chunk = await self._agents.logs.read(attempt, stream, offset)
-        except Unreachable:
-            if copy := await uploaded.read(attempt, stream, offset):
-                return copy
-            raise
-        return (await uploaded.read(attempt, stream, offset) if chunk.is_gone else None) or chunk
+
+async def fetch_chunk(agents: Agents, attempt: Attempt, stream: Stream, offset: int) -> LogChunk:
+    """From the node while it has the logs, and then from the upload place."""
+    uploaded = agents.uploaded_logs
+    try:
+        chunk = await agents.logs.read(attempt, stream, offset)
+    except Unreachable:
+        if copy := await uploaded.read(attempt, stream, offset):
+            return copy
+        raise
+    return (await uploaded.read(attempt, stream, offset) if chunk.is_gone else None) or chunk

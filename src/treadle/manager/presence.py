@@ -84,6 +84,7 @@ class Presence:
         own_id = digest_of(f"{before.manager} {socket.gethostname()} {directory.path.resolve()}")[:16]
         self.me = Peer(own_id, api, agents, owner(), digest_of(token))
         self.peers = [self.me]
+        self.other_leader: Peer | None = None
         self.on_new_peers: Callable[[], None] = lambda: None
         self.write_more_files: Callable[[], None] = lambda: None
         self._published: _News | None = None

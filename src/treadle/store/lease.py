@@ -20,6 +20,7 @@ class View(NamedTuple):
     """Every manager that there has been."""
     present: list[Peer]
     authority: Authority | None
+    leader: Peer | None
 
 
 class Lease:
@@ -63,7 +64,9 @@ class Lease:
     def view(self) -> View:
         peers = _peers(self.database)
         present = [peer for peer, is_present in peers if is_present]
-        return View([peer for peer, _ in peers], present, Records(self.database).fact("authority", Authority))
+        holders = [holder for (holder,) in self.database.query("SELECT holder FROM lease WHERE expires_at > now()")]
+        leader = next((peer for peer in present if peer.id in holders), None)
+        return View([peer for peer, _ in peers], present, Records(self.database).fact("authority", Authority), leader)
 
     def _end_frozen_writes(self) -> None:
         """A leader that froze in the middle of a write holds the lease's row for ever, though its time is up."""

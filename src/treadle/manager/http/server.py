@@ -1,35 +1,27 @@
 """From a request to a route and back: the token, the limits, and errors as JSON."""
 
 import asyncio
-import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Any, Final
 
 import msgspec
 from aiohttp import web
-from aiohttp.http import HttpProcessingError
 
 from treadle import __version__
-from treadle.config.json_file import explain_invalid
 from treadle.manager.http import cluster_routes, job_routes, node_routes, people_routes
+from treadle.manager.http.limits import parse, read_body, serving
 from treadle.manager.http.openapi import openapi_page
 from treadle.manager.http.routing import Call, Route
 from treadle.manager.http.strangers import Strangers
 from treadle.manager.term import Term
-from treadle.model.errors import InputError, TreadleError
+from treadle.model.errors import TreadleError
 from treadle.model.principal import Principal
-from treadle.protocol.api import MAX_BODY_BYTES, PREFIX, STATUS_OF_ERROR, Health, Problem
+from treadle.protocol.api import PREFIX, STATUS_OF_ERROR, Health, Problem
 
 ROUTES: Final = [*job_routes.routes, *cluster_routes.routes, *node_routes.routes, *people_routes.routes]
-BODY_TIMEOUT_S: Final = 15.0
-IDLE_CONNECTION_S: Final = 30.0
-
-log = logging.getLogger(__name__)
-# A malformed request is the caller's fault, and has been answered.
-log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
 
 
 class HttpServer:
@@ -47,34 +39,11 @@ class HttpServer:
         self._is_open = is_open
         self._strangers = Strangers()
 
-    @asynccontextmanager
-    async def running(self) -> AsyncIterator[Callable[[], asyncio.Protocol]]:
+    def running(self) -> AbstractAsyncContextManager[Callable[[], asyncio.Protocol]]:
         """Gives the protocol factory to listen with."""
-        app = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[_errors_as_json])
-        app.router.add_get("/healthz", self._health)
-        app.router.add_get("/openapi.json", _openapi)
-        for route in ROUTES:
-            app.router.add_route(route.method, PREFIX + route.path, partial(self._serve, route))
-        runner = web.AppRunner(
-            app,
-            access_log=None,
-            logger=log,
-            keepalive_timeout=IDLE_CONNECTION_S,
-            shutdown_timeout=1,
-            auto_decompress=False,
-        )
-        await runner.setup()
-
-        def accept() -> asyncio.Protocol:
-            assert runner.server is not None
-            connection = runner.server()
-            self._strangers.arrived(connection)
-            return connection
-
-        try:
-            yield accept
-        finally:
-            await runner.cleanup()
+        routes = [web.get("/healthz", self._health), web.get("/openapi.json", _openapi)]
+        routes += [web.route(route.method, PREFIX + route.path, partial(self._serve, route)) for route in ROUTES]
+        return serving(routes, _errors_as_json, self._strangers)
 
     async def _health(self, request: web.Request) -> web.Response:
         self._term()
@@ -92,9 +61,9 @@ class HttpServer:
         self.last_request_at = time.monotonic()
         arguments: dict[str, Any] = dict(request.match_info)
         if route.query:
-            arguments["query"] = _parse(route.query, partial(msgspec.convert, dict(request.query), strict=False))
+            arguments["query"] = parse(route.query, partial(msgspec.convert, dict(request.query), strict=False))
         if route.body:
-            arguments["body"] = _parse(route.body, partial(msgspec.json.decode, await _read_body(request) or b"{}"))
+            arguments["body"] = parse(route.body, partial(msgspec.json.decode, await read_body(request) or b"{}"))
         await self._is_open.wait()
         call = Call(self._term(), who, request.headers, self._stop)
         call.authorize(route.action, await call.job_target(arguments["job"]) if "job" in arguments else None)
@@ -103,23 +72,6 @@ class HttpServer:
 
 async def _openapi(request: web.Request) -> web.Response:
     return _json(openapi_page(ROUTES))
-
-
-async def _read_body(request: web.Request) -> bytes:
-    try:
-        async with asyncio.timeout(BODY_TIMEOUT_S):
-            return await request.read()
-    except (TimeoutError, ConnectionError, web.RequestPayloadError):
-        raise web.HTTPRequestTimeout(text=f"the body did not arrive whole within {BODY_TIMEOUT_S:g} s") from None
-
-
-def _parse(kind: type, decode: Callable[..., object]) -> object:
-    try:
-        return decode(type=kind)
-    except msgspec.ValidationError as error:
-        raise InputError(explain_invalid(error, kind)) from None
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise InputError(f"the body is not JSON: {error}") from None
 
 
 @web.middleware

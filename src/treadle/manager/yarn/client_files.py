@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from treadle.config.hadoop_conf import HadoopConf
 from treadle.config.settings import ManagerSettings
-from treadle.hadoop.tokens import TokenFile
+from treadle.hadoop.tokens import HTTP_HEADER, TokenFile
 from treadle.manager.yarn.sign_in import user_token
 from treadle.protocol.files import Address, YarnAddresses
 
@@ -16,10 +16,9 @@ def client_files(user: str, token_digest: str, managers: list[YarnAddresses], se
     """`managers` has this one first."""
     # Clients pick a token by the numeric address that they connect to.
     service = ",".join(str(_numeric(manager.rpc)) for manager in managers)
-    tokens = TokenFile({service.encode(): user_token(user, token_digest, service)}, {})
+    token = user_token(user, token_digest, service)
     site = {
         **_addresses(managers[0], ""),
-        "yarn.web-proxy.address": str(managers[0].proxy),
         "yarn.resourcemanager.am.max-attempts": str(settings.yarn.max_master_attempts),
         # Hadoop's own pause is half a minute, which would be most of what a restart costs.
         "yarn.resourcemanager.connect.retry-interval.ms": RETRY_INTERVAL_MS,
@@ -33,12 +32,15 @@ def client_files(user: str, token_digest: str, managers: list[YarnAddresses], se
         site |= {"yarn.resourcemanager.ha.enabled": "true", "yarn.resourcemanager.ha.rm-ids": ",".join(names)}
         for name, manager in zip(names, managers, strict=True):
             site |= _addresses(manager, f".{name}")
+    else:
+        # A master's pages admit this host alone. Without the key, they admit every manager's.
+        site["yarn.web-proxy.address"] = str(managers[0].proxy)
     files = {
         "core-site.xml": {"fs.defaultFS": "file:///"},
         "yarn-site.xml": site,
         "mapred-site.xml": {"mapreduce.framework.name": "yarn"},
     }
-    return HadoopConf(files, tokens.encode())
+    return HadoopConf(files, TokenFile({service.encode(): token}, {}).encode(), f"{HTTP_HEADER}: {token.as_text()}")
 
 
 def _addresses(manager: YarnAddresses, suffix: str) -> dict[str, str]:

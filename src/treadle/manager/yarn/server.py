@@ -23,6 +23,7 @@ from treadle.manager.yarn.gateway import Gateway, recover_identity
 from treadle.manager.yarn.launching import master_launch
 from treadle.manager.yarn.services import Leading, ManagerService, NodeService
 from treadle.manager.yarn.sign_in import Networks, SignIn
+from treadle.manager.yarn.web.ports import WebPorts
 from treadle.model.principal import Principal
 from treadle.protocol.files import Address, YarnAddresses
 from treadle.protocol.yarn import YarnService
@@ -48,6 +49,8 @@ class YarnServer:
         token_digest: str,
     ) -> None:
         """`token_digest` is that of this manager's own token, for which its owner's files stand."""
+        self.loopback_port = 0
+        """Of the manager's own HTTP API."""
         self._presence = presence
         self._token_digest = token_digest
         self._directory = directory
@@ -79,6 +82,8 @@ class YarnServer:
             )
             listeners.callback(server.close)
         listeners.callback(self._hang_up)
+        ports = WebPorts(self.leading, self._other_leader, self._own_ports)
+        await ports.listen(listeners, sockets["web"], sockets["proxy"])
         if self._presence is None:
             self._write_owners_files()
         else:
@@ -94,6 +99,16 @@ class YarnServer:
         self._leading = Leading(gateway, SignIn(term, self._owners, self._trusted))
         return gateway
 
+    def _other_leader(self) -> YarnAddresses | None:
+        return self._presence.other_leader.yarn if self._presence and self._presence.other_leader else None
+
+    def _own_ports(self) -> set[int]:
+        peers = self._presence.peers if self._presence else []
+        every_yarn = (self.addresses, *(peer.yarn for peer in peers if peer.yarn))
+        addresses = [address for yarn in every_yarn for address in msgspec.structs.astuple(yarn)]
+        addresses += [address for peer in peers for address in (peer.api, peer.agents)]
+        return {self.loopback_port, *(address.port for address in addresses)}
+
     def _client_files(self, user: str, token_digest: str) -> HadoopConf:
         others = [peer.yarn for peer in self._presence.peers if peer.yarn] if self._presence else []
         return client_files(user, token_digest, list(dict.fromkeys([self.addresses, *others])), self._settings)
@@ -104,7 +119,7 @@ class YarnServer:
     def _bind(self, listeners: AsyncExitStack) -> dict[str, socket.socket]:
         settings, path = self._settings, self._directory.yarn_ports
         before = (read_json(path, Ports) if path.exists() else Ports()).ports
-        named = {"rpc": settings.yarn.rpc_port, "web": settings.yarn.web_port}
+        named = {"rpc": settings.yarn.rpc_port, "web": settings.yarn.web_port, "proxy": settings.yarn.proxy_port}
         sockets = {
             name: listeners.enter_context(
                 listen_on(

@@ -1,6 +1,7 @@
 """Who a YARN client is. A user's token stands for one of Treadle's own, and ends when that does."""
 
 import asyncio
+import hmac
 import ipaddress
 import time
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from treadle.hadoop.wire import parse
 from treadle.manager.term import Term
 from treadle.model.errors import Forbidden, InputError
 from treadle.model.principal import Principal
-from treadle.security.identity import groups_of
+from treadle.security.identity import digest_of, groups_of
 
 NO_CREDENTIAL = (
     "Treadle does not believe a claimed user name. Run `treadle hadoop-conf DIR`, and set HADOOP_CONF_DIR=DIR"
@@ -53,6 +54,15 @@ class SignIn:
     def password(self, identifier: bytes) -> bytes | None:
         found = self._look_up(identifier)
         return password_for(found[0].encode(), USER_TOKEN, identifier) if found else None
+
+    def bearer(self, token: str) -> Principal | None:
+        """Whom one of Treadle's own tokens stands for."""
+        return self._owners().get(digest_of(token)) or self._term.credentials.identify(token, time.time())
+
+    def holder(self, token: Token) -> Principal | None:
+        """Whom a user's YARN token stands for, when it is shown whole, as over HTTP."""
+        found, password = self._look_up(token.identifier), self.password(token.identifier)
+        return found[1] if found and password and hmac.compare_digest(password, token.password) else None
 
     async def principal(self, caller: Caller) -> Principal:
         """At every call, so that a revocation does not wait for a connection to close."""

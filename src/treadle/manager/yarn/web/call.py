@@ -1,0 +1,92 @@
+"""One request to YARN's HTTP ports, from a caller who is known."""
+
+import asyncio
+from collections.abc import AsyncIterable, Awaitable, Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any, Final, NamedTuple, TypeVar, cast
+
+import msgspec
+from aiohttp import web
+
+from treadle.hadoop.ids import parse_application
+from treadle.hadoop.messages import Message
+from treadle.manager.http.limits import parse, read_body
+from treadle.manager.yarn.client_protocol import ClientProtocol
+from treadle.manager.yarn.gateway import Gateway
+from treadle.model.jobs import Progress, Submission
+from treadle.model.principal import Principal
+from treadle.security.authorize import Action, Target
+
+T = TypeVar("T")
+Handler = Callable[["Call"], Awaitable[Any]]
+Json = dict[str, Any]
+PREFIX: Final = "/ws/v1/cluster"
+WRITE_TIMEOUT_S: Final = 120.0
+"""For each piece of a long answer. A pager that waits on its reader is among the callers."""
+
+
+class Call:
+    def __init__(self, request: web.Request, gateway: Gateway, who: Principal) -> None:
+        self.request = request
+        self.gateway = gateway
+        self.who = who
+        self.client = ClientProtocol(gateway, who)
+
+    @property
+    def application_id(self) -> Message:
+        return parse_application(self.request.match_info["application"])
+
+    def query(self, kind: type[T]) -> T:
+        """As in Hadoop, an empty parameter counts as none, and a repeated one as a list with commas."""
+        query = self.request.query
+        given = {name: ",".join(query.getall(name)) for name, value in query.items() if value}
+        return cast(T, parse(kind, partial(msgspec.convert, given, strict=False)))
+
+    async def body(self, kind: type[T]) -> T:
+        """Hadoop takes numbers and flags in quotes too."""
+        return cast(T, parse(kind, partial(msgspec.json.decode, await read_body(self.request), strict=False)))
+
+    async def readable(self, application_id: Message) -> tuple[Submission, Progress]:
+        """An application whose output and pages the caller may see."""
+        submission, progress = await self.gateway.application(application_id)
+        self.gateway.term.authorize(self.who, Action.READ_JOB, Target(f"job {submission.id}", submission.user))
+        return submission, progress
+
+    async def stream(
+        self, pieces: AsyncIterable[bytes], headers: Mapping[str, str], status: int = 200
+    ) -> web.StreamResponse:
+        """A caller that stops reading is dropped, and one whose answer breaks off can tell that it did."""
+        response, is_whole = web.StreamResponse(status=status, headers=headers), False
+        try:
+            with suppress(ConnectionError, TimeoutError):
+                await response.prepare(self.request)
+                if self.request.method != "HEAD":
+                    async for piece in pieces:
+                        await asyncio.wait_for(response.write(piece), WRITE_TIMEOUT_S)
+                is_whole = True
+        finally:
+            if not is_whole and self.request.transport is not None:
+                self.request.transport.abort()
+        return response
+
+
+def listed(text: str) -> list[str]:
+    return [part.strip() for part in text.split(",") if part.strip()]
+
+
+class Route(NamedTuple):
+    method: str
+    path: str
+    handler: Handler
+
+
+class Routes(list[Route]):
+    def add(self, method: str, path: str) -> Callable[[Handler], Handler]:
+        """The handler gives a response, or what to send as JSON."""
+
+        def declare(handler: Handler) -> Handler:
+            self.append(Route(method, path, handler))
+            return handler
+
+        return declare

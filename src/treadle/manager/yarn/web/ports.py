@@ -1,0 +1,142 @@
+"""From a request to its handler: who is calling, what a browser may be made to send, and errors as Hadoop's."""
+
+import asyncio
+import base64
+import socket
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import AsyncExitStack, suppress
+from functools import partial
+from typing import Any, Final
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from treadle.hadoop import errors
+from treadle.hadoop.errors import JavaError, Malformed
+from treadle.hadoop.tokens import HTTP_HEADER, Token
+from treadle.manager.http.limits import serving
+from treadle.manager.http.strangers import Strangers
+from treadle.manager.presence import BACKLOG
+from treadle.manager.yarn.services import Leading
+from treadle.manager.yarn.sign_in import SignIn
+from treadle.manager.yarn.web import applications, cluster, logs, proxy
+from treadle.manager.yarn.web.call import Call
+from treadle.model.errors import Forbidden, InputError, NotFound, TreadleError
+from treadle.model.principal import Principal
+from treadle.protocol.files import Address, YarnAddresses
+
+NO_CREDENTIAL: Final = (
+    "the token is missing, wrong, expired or revoked; it is sent as `Authorization: Bearer TOKEN`, "
+    "or as the password in a browser"
+)
+_FORM_TYPES: Final = ("application/x-www-form-urlencoded", "multipart/form-data", "text/plain")
+_JAVA_CLASSES: Final = {
+    400: "org.apache.hadoop.yarn.webapp.BadRequestException",
+    401: "org.apache.hadoop.security.authorize.AuthorizationException",
+    403: "org.apache.hadoop.yarn.webapp.ForbiddenException",
+    404: "org.apache.hadoop.yarn.webapp.NotFoundException",
+    503: errors.STANDBY,
+}
+_STATUS_OF_JAVA_CLASS: Final = {
+    errors.NO_APPLICATION: 404,
+    errors.NO_ATTEMPT: 404,
+    errors.NO_CONTAINER: 404,
+    errors.DENIED: 403,
+    errors.STANDBY: 503,
+}
+_STATUS_OF_ERROR: Final = {NotFound: 404, InputError: 400, Forbidden: 403}
+
+
+class WebPorts:
+    def __init__(
+        self,
+        leading: Callable[[], Leading],
+        other_leader: Callable[[], YarnAddresses | None],
+        own_ports: Callable[[], Collection[int]],
+    ) -> None:
+        self._leading = leading
+        self._other_leader = other_leader
+        self._own_ports = own_ports
+        self._strangers = Strangers()
+
+    async def listen(self, listeners: AsyncExitStack, web_socket: socket.socket, proxy_socket: socket.socket) -> None:
+        session = await listeners.enter_async_context(proxy.open_session())
+        to_master = partial(self._serve, "proxy", partial(proxy.serve, session, self._own_ports))
+        web_routes = [
+            web.route(route.method, route.path, partial(self._serve, "web", route.handler))
+            for table in (cluster.routes, applications.routes, logs.routes)
+            for route in table
+        ]
+        web_routes.append(web.get("/proxy/{rest:.*}", self._to_proxy))
+        proxy_routes = [web.route("*", path, to_master) for path in proxy.PATHS]
+        for routes, bound in ((web_routes, web_socket), (proxy_routes, proxy_socket)):
+            accept = await listeners.enter_async_context(serving(routes, _errors_as_hadoops, self._strangers))
+            server = await asyncio.get_running_loop().create_server(accept, sock=bound.dup(), backlog=BACKLOG)
+            listeners.callback(server.close)
+
+    async def _serve(
+        self, port: str, handler: Callable[[Call], Awaitable[Any]], request: web.Request
+    ) -> web.StreamResponse:
+        if leader := self._other_leader():
+            return _redirect(request, getattr(leader, port))
+        leading = self._leading()
+        who = await _identify(request, leading.sign_in)
+        self._strangers.recognise(request.protocol)
+        if request.method not in ("GET", "HEAD"):
+            _refuse_other_sites(request, takes_forms=port == "proxy")
+        answer = await handler(Call(request, leading.gateway, who))
+        return answer if isinstance(answer, web.StreamResponse) else web.json_response(answer)
+
+    async def _to_proxy(self, request: web.Request) -> web.StreamResponse:
+        """A master's scripts must never run where the REST API takes a browser's password."""
+        return _redirect(request, (self._other_leader() or self._leading().gateway.addresses).proxy)
+
+
+async def _identify(request: web.Request, sign_in: SignIn) -> Principal:
+    scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
+    who, reason = None, NO_CREDENTIAL
+    with suppress(ValueError, Malformed):
+        if scheme.lower() == "bearer":
+            who = sign_in.bearer(secret.strip())
+        elif scheme.lower() == "basic":
+            who = sign_in.bearer(base64.b64decode(secret).partition(b":")[2].decode().strip())
+        elif HTTP_HEADER in request.headers:
+            who = sign_in.holder(Token.from_text(request.headers[HTTP_HEADER]))
+        elif "user.name" in request.query:
+            try:
+                who = await sign_in.claimed(request.query["user.name"], request.remote or "")
+            except Forbidden as error:
+                reason = f"{error}. Over HTTP, send `Authorization: Bearer TOKEN`"
+    if who is None:
+        raise web.HTTPUnauthorized(text=reason, headers={"WWW-Authenticate": 'Basic realm="Treadle"'})
+    return who
+
+
+def _refuse_other_sites(request: web.Request, takes_forms: bool) -> None:
+    """A browser adds its password, or its trusted address, to whatever a page of any site has it send."""
+    if request.headers.get("Origin", own := f"http://{request.host}") != own:
+        raise Forbidden("a page of another site may change nothing here")
+    if request.content_type in _FORM_TYPES and not takes_forms:
+        raise web.HTTPUnsupportedMediaType(text="send JSON, with `Content-Type: application/json`")
+
+
+def _redirect(request: web.Request, address: Address) -> web.Response:
+    return web.Response(status=307, headers={"Location": f"http://{address}{request.rel_url.raw_path_qs}"})
+
+
+@web.middleware
+async def _errors_as_hadoops(request: web.Request, handler: Handler) -> web.StreamResponse:
+    headers = {}
+    try:
+        return await handler(request)
+    except web.HTTPException as error:
+        status, message = error.status, error.text or error.reason
+        headers = {name: error.headers[name] for name in ("Allow", "WWW-Authenticate") if name in error.headers}
+    except JavaError as error:
+        status, message = _STATUS_OF_JAVA_CLASS.get(error.java_class, 400), str(error)
+    except TreadleError as error:
+        status = next((status for kind, status in _STATUS_OF_ERROR.items() if isinstance(error, kind)), 503)
+        message = str(error)
+    java_class = _JAVA_CLASSES.get(status, "javax.ws.rs.WebApplicationException")
+    problem = {"exception": java_class.rpartition(".")[2], "message": message, "javaClassName": java_class}
+    return web.json_response({"RemoteException": problem}, status=status, headers=headers)
