@@ -98,8 +98,3 @@ def test_an_error_names_the_file_the_line_and_the_cause(write, content, line, ca
     path = write(content)
     with pytest.raises(InputError, match=f"^{re.escape(str(path))}, line {line}: .*{re.escape(cause)}"):
         read_settings(path)
-
-
-def test_yarn_site_is_refused_by_name(write):
-    with pytest.raises(InputError, match=r"yarn-site\.xml is not supported"):
-        read_settings(write("<configuration/>"))

@@ -63,6 +63,11 @@ def test_an_exclusion_stays_with_its_card_when_indexes_shift(bench, name):
     assert inventory.denied_devices(Assignment(gpus={"GPU-b": 1000})) == [(195, 1)]
 
 
+def test_only_the_allowed_indexes_are_offered(bench):
+    bench.install("nvidia-smi", gpus=[A, B])
+    assert problems(bench.inventory(gpu_indexes=(1,))) == {"GPU-a": "it is not in gpu_indexes", "GPU-b": None}
+
+
 def test_cards_are_withheld_while_the_tool_fails(bench):
     bench.install("nvidia-smi", gpus=[A])
     inventory = bench.inventory()

@@ -66,7 +66,7 @@ def test_the_scheduler_has_the_fair_schedulers_shape(client):
     assert (capped["maxApps"], capped["maxResources"]["memory"], capped["maxResources"]["vCores"]) == (7, 2048, 4)
     assert "childQueues" not in capped
     assert client.cluster_information().data["clusterInfo"]["haState"] == "ACTIVE"
-    assert client.cluster_nodes(states=["LOST"]).data == {"nodes": {"node": []}}
+    assert [len(client.cluster_nodes(states=[state]).data["nodes"]["node"]) for state in ("NEW", "RUNNING")] == [0, 1]
 
 
 def test_filters_choose_among_live_and_ended_applications(web, client):

@@ -8,9 +8,10 @@ import click
 import msgspec
 
 from treadle.cli.output import json_option, note, print_fields, print_json, print_table, printable
+from treadle.config.client_site import client_sites
 from treadle.config.queue_file import QueueFile, read_queue_file
 from treadle.config.settings import HardwareSettings
-from treadle.config.settings_file import is_settings_file, key_of, read_settings
+from treadle.config.settings_file import is_settings_file, key_of, read_config
 from treadle.model.errors import InputError
 from treadle.model.queues import EVERY_RESOURCE, ROOT, Bound, PlacementRule, QueueConfig, QueueSpec, parent_path
 from treadle.model.resources import MEMORY, MILLI, VCORES, Resources, describe_amount, in_user_units
@@ -31,7 +32,7 @@ ASSUMED_VCORES = 100
 )
 @json_option
 def check(file: Path, memory: str | None, vcores: int | None, as_json: bool) -> None:
-    """Check a queue file or a --config file, and show what it means."""
+    """Check a queue file, a --config file or a yarn-site.xml, and show what it means."""
     cluster = Resources(parse_memory_mib(memory or ASSUMED_MEMORY), (vcores or ASSUMED_VCORES) * MILLI)
     if not cluster.memory:
         raise InputError("--memory must be more than 0")
@@ -49,16 +50,22 @@ def check(file: Path, memory: str | None, vcores: int | None, as_json: bool) -> 
 
 
 def _check_settings(file: Path, cluster: Resources, as_json: bool) -> None:
-    settings = read_settings(file)
+    settings, site = read_config(file)
     _check_hardware(file, settings.agent.hardware)
     queues = settings.manager.queues
     warnings = read_queue_file(queues, cluster).warnings if queues else []
-    values = msgspec.to_builtins(settings, enc_hook=str)
+    client_sites(settings.manager.yarn.client_conf)
+    values, keys = msgspec.to_builtins(settings, enc_hook=str), {}
+    if site:
+        keys, warnings = {"honoured": site.honoured, "ignored": site.ignored}, site.warnings + warnings
     if as_json:
-        print_json({**values, "warnings": warnings})
-    else:
-        print_fields(_flattened(values, ""))
-        _print_warnings(warnings)
+        print_json({**values, **keys, "warnings": warnings})
+        return
+    print_fields(_flattened(values, ""))
+    for verdict, said in keys.items():
+        click.echo()
+        print_table([verdict.upper(), "AS" if verdict == "honoured" else "BECAUSE"], said.items())
+    _print_warnings(warnings)
 
 
 def _check_hardware(file: Path, hardware: HardwareSettings) -> None:

@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.cli.options import AMOUNT, DURATION, MEMORY, PAIR
+from treadle.cli.output import note
 from treadle.config.settings import Settings
 from treadle.config.state_dir import config_home
 from treadle.model.errors import InputError
@@ -27,7 +28,7 @@ def _all_of(*options: Callable[[Command], Command]) -> Callable[[Command], Comma
     return decorate
 
 
-config_option = click.option("--config", type=FILE, help="A TOML file, which can set every option.")
+config_option = click.option("--config", type=FILE, help="A TOML file, which can set every option, or a yarn-site.xml.")
 store_option = click.option(
     "--store", metavar="URL", envvar="TREADLE_STORE", help="postgresql://...; or set TREADLE_STORE. ~/.pgpass is read."
 )
@@ -50,11 +51,13 @@ agent_options = _all_of(
 
 
 def settings_from(config: Path | None, options: dict[str, Any]) -> Settings:
-    from treadle.config.settings_file import read_settings
+    from treadle.config.settings_file import read_config
 
     if options.get("memory_mib") == 0:
         raise InputError("--memory must be above 0")
-    settings = read_settings(config) if config else Settings()
+    settings, site = read_config(config) if config else (Settings(), None)
+    for warning in site.warnings if site else ():
+        note(f"warning: {warning}")
     agent = replace(_overridden(settings.agent, options), hardware=_overridden(settings.agent.hardware, options))
     manager = _overridden(settings.manager, options)
     return Settings(replace(manager, queues=manager.queues and manager.queues.absolute()), agent)

@@ -9,6 +9,12 @@ from treadle import hadoop
 from treadle.config.state_dir import write_private
 from treadle.model.errors import InputError
 
+SPARK_DEFAULTS = b"""\
+# Treadle runs no shuffle service for Spark. With these, dynamic allocation keeps executors whose output is needed.
+spark.shuffle.service.enabled                    false
+spark.dynamicAllocation.shuffleTracking.enabled  true
+"""
+
 
 class HadoopConf(Struct):
     sites: dict[str, dict[str, str]]
@@ -29,6 +35,7 @@ class HadoopConf(Struct):
         for name, properties in self.sites.items():
             own = {"hadoop.token.files": str(token_file)} if name == "core-site.xml" else {}
             write_private(folder / Path(name).name, _site_xml(properties | own))
+        write_private(folder / "spark-defaults.conf", SPARK_DEFAULTS)
         write_private(folder / "yarn", Path(hadoop.__file__).with_name("yarn.sh").read_bytes())
         (folder / "yarn").chmod(0o700)
 

@@ -80,7 +80,7 @@ class Draft:
         section.values[key.field] = value
         section.places[key.field] = place
 
-    def config(self) -> QueueConfig:
+    def config(self, unless_ruled: tuple[PlacementRule, ...] = QueueConfig.per_user().rules) -> QueueConfig:
         queues = {path: QueueSpec(**section.values) for path, section in self.queues.items()}
         queues.setdefault(DEFAULT_QUEUE, QueueSpec())
         return QueueConfig(
@@ -88,5 +88,5 @@ class Draft:
             Defaults(**self.defaults.values),
             {name: UserSpec(**section.values) for name, section in self.users.items()},
             UserSpec(**self.default_user.values),
-            tuple(rule for rule, _ in self.rules) or QueueConfig.per_user().rules,
+            tuple(rule for rule, _ in self.rules) or unless_ruled,
         )

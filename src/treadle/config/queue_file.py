@@ -4,9 +4,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from treadle.config.queue_checks import check_queues
-from treadle.config.queue_rules import check_rules
+from treadle.config.queue_rules import check_rules, default_rules
 from treadle.config.queue_toml import read_toml
 from treadle.config.queue_xml import read_xml
+from treadle.config.settings import ManagerSettings
 from treadle.config.source import is_xml, read_source
 from treadle.config.toml_tree import parse_toml
 from treadle.model.errors import InputError
@@ -19,14 +20,14 @@ class QueueFile(NamedTuple):
     warnings: list[str]
 
 
-def read_queue_file(path: Path, cluster: Resources | None = None) -> QueueFile:
+def read_queue_file(path: Path, cluster: Resources | None = None, settings: ManagerSettings | None = None) -> QueueFile:
     """`cluster` only adds warnings: it lets a percentage be compared with an amount."""
     content = read_source(path)
     if not content.strip():
         # An editor empties a file before it writes it, and a reload must not take that for "no queues".
         raise InputError(f"{path} is empty")
     draft = read_xml(path, content) if is_xml(path, content) else read_toml(parse_toml(path, content))
-    config = draft.config()
+    config = draft.config(default_rules(settings or ManagerSettings()))
     check_queues(draft, config, cluster)
     check_rules(draft, config)
     return QueueFile(config, draft.warnings())

@@ -7,6 +7,7 @@ if it and its inner rule both may. A list that either version accepts is accepte
 from typing import cast, get_args
 
 from treadle.config.queue_draft import Draft
+from treadle.config.settings import ManagerSettings
 from treadle.config.values import parse_choice, parse_flag
 from treadle.model.errors import InputError, suggestion
 from treadle.model.queues import DEFAULT_QUEUE, PlacementRule, QueueConfig, RuleName, full_path, lineage
@@ -26,6 +27,17 @@ def make_rule(name: str, create: str | None, queue: str | None, nested: Placemen
         raise InputError(f"{nested.name} cannot be a nested rule")
     path = full_path((queue or "").strip() or DEFAULT_QUEUE) if kind == "default" else None
     return PlacementRule(kind, parse_flag(create or "true"), path, nested)
+
+
+def default_rules(settings: ManagerSettings) -> tuple[PlacementRule, ...]:
+    """For a file that has none."""
+    create = settings.allow_undeclared_queues
+    rules = [PlacementRule("specified", create)]
+    if settings.user_as_default_queue:
+        rules.append(PlacementRule("user", create))
+    if not (settings.user_as_default_queue and create):
+        rules.append(PlacementRule("default", True, DEFAULT_QUEUE))
+    return tuple(rules)
 
 
 def check_rules(draft: Draft, config: QueueConfig) -> None:

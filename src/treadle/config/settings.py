@@ -15,6 +15,8 @@ class YarnSettings(Struct, frozen=True):
     proxy_port: int = 0
     trusted_networks: tuple[str, ...] = ()
     """From these a claimed user name is believed, as YARN believes it; never root's or an administrator's."""
+    client_conf: Path | None = None
+    """A site's Hadoop folder, or its yarn-site.xml. What clients need of it goes into their files, less its secrets."""
     max_master_attempts: int = 2
     master_timeout_s: float = 600.0
     grant_timeout_s: float = 600.0
@@ -22,6 +24,9 @@ class YarnSettings(Struct, frozen=True):
 
 class ManagerSettings(Struct, frozen=True):
     queues: Path | None = None
+    user_as_default_queue: bool = True
+    allow_undeclared_queues: bool = True
+    """As in the Fair Scheduler, these two place jobs where the queue file has no rules."""
     port: int = 0
     """For HTTP on loopback. `treadle manager` takes the next two as well: for HTTPS, and for agents."""
     listen: str = "127.0.0.1"
@@ -68,6 +73,8 @@ class HardwareSettings(Struct, frozen=True):
     fpga_program_timeout_s: float = 300.0
     exclude_gpus: tuple[str | int, ...] = ()
     """By UUID or index."""
+    gpu_indexes: tuple[int, ...] | None = None
+    """Offer only these cards."""
     scan_interval_s: float = 30.0
     scan_timeout_s: float = 60.0
     """For each vendor's tool."""

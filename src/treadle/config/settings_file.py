@@ -12,15 +12,18 @@ import msgspec
 from msgspec import inspect
 
 from treadle.config.settings import Settings
+from treadle.config.site_files import is_site_file
 from treadle.config.source import is_xml, read_source
 from treadle.config.toml_tree import Node, parse_toml
 from treadle.config.values import parse_choice, parse_count, parse_flag, parse_number
+from treadle.config.yarn_site import SiteReport, read_yarn_site
 from treadle.hadoop.resources import resource_name
 from treadle.model.errors import InputError, suggestion
 from treadle.model.resources import FPGAS, GPUS, MEMORY, VCORES
 from treadle.model.units import parse_duration_s, parse_memory_mib
 from treadle.topology.numa import check_declared
 
+YARN_SITE_KEY = "yarn_site"
 MAX_PORT = 65535
 MAX_RANGE_LENGTH = 65536
 
@@ -30,24 +33,41 @@ have no memory."""
 
 
 def read_settings(path: Path) -> Settings:
-    content = read_source(path)
+    return read_config(path)[0]
+
+
+def read_config(path: Path) -> tuple[Settings, SiteReport | None]:
+    """Our TOML or a yarn-site.xml. TOML may name such a file as `yarn_site`, and then goes before it."""
+    content, report = read_source(path), None
     if is_xml(path, content):
-        raise InputError(
-            f"{path} is XML, but --config takes Treadle's TOML, with [manager] and [agent] tables: "
-            "yarn-site.xml is not supported, and fair-scheduler.xml is given with --queues"
-        )
-    document = parse_toml(path, content)
-    if misplaced := document.table().get("queues"):
-        raise misplaced.place.error('queues have a file of their own; name it under [manager], as queues = "FILE"')
+        document, report = read_yarn_site(path)
+    else:
+        document = parse_toml(path, content)
+        if misplaced := document.table().get("queues"):
+            raise misplaced.place.error('queues have a file of their own; name it under [manager], as queues = "FILE"')
+        if named := document.table().pop(YARN_SITE_KEY, None):
+            beneath, report = read_yarn_site(_read(named, inspect.type_info(Path), YARN_SITE_KEY))
+            document = _merged(beneath, document)
     settings: Settings = _read(document, inspect.type_info(Settings), "")
-    return settings
+    return settings, report
 
 
 def is_settings_file(path: Path) -> bool:
     """Whether a file is meant for `--config`, even with a table's name mistyped."""
     content = read_source(path)
-    tables = {} if is_xml(path, content) else parse_toml(path, content).table()
-    return any(suggestion(table, Settings.__struct_fields__) for table in tables)
+    if is_xml(path, content):
+        return is_site_file(content)
+    tables = parse_toml(path, content).table()
+    return any(suggestion(table, (*Settings.__struct_fields__, YARN_SITE_KEY)) for table in tables)
+
+
+def _merged(beneath: Node, above: Node) -> Node:
+    if not isinstance(beneath.value, dict) or not isinstance(above.value, dict):
+        return above
+    replaced = {key_of(key, ()) for key in above.value}
+    kept = {key: item for key, item in beneath.value.items() if key not in replaced}
+    own = {key: _merged(beneath.value.get(key, Node(None, item.place)), item) for key, item in above.value.items()}
+    return Node(kept | own, above.place)
 
 
 def key_of(field: str, siblings: Iterable[str]) -> str:

@@ -7,7 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
+from msgspec.structs import replace
+
 from treadle.config.queue_file import read_queue_file
+from treadle.config.queue_rules import default_rules
 from treadle.manager.manager import Manager
 from treadle.manager.recovery import AcceptedQueues
 from treadle.model.errors import InputError, Refused
@@ -31,12 +34,15 @@ class QueueFileWatch:
 
     async def start(self, strict: bool) -> None:
         """A bad file stops a start only if no earlier form of it was accepted: jobs must come back after a crash."""
+        manager = self._manager
         if self._path is not None:
             try:
                 await self.reload()
             except InputError:
-                if strict and str(self._path) != self._manager.queues.file:
+                if strict and str(self._path) != manager.queues.file:
                     raise
+        elif (rules := default_rules(manager.settings)) != manager.queues.config.rules:
+            manager.cluster.reload(replace(manager.queues.config, rules=rules), time.time())
 
     async def run(self) -> None:
         seen = self._read_at
@@ -55,7 +61,7 @@ class QueueFileWatch:
         async with self._one_at_a_time:
             self._read_at = await asyncio.to_thread(_fingerprint, path)
             try:
-                config, warnings = await asyncio.to_thread(read_queue_file, path)
+                config, warnings = await asyncio.to_thread(read_queue_file, path, None, manager.settings)
                 manager.cluster.reload(config, time.time())
             except InputError as error:
                 self.error = str(error)

@@ -69,6 +69,7 @@ class GpuFinder:
         self._known: dict[str, Gpu] = {}
         self._strangers: set[int] = set()
         self._excluded = {str(name).strip().lower() for name in settings.exclude_gpus}
+        self._allowed = None if settings.gpu_indexes is None else set(map(str, settings.gpu_indexes))
         self.offers: list[Offer] = []
         for name in sorted(self._excluded):
             if not re.fullmatch(r"[0-9]+|(gpu|mig)-\S+", name):
@@ -91,6 +92,7 @@ class GpuFinder:
         # Indexes shift when a card goes missing, so each stands for the first card that was seen with it.
         uuid_at = {str(card.index): card.uuid.lower() for card in found.cards}
         self._excluded = {uuid_at.get(name, name) for name in self._excluded}
+        self._allowed = self._allowed and {uuid_at.get(name, name) for name in self._allowed}
         self._known = {uuid: replace(gpu, problem=missing) for uuid, gpu in self._known.items()}
         self._known |= {offer.gpu.uuid: replace(offer.gpu, problem=self._problem(offer)) for offer in self.offers}
         unmatched = self._excluded - {*uuid_at.values(), *map(str.lower, self._known)}
@@ -108,6 +110,8 @@ class GpuFinder:
     def _problem(self, offer: Offer) -> str | None:
         if self._excluded & {offer.gpu.uuid.lower(), offer.card.uuid.lower()}:
             return "it is in exclude_gpus"
+        if self._allowed is not None and offer.card.uuid.lower() not in self._allowed:
+            return "it is not in gpu_indexes"
         strangers = ", ".join(str(process) for process in offer.processes if process.pid in self._strangers)
         return offer.gpu.problem or (f"in use outside Treadle by {strangers}" if strangers else None)
 

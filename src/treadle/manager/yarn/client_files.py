@@ -12,7 +12,13 @@ from treadle.protocol.files import Address, YarnAddresses
 RETRY_INTERVAL_MS = "500"
 
 
-def client_files(user: str, token_digest: str, managers: list[YarnAddresses], settings: ManagerSettings) -> HadoopConf:
+def client_files(
+    user: str,
+    token_digest: str,
+    managers: list[YarnAddresses],
+    settings: ManagerSettings,
+    sites_own: dict[str, dict[str, str]],
+) -> HadoopConf:
     """`managers` has this one first."""
     # Clients pick a token by the numeric address that they connect to.
     service = ",".join(str(_numeric(manager.rpc)) for manager in managers)
@@ -40,6 +46,7 @@ def client_files(user: str, token_digest: str, managers: list[YarnAddresses], se
         "yarn-site.xml": site,
         "mapred-site.xml": {"mapreduce.framework.name": "yarn"},
     }
+    files |= {name: files.get(name, {}) | properties for name, properties in sites_own.items()}
     return HadoopConf(files, TokenFile({service.encode(): token}, {}).encode(), f"{HTTP_HEADER}: {token.as_text()}")
 
 

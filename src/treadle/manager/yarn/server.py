@@ -10,6 +10,7 @@ from typing import Final
 import msgspec
 from msgspec.structs import replace
 
+from treadle.config.client_site import client_sites
 from treadle.config.hadoop_conf import HadoopConf
 from treadle.config.json_file import read_json
 from treadle.config.settings import ManagerSettings
@@ -57,6 +58,7 @@ class YarnServer:
         self._settings = settings
         self._owners = owners
         self._trusted = Networks(settings.yarn.trusted_networks)
+        self._sites_own = client_sites(settings.yarn.client_conf)
         self._leading: Leading | None = None
         self._strangers: dict[asyncio.StreamWriter, None] = {}
         self._connections: set[asyncio.StreamWriter] = set()
@@ -111,7 +113,8 @@ class YarnServer:
 
     def _client_files(self, user: str, token_digest: str) -> HadoopConf:
         others = [peer.yarn for peer in self._presence.peers if peer.yarn] if self._presence else []
-        return client_files(user, token_digest, list(dict.fromkeys([self.addresses, *others])), self._settings)
+        managers = list(dict.fromkeys([self.addresses, *others]))
+        return client_files(user, token_digest, managers, self._settings, self._sites_own)
 
     def _write_owners_files(self) -> None:
         self._client_files(owner().user, self._token_digest).write(self._directory.hadoop_conf)

@@ -1,0 +1,206 @@
+"""A site's own yarn-site.xml, and the files beside it."""
+
+import json
+import re
+import subprocess
+
+import pytest
+
+from tests.support.needs import TREADLE, shared
+from treadle.config.client_site import client_sites
+from treadle.config.settings_file import read_config, read_settings
+from treadle.model.errors import InputError
+
+NM, RM, FAIR = "yarn.nodemanager.", "yarn.resourcemanager.", "yarn.scheduler.fair."
+
+
+@pytest.fixture
+def site_file(write):
+    def site_file(properties, name="yarn-site.xml"):
+        """The first property is on line 2."""
+        pairs = properties.items() if isinstance(properties, dict) else properties
+        rows = "".join(f"<property><name>{key}</name><value>{value}</value></property>\n" for key, value in pairs)
+        path = write(f"<configuration>\n{rows}</configuration>", name)
+        path.chmod(0o644)
+        return path
+
+    return site_file
+
+
+def test_keys_become_settings(site_file, write, tmp_path):
+    write("<allocations/>", "pools.xml")
+    site_file({"net.topology.script.file.name": "/etc/racks.sh"}, "core-site.xml")
+    site_file({"yarn.resource-types": "disk,nec.com/ve", "yarn.resource-types.disk.units": "M"}, "resource-types.xml")
+    site_file({f"{NM}resource-type.disk": "5Gi", f"{NM}resource-type.nec.com/ve": "2"}, "node-resources.xml")
+    properties = {
+        f"{RM}address": "old-master:8050",
+        f"{RM}am.max-attempts": 4,
+        "yarn.am.liveness-monitor.expiry-interval-ms": 90500,
+        "yarn.admin.acl": " ops,sre",
+        f"{FAIR}allocation.file": "pools.xml",
+        f"{FAIR}preemption": "\n  TRUE\n",
+        f"{NM}resource.memory-mb": 8192,
+        f"{NM}resource.cpu-vcores": -1,
+        f"{NM}local-dirs": "file:///a,\n /b",
+        f"{NM}env-whitelist": "JAVA_HOME, TZ",
+        f"{NM}health-checker.script.path": "/bin/check",
+        f"{NM}health-checker.script.opts": "-v,disks",
+        f"{NM}resource-plugins.gpu.allowed-gpu-devices": "0:0,2:4",
+        f"{NM}resource-plugins.fpga.allowed-fpga-devices": "0,1",
+        f"{NM}resource-plugins.fpga.available-devices": "acl0/243:0",
+        f"{NM}numa-awareness.enabled": "true",
+        f"{NM}numa-awareness.node-ids": "0,1",
+        **{
+            f"{NM}numa-awareness.{key}": n
+            for key, n in {"0.memory": 64, "0.cpus": 2, "1.memory": 32, "1.cpus": 1}.items()
+        },
+    }
+    settings, report = read_config(site_file(properties))
+    manager, agent, hardware = settings.manager, settings.agent, settings.agent.hardware
+
+    assert (manager.serve_yarn, manager.preemption, manager.queues) == (True, True, tmp_path / "pools.xml")
+    assert (manager.listen, manager.advertise, manager.admins) == ("127.0.0.1", None, ("@ops", "@sre"))
+    assert (manager.yarn.rpc_port, manager.yarn.max_master_attempts, manager.yarn.master_timeout_s) == (8050, 4, 90.5)
+    assert (agent.memory_mib, agent.vcores, agent.resources) == (8192, None, {"disk": 5368, "nec.com/ve": 2})
+    assert list(map(str, [*agent.yarn.local_dirs, agent.rack_script])) == ["/a", "/b", "/etc/racks.sh"]
+    assert (agent.yarn.inherit_env, agent.health.arguments) == (("JAVA_HOME", "TZ"), ("-v", "disks"))
+    assert (hardware.gpu_indexes, hardware.fpga_minors, hardware.fpgas) == ((0, 2), (0, 1), "acl0/243:0")
+    assert [(node.id, node.cpus, node.memory_mib) for node in hardware.numa] == [(0, (0, 1), 64), (1, (2,), 32)]
+    assert list(report.ignored) == [f"{NM}resource.cpu-vcores"]
+
+
+@pytest.mark.parametrize(
+    ("value", "memory_mib"),
+    [
+        ("${big}", 2048),
+        ("${size.${kind}}", 512),
+        ("${env.SITE_MEMORY}", 300),
+        ("${env.SITE_UNSET:-700}", 700),
+        ("${yarn.nodemanager.resource.memory-mb}", None),
+        ("${ping}", None),
+        ("${nowhere}", None),
+    ],
+)
+def test_variables(site_file, monkeypatch, value, memory_mib):
+    monkeypatch.setenv("SITE_MEMORY", "300")
+    others = {"big": "${two}048", "two": 2, "kind": "s", "size.s": 512, "ping": "${pong}", "pong": "1${ping}"}
+    settings, report = read_config(site_file({f"{NM}resource.memory-mb": value, **others}))
+    assert settings.agent.memory_mib == memory_mib
+    assert any("nothing gives" in warning for warning in report.warnings) == (memory_mib is None)
+
+
+def test_the_last_value_holds_unless_an_earlier_is_final(site_file, write):
+    final = f"<property name='{NM}resource.cpu-vcores' value='3' final='true'/>"
+    write(f"<configuration>{final}</configuration>", "core-site.xml")
+    twice = [(f"{NM}resource.memory-mb", 1), (f"{NM}resource.memory-mb", 2), (f"{NM}resource.cpu-vcores", 9)]
+    agent = read_settings(site_file(twice)).agent
+    assert (agent.memory_mib, agent.vcores) == (2, 3)
+
+
+def test_a_manager_of_several_takes_its_own_ports(site_file):
+    addresses = {f"{RM}address.a": "${undefined}:1111", f"{RM}address.b": "${undefined}:2222"}
+    several = {f"{RM}ha.enabled": "true", f"{RM}ha.rm-ids": "a,b", **addresses}
+    assert read_settings(site_file(several)).manager.yarn.rpc_port == 1111
+    assert read_settings(site_file(several | {f"{RM}ha.id": "b"})).manager.yarn.rpc_port == 2222
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "cause"),
+    [
+        ("hadoop.security.authentication", "Kerberos", "does not support Kerberos"),
+        (f"{RM}keytab", "/etc/rm.keytab", "does not support Kerberos"),
+        (f"{NM}resource.memory-mb", "8,192", "not a whole number"),
+        (f"{NM}resource.cpu-vcores", "0", "more than 0"),
+        (f"{RM}address", "host:99999", "at most 65535"),
+        (f"{FAIR}preemption", "yes", "not true or false"),
+        (f"{NM}resource-type.disk", "5GB", "not one of Hadoop's units"),
+        (f"{NM}local-dirs", "${v0}", "at most 64 variables"),
+    ],
+)
+def test_a_bad_value_is_refused_by_key_and_line(site_file, key, value, cause):
+    doubling = {f"v{n}": f"${{v{n + 1}}}" * 2 for n in range(40)}
+    with pytest.raises(InputError, match=f"yarn-site.xml, line 2: {re.escape(key)}: .*{cause}"):
+        read_settings(site_file({key: value, **doubling}))
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("<allocations/>", "given with --queues"),
+        ("<configuration><xi:include href='more.xml'/></configuration>", "XInclude"),
+        ("<configuration><property><name>a</name><vaule>1</vaule></property></configuration>", "did you mean 'value'"),
+        ("<configuration><property><name>a</name><name>b</name></property></configuration>", "has one <name>"),
+    ],
+)
+def test_what_would_lose_a_setting_is_refused(write, content, cause):
+    with pytest.raises(InputError, match=cause):
+        read_settings(write(content))
+
+
+def test_toml_goes_before_the_site_file_that_it_names(site_file, write):
+    site_file({f"{NM}resource.memory-mb": 1024, f"{NM}resource.cpu-vcores": 3, f"{RM}address": "h:8032"})
+    settings = read_settings(write("yarn_site = 'yarn-site.xml'\nagent.memory_mib = 64\nmanager.yarn.web_port = 1"))
+    assert (settings.agent.memory_mib, settings.agent.vcores) == (64, 3)
+    assert (settings.manager.yarn.rpc_port, settings.manager.yarn.web_port) == (8032, 1)
+
+
+def test_clients_get_the_sites_settings_and_none_of_its_secrets(site_file, tmp_path):
+    core = {
+        "fs.defaultFS": "hdfs://${namenode}",
+        "hadoop.tmp.dir": "/tmp/${user.name}/${env.HOME}",
+        "fs.s3a.aws.credentials.provider": "Simple",
+        "fs.s3a.secret.key": "hush",
+        "fs.azure.account.key.store.blob.core.windows.net": "hush",
+        "hadoop.security.group.mapping.ldap.bind.password": "hush",
+        "a.url": "s3a://ann:hush@bucket",
+        "a.copy": "${fs.s3a.secret.key}${dfs.replication}",
+    }
+    site_file(core, "core-site.xml")
+    site_file({"dfs.replication": "hush"}, "hdfs-site.xml").chmod(0o640)
+    site_file({"namenode": "nn:8020", "yarn.application.classpath": "/lib/*", f"{RM}address": "old:8032"})
+    assert client_sites(tmp_path) == {
+        "core-site.xml": {
+            "fs.defaultFS": "hdfs://nn:8020",
+            **{key: core[key] for key in ("hadoop.tmp.dir", "fs.s3a.aws.credentials.provider", "a.copy")},
+        },
+        "yarn-site.xml": {"yarn.application.classpath": "/lib/*"},
+    }
+
+
+def test_check_lists_what_is_honoured_and_what_is_ignored(site_file):
+    properties = {f"{NM}resource.cpu-vcores": 2, f"{NM}resource.memory_mb": 9, "yarn.admin.acl": "*"}
+    command = [TREADLE, "check", site_file(properties)]
+    found = json.loads(subprocess.run([*command, "--json"], capture_output=True, check=True).stdout)
+    assert found["honoured"] == {f"{NM}resource.cpu-vcores": "agent.vcores"}
+    assert (list(found["ignored"]), found["manager"]["admins"]) == (["yarn.admin.acl", f"{NM}resource.memory_mb"], [])
+    shown = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert re.search(r"HONOURED.*cpu-vcores.*IGNORED.*admin\.acl", shown.stdout, re.DOTALL)
+    assert f"did you mean '{NM}resource.memory-mb'" in shown.stderr
+
+
+def test_real_sites_files_are_read():
+    paths = [*shared("data/yarn-site").iterdir(), *shared("data/resource-types").iterdir()]
+    memory = {path.name: read_settings(path).agent.memory_mib for path in paths}
+    assert (memory["aliyun-emr.xml"], memory["ha-fair.xml"], memory["self-referencing-vars.xml"]) == (57344, 7344, None)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("key", "allocations", "queues"),
+    [
+        ("user-as-default-queue", None, ["root.default", "root.new", "root.etl"]),
+        (
+            "allow-undeclared-pools",
+            "<allocations><queue name='etl'/></allocations>",
+            ["root.default"] * 2 + ["root.etl"],
+        ),
+    ],
+)
+def test_a_cluster_starts_from_a_sites_files(site, site_file, key, allocations, queues):
+    if allocations:
+        site.write("fair-scheduler.xml", allocations)
+    site.up("--config", site_file({FAIR + key: "false", "yarn.application.classpath": "/lib/*"}))
+    assert [site.ended(site.start("true", queue=queue)).queue for queue in (None, "new", "etl")] == queues
+    site("hadoop-conf", "conf")
+    assert "<value>/lib/*</value>" in (site.folder / "conf/yarn-site.xml").read_text()
+    assert re.search("shuffleTracking.enabled +true", (site.folder / "conf/spark-defaults.conf").read_text())
