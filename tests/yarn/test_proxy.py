@@ -3,9 +3,12 @@
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 
+from tests.support.live import eventually
+from tests.support.spark import finished, spark_submit
 from tests.support.yarn_web import Web
 from tests.support.yarn_web import web as web
 from tests.support.yarn_web import yarn_site as yarn_site
@@ -91,3 +94,32 @@ def test_an_ended_application_leads_to_its_history_or_says_that_it_ended(web, pa
     web.reaches(application, "KILLED")
     assert "has ended: it is KILLED" in web.get(link).text
     assert pages.seen == []
+
+
+@pytest.mark.timeout(600)
+def test_sparks_pages_and_log_links_work_with_dynamic_allocation_from_the_generated_defaults(site):
+    site.up("--yarn")
+    web, job = Web(site), Path(__file__).with_name("waiting_job.py")
+    conf = {
+        "spark.ui.enabled": "true",
+        "spark.ui.port": 0,
+        "spark.executor.instances": None,
+        "spark.dynamicAllocation.enabled": "true",
+        "spark.dynamicAllocation.maxExecutors": 1,
+    }
+    env = {"SPARK_CONF_DIR": str(site.state / "hadoop-conf")}
+    submit = spark_submit(site, job, site.folder, mode="cluster", conf=conf, env=env)
+    try:
+        eventually(lambda: submit.poll() is not None or list(site.folder.glob("task-*")), timeout_s=400)
+        [app] = web.get("apps?states=RUNNING").json()["apps"]["app"]
+        link, base = app["trackingUrl"], f"/proxy/{app['id']}"
+        assert web.get(link).headers["Location"] == f"{base}/jobs/"
+        assert f'"{base}/static/' in web.get(f"{link}jobs/").text
+        api = f"{link}api/v1/applications/{app['id']}/1"
+        assert ["spark.shuffle.service.enabled", "false"] in web.get(f"{api}/environment").json()["sparkProperties"]
+        [executor] = [found for found in web.get(f"{api}/executors").json() if found["id"] != "driver"]
+        log = web.get(web.get(executor["executorLogs"]["stderr"]).headers["Location"])
+        assert (log.status_code, len(log.content) <= 4096, "INFO" in log.text) == (200, True, True)
+    finally:
+        site.release("go")
+        finished(site, submit)

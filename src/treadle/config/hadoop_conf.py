@@ -35,7 +35,8 @@ class HadoopConf(Struct):
         for name, properties in self.sites.items():
             own = {"hadoop.token.files": str(token_file)} if name == "core-site.xml" else {}
             write_private(folder / Path(name).name, _site_xml(properties | own))
-        write_private(folder / "spark-defaults.conf", SPARK_DEFAULTS)
+        if not (folder / "spark-defaults.conf").exists():  # People add lines of their own to it.
+            write_private(folder / "spark-defaults.conf", SPARK_DEFAULTS)
         write_private(folder / "yarn", Path(hadoop.__file__).with_name("yarn.sh").read_bytes())
         (folder / "yarn").chmod(0o700)
 

@@ -10,7 +10,7 @@ from typing import Final, NamedTuple
 
 from treadle.config.source import Place, read_source
 from treadle.hadoop.xml_tree import Element, XmlError, parse_xml
-from treadle.model.errors import suggestion
+from treadle.model.errors import InputError, suggestion
 
 YARN_SITE: Final = "yarn-site.xml"
 IN_LOADING_ORDER: Final = (
@@ -49,6 +49,8 @@ class SiteFiles:
         if not path.is_dir():
             paths[path.name if path.name in IN_LOADING_ORDER else YARN_SITE] = path
         self.paths = {role: paths[role] for role in IN_LOADING_ORDER if role in paths}
+        if not self.paths:
+            raise InputError(f"{path} holds none of Hadoop's site files")
         for role, file in self.paths.items():
             for name, found in self._read(file, role):
                 self._keep(name, found)

@@ -83,7 +83,7 @@ class WebPorts:
         who = await _identify(request, leading.sign_in)
         self._strangers.recognise(request.protocol)
         if request.method not in ("GET", "HEAD"):
-            _refuse_other_sites(request, takes_forms=port == "proxy")
+            _refuse_other_sites(request, has_pages=port == "proxy")
         answer = await handler(Call(request, leading.gateway, who))
         return answer if isinstance(answer, web.StreamResponse) else web.json_response(answer)
 
@@ -112,11 +112,11 @@ async def _identify(request: web.Request, sign_in: SignIn) -> Principal:
     return who
 
 
-def _refuse_other_sites(request: web.Request, takes_forms: bool) -> None:
+def _refuse_other_sites(request: web.Request, has_pages: bool) -> None:
     """A browser adds its password, or its trusted address, to whatever a page of any site has it send."""
-    if request.headers.get("Origin", own := f"http://{request.host}") != own:
+    if "Origin" in request.headers and not (has_pages and request.headers["Origin"] == f"http://{request.host}"):
         raise Forbidden("a page of another site may change nothing here")
-    if request.content_type in _FORM_TYPES and not takes_forms:
+    if request.content_type in _FORM_TYPES and not has_pages:
         raise web.HTTPUnsupportedMediaType(text="send JSON, with `Content-Type: application/json`")
 
 
