@@ -127,6 +127,8 @@ def test_a_bad_value_is_refused_by_key_and_line(site_file, key, value, cause):
     ("content", "cause"),
     [
         ("<allocations/>", "given with --queues"),
+        ("<configuration><queue name='a'/></configuration>", "starts with <allocations>"),
+        ("<configuration><Property/></configuration>", "did you mean 'property'"),
         ("<configuration><xi:include href='more.xml'/></configuration>", "XInclude"),
         ("<configuration><property><name>a</name><vaule>1</vaule></property></configuration>", "did you mean 'value'"),
         ("<configuration><property><name>a</name><name>b</name></property></configuration>", "has one <name>"),

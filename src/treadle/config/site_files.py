@@ -110,8 +110,12 @@ class SiteFiles:
                 yield from self._properties_in(element, path, role)
             elif element.tag.rpartition(":")[2] == "include":
                 raise place.error("XInclude is not read; put the properties in this file")
+            elif element.tag in ("queue", "pool"):
+                raise place.error("queues belong in an allocation file, which starts with <allocations>")
             elif element.tag != "property":
-                self.warnings.append(place.say(f"<{element.tag}> is ignored{suggestion(element.tag, ['property'])}"))
+                if meant := suggestion(element.tag, ["property"]):
+                    raise place.error(f"<{element.tag}> does not belong here{meant}")
+                self.warnings.append(place.say(f"<{element.tag}> is ignored"))
             elif element.children or element.attributes:
                 fields = _fields(element, path)
                 name, is_final = fields["name"], fields.get("final") == "true"
