@@ -87,6 +87,17 @@ def test_log_files_are_capped_and_count_towards_the_total(yarn_rig):
     eventually(lambda: not file.exists())
 
 
+def test_a_flood_of_redirected_output_keeps_its_start_and_its_end(yarn_rig):
+    yarn_rig.start(task_log_mib=1)
+    said = yarn_rig.output("cd <LOG_DIR>; echo first > a.out; truncate -s 1T a.out; echo last >> a.out")
+    assert said.startswith("first\n") and said.endswith("last\n") and len(said) <= 2**20
+
+
+def test_a_local_directory_that_would_split_commands_is_refused(yarn_rig):
+    yarn_rig.start(yarn={"local_dirs": [f"{yarn_rig.root}/my disk"]})
+    assert "set local_dirs" in yarn_rig.failure()
+
+
 def test_an_applications_folders_go_when_it_is_over_and_its_last_container_has_ended(yarn_rig):
     rig = yarn_rig
     rig.start()

@@ -9,7 +9,7 @@ from typing import Final, NoReturn
 
 from treadle.agent import linux
 from treadle.agent.cgroups import Cgroup
-from treadle.agent.plan import Plan
+from treadle.agent.plan import Plan, Program
 from treadle.agent.processes import MARKER
 from treadle.agent.record import MAX_MESSAGE_LENGTH, Accepted
 
@@ -30,9 +30,11 @@ class FirstProcess:
     def __init__(self, accepted: Accepted, plan: Plan, cgroup: Cgroup | None) -> None:
         account = plan.account
         self._plan = plan
+        self._program = plan.program or Program(accepted.launch.command, accepted.launch.cwd)
         self._cgroup = cgroup
+        self._input = accepted.launch.input
         defaults = {"PATH": DEFAULT_PATH, "HOME": account.home, "USER": account.name, "LOGNAME": account.name}
-        self._env = defaults | plan.program.env | accepted.launch.env | plan.device_env | {MARKER: accepted.marker}
+        self._env = defaults | self._program.env | accepted.launch.env | plan.device_env | {MARKER: accepted.marker}
 
     def start(self, stdout: int, stderr: int, complaints: int) -> int:
         """Returns the pid. If the program cannot start, the reason is written to `complaints`."""
@@ -47,6 +49,7 @@ class FirstProcess:
             os.dup2(stderr, 2)
             self._confine()
             self._become_user()
+            self._open_input()
             self._enter_directory()
             self._execute()
         except Exception as error:
@@ -77,8 +80,16 @@ class FirstProcess:
             os.setuid(credentials.uid)
         linux.die_with_parent()  # A change of user would clear it.
 
+    def _open_input(self) -> None:
+        """A file in memory, which the task reads at its own pace and which counts against its own limit."""
+        if self._input:
+            with os.fdopen(os.memfd_create("input"), "w+b") as file:
+                file.write(self._input)
+                file.seek(0)
+                os.dup2(file.fileno(), 0)
+
     def _enter_directory(self) -> None:
-        cwd = self._plan.program.cwd
+        cwd = self._program.cwd
         try:
             os.chdir(cwd or self._plan.account.home)
         except OSError as error:
@@ -88,7 +99,7 @@ class FirstProcess:
 
     def _execute(self) -> NoReturn:
         """Search PATH as a shell does."""
-        command = self._plan.program.command
+        command = self._program.command
         name = command[0] if command else ""
         on_path = (f"{place or '.'}/{name}" for place in self._env["PATH"].split(":"))
         problem = _CannotStart(f"cannot run {name!r}: no such program", NOT_FOUND)

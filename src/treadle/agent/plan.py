@@ -29,8 +29,9 @@ class Program(Struct, frozen=True):
 
 class Plan(Struct, frozen=True):
     account: Account
-    program: Program
     device_env: dict[str, str]
     limits: Limits
     log_directory: str
     log_limit_bytes: int
+    program: Program | None = None
+    """In place of the launch's own, which may be too long for a plan."""

@@ -10,7 +10,7 @@ from treadle.agent.accounts import Accounts
 from treadle.agent.bitstreams import copy_bitstream
 from treadle.agent.cgroups import Limits
 from treadle.agent.hardware.inventory import Inventory
-from treadle.agent.plan import Account, Plan, Program
+from treadle.agent.plan import Account, Plan
 from treadle.config.settings import AgentSettings
 from treadle.model.errors import TreadleError
 from treadle.model.resources import Resources
@@ -57,13 +57,12 @@ class Preparer:
             await self._prepare_cards(launch, account)
             self._cards_changed()
         device_env = self._inventory.environment(launch.assignment)
-        if launch.yarn is None:
-            program = Program(launch.command, launch.cwd)
-        elif self.yarn:
+        program = None
+        if launch.yarn:
+            if self.yarn is None:
+                raise TreadleError("this node was not asked to serve YARN")
             program = await self.yarn.prepare(launch, account, device_env, log_directory)
-        else:
-            raise TreadleError("this node was not asked to serve YARN")
-        return Plan(account, program, device_env, limits, str(log_directory), self._settings.task_log_mib << 20)
+        return Plan(account, device_env, limits, str(log_directory), self._settings.task_log_mib << 20, program)
 
     async def _prepare_cards(self, launch: Launch, account: Account) -> None:
         assignment, bitstream = launch.assignment, launch.bitstream

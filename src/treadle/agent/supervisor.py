@@ -84,7 +84,8 @@ class Run:
         self._stdout = LogWriter(plan.log_directory, "stdout", plan.log_limit_bytes)
         self._stderr = LogWriter(plan.log_directory, "stderr", plan.log_limit_bytes)
         self._pipes: dict[int, LogWriter] = {}
-        self._log_files = LogDirectory(Path(plan.program.log_files)) if plan.program.log_files else None
+        log_files = plan.program and plan.program.log_files
+        self._log_files = LogDirectory(Path(log_files)) if log_files else None
         self._cleanup = ExitStack()
         self._cgroup: Cgroup | None = None
         self._first_pid = 0

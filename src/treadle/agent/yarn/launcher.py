@@ -80,6 +80,9 @@ class Launcher:
         if self._live_jobs is not None:
             self._live_jobs.add(launch.job)
         folders = await asyncio.wrap_future(self._keeper.submit(self._make_folders, launch.job, context, account, logs))
+        for disk in folders.disks:
+            if not re.fullmatch(r"[\w/.+@=-]+", str(disk)):  # Commands have it unquoted, and LOCAL_DIRS is a list.
+                raise TreadleError(f"YARN's commands cannot take the path '{disk}'; set local_dirs in [agent.yarn]")
         own_env = _container_environment(context, account, folders, ports)
         not_the_applications = {*own_env, *device_env, *launch.env, MARKER}
         wanted_env = {name: value for name, value in context.env.items() if name not in not_the_applications}
@@ -159,13 +162,14 @@ class Launcher:
         env |= self._node_env | _for_s3(application_env)
         env |= {"HOME": account.home, "USER": account.name, "HADOOP_USER_NAME": account.name}
         order = Order(account.credentials, env, self._settings.max_resource_mib, fetches, workplace)
+        for_python = {name: value for name, value in os.environ.items() if name.startswith(("PYTHON", "LD_"))}
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-X", "utf8", "-m", "treadle.agent.yarn.localiser"),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.PIPE,
             cwd="/",
-            env={name: value for name, value in os.environ.items() if name.startswith(("PYTHON", "LD_"))},
+            env=for_python | {"FSSPEC_CONFIG_DIR": "/nonexistent"},  # The agent's own may hold keys.
             start_new_session=True,
         )
         try:

@@ -3,14 +3,16 @@
 It reads an `Order` from its standard input. If it fails, its standard output says why.
 """
 
-import encodings.cp437  # noqa: F401  zipfile would import this, and tarfile the next, too late.
 import fcntl
-import gzip  # noqa: F401
+import importlib
 import os
 import shutil
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from resource import RLIMIT_DATA, setrlimit
+from typing import Final
 
 import msgspec
 
@@ -21,17 +23,20 @@ from treadle.agent.yarn.sources import Source, driver, split
 from treadle.model.errors import InputError, TreadleError
 from treadle.protocol.yarn import LocalResource
 
+MAX_MEMORY_BYTES: Final = 2 << 30
+_IMPORTED_LATE: Final = ("gzip", "encodings.cp437", "encodings.idna", "importlib.readers", "concurrent.futures.thread")
+
 
 def follow(order: Order) -> None:
-    for fetch in order.fetches:
-        with suppress(InputError, ValueError):  # Loaded now, since the user may have no right to read the agent's Python.
-            if not Path(fetch.entry, READY).exists():
-                driver(split(fetch.resource.url)[0])
+    _load_drivers(fetch.resource for fetch in order.fetches if not os.path.lexists(Path(fetch.entry, READY)))
     if user := order.credentials:
         os.setgroups(user.groups)
         os.setgid(user.gid)
         os.setuid(user.uid)
     linux.die_with_parent()
+    # This runs outside the container's cgroup, on the user's archives and AWS settings.
+    setrlimit(RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
+    sys.addaudithook(_run_no_program)
     os.umask(0o022)
     os.environ.update(order.env)
     for fetch in order.fetches:
@@ -45,6 +50,20 @@ def follow(order: Order) -> None:
             _lay_out(order.workplace, order.fetches, order.limit_mib)
         except (OSError, ValueError, InputError) as error:
             raise TreadleError(f"cannot lay out the container's working directory: {error}") from None
+
+
+def _load_drivers(resources: Iterable[LocalResource]) -> None:
+    """Before becoming the user, who may have no right to read the agent's Python."""
+    for resource in resources:
+        for module in _IMPORTED_LATE:
+            importlib.import_module(module)
+        with suppress(InputError, ValueError):
+            driver(split(resource.url)[0])
+
+
+def _run_no_program(event: str, _: object) -> None:
+    if event in ("subprocess.Popen", "os.posix_spawn", "os.exec", "os.system"):
+        raise PermissionError("a program, such as a credential_process, cannot be run while localising")
 
 
 def _in_words(error: Exception) -> str:

@@ -84,26 +84,30 @@ class LogDirectory:
 
     def new_output(self, limit_bytes: int) -> Iterator[tuple[Stream, bytes]]:
         """What the stream files have gained since the last call; of more than the limit, the start and the end."""
-        for name, found in self._stats():
-            for stream, pattern in STREAM_FILES.items():
-                if pattern.fullmatch(name):
-                    start, end = self._copied.get(name, 0), found.st_size
-                    start = start if start <= end else 0  # It was emptied, or rolled over.
-                    self._copied[name] = end
-                    if (surplus := end - start - limit_bytes) > 0:
-                        yield from ((stream, data) for data in self._between(name, start, start + limit_bytes // 2))
-                        yield stream, b"\ntreadle: %d bytes of output were dropped here\n" % surplus
-                        start += limit_bytes // 2 + surplus
-                    yield from ((stream, data) for data in self._between(name, start, end))
+        sizes = {name: found.st_size for name, found in self._stats()}
+        before, self._copied = self._copied, {}
+        for stream, pattern in STREAM_FILES.items():
+            self._copied |= (ours := {name: size for name, size in sizes.items() if pattern.fullmatch(name)})
+            changed = {name: size for name, size in ours.items() if size != before.get(name, 0)}
+            for name, end in changed.items():
+                start = before.get(name, 0) if before.get(name, 0) < end else 0  # It may have been rolled over.
+                yield from ((stream, data) for data in self._ends(name, start, end, limit_bytes // len(changed)))
 
     def trim(self, limit_bytes: int) -> None:
         """Free the middle of each file that is over the limit. Offsets stay, so its writer notices nothing."""
         for name, found in self._stats():
             if found.st_size > limit_bytes and found.st_blocks * 512 > limit_bytes:
                 block, half = found.st_blksize, limit_bytes // 2
-                start, end = half // block * block, (found.st_size - half) // block * block
+                start, end = half // block * block, (self._copied.get(name, found.st_size) - half) // block * block
                 with suppress(OSError), users_file(self._path, name, flags=os.O_WRONLY) as fd:
                     linux.punch_hole(fd, start, end - start)
+
+    def _ends(self, name: str, start: int, end: int, most_bytes: int) -> Iterator[bytes]:
+        if (surplus := end - start - most_bytes) > 0:
+            yield from self._between(name, start, start + most_bytes // 2)
+            yield b"\ntreadle: %d bytes of output were dropped here\n" % surplus
+            start += most_bytes // 2 + surplus
+        yield from self._between(name, start, end)
 
     def _between(self, name: str, start: int, end: int) -> Iterator[bytes]:
         with suppress(OSError), users_file(self._path, name) as fd:

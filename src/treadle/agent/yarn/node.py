@@ -6,16 +6,18 @@ import os
 import socket
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import msgspec
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from treadle.agent.plan import Account, Program
 from treadle.agent.yarn.applications import Applications, Versioned, load
 from treadle.agent.yarn.disks import Disks
 from treadle.agent.yarn.launcher import Launcher
-from treadle.agent.yarn.relay import IDLE_S, Relay
+from treadle.agent.yarn.relay import IDLE_S, MAX_CONNECTIONS, Relay
 from treadle.agent.yarn.shuffle import Shuffle
 from treadle.config.settings import AgentSettings
 from treadle.config.state_dir import write_private
@@ -25,6 +27,8 @@ from treadle.protocol.agent import Launch
 from treadle.protocol.yarn import YarnService
 
 log = logging.getLogger(__name__)
+# A malformed request is the caller's fault, and has been answered.
+log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
 
 
 class RememberedPorts(Versioned, frozen=True):
@@ -83,8 +87,9 @@ class YarnNode:
                 write_private(self._ports_file, msgspec.json.encode(RememberedPorts(self._ports)))
         self._servers = [await asyncio.start_server(self._relay.serve, sock=rpc)]
         for listener, handler in ((http, self._redirect), (shuffle, self._shuffle.serve)):
-            server = web.Server(handler, access_log=None, keepalive_timeout=IDLE_S)
-            self._servers.append(await asyncio.get_running_loop().create_server(server, sock=listener, backlog=1024))
+            server = web.Server(handler, access_log=None, logger=log, keepalive_timeout=IDLE_S, auto_decompress=False)
+            accept = partial(_accept, server)
+            self._servers.append(await asyncio.get_running_loop().create_server(accept, sock=listener, backlog=1024))
 
     def _stop_listening(self) -> None:
         while self._servers:
@@ -95,6 +100,16 @@ class YarnNode:
             raise web.HTTPMethodNotAllowed(request.method, ["GET", "HEAD"])
         path = request.rel_url.raw_path_qs.removeprefix("/")
         return web.Response(status=307, headers={"Location": f"http://{self._service.web}/{path}"})
+
+
+class _HangUp(asyncio.Protocol):
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        transport.close()
+
+
+def _accept(server: web.Server) -> asyncio.Protocol:
+    """Callers must not use up the descriptors that containers need."""
+    return server() if len(server.connections) < MAX_CONNECTIONS else _HangUp()
 
 
 def _bind(host: str, named: int, former: int) -> socket.socket:

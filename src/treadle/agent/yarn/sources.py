@@ -2,13 +2,13 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, Final
 from urllib.parse import unquote, urlsplit
 
-import fsspec
-
+from treadle.hadoop.xml_tree import parse_xml
 from treadle.model.errors import InputError
 
 _EXTRAS: Final = {"hdfs": "hdfs", "viewfs": "hdfs", "s3a": "s3", "s3": "s3"}
@@ -25,6 +25,8 @@ def split(url: str) -> tuple[str, str, str]:
 def driver(scheme: str) -> Any:
     if scheme != "file" and scheme not in _EXTRAS:
         raise InputError(f"a node reads file:, hdfs:, viewfs: and s3a: URLs, but not {scheme}:")
+    import fsspec  # Most containers find all that they need in the cache.
+
     try:
         if _EXTRAS.get(scheme) == "hdfs":
             from hdfs_native.fsspec import HdfsFileSystem  # fsspec's own choice needs a JVM.
@@ -35,6 +37,45 @@ def driver(scheme: str) -> Any:
         raise InputError(f"this node has no driver for {scheme}:; pip install 'treadle[{_EXTRAS[scheme]}]'") from None
 
 
+def _hdfs_options(authority: str) -> dict[str, Any]:
+    """The driver itself looks a name service up in HADOOP_CONF_DIR."""
+    host, _, port = authority.partition(":")
+    return {"host": host or None, "port": int(port) if port else None}
+
+
+def _s3_options(bucket: str) -> dict[str, Any]:
+    """What the AWS variables leave unsaid comes from the node's core-site.xml, if the user may read that."""
+    site = {}
+    with suppress(KeyError, FileNotFoundError, PermissionError):
+        for entry in parse_xml(Path(os.environ["HADOOP_CONF_DIR"], "core-site.xml").read_bytes()).children:
+            fields = {field.tag: field.text.strip() for field in entry.children}
+            site[fields.get("name")] = fields.get("value")
+
+    def setting(name: str, variable: str) -> str | None:
+        value = (
+            None if variable in os.environ else site.get(f"fs.s3a.bucket.{bucket}.{name}", site.get(f"fs.s3a.{name}"))
+        )
+        if value and "${" in value:
+            raise InputError(f"fs.s3a.{name} in core-site.xml has a variable, which is not expanded; set {variable}")
+        return value or None
+
+    if (endpoint := setting("endpoint", "AWS_ENDPOINT_URL")) and "://" not in endpoint:
+        endpoint = f"{'http' if site.get('fs.s3a.connection.ssl.enabled') == 'false' else 'https'}://{endpoint}"
+    return {
+        "endpoint_url": endpoint,
+        "key": setting("access.key", "AWS_ACCESS_KEY_ID"),
+        "secret": setting("secret.key", "AWS_SECRET_ACCESS_KEY"),
+        "client_kwargs": {"region_name": setting("endpoint.region", "AWS_DEFAULT_REGION")},
+    }
+
+
+_OPTIONS: Final[dict[str, Callable[[str], dict[str, Any]]]] = {
+    "file": lambda _: {},
+    "hdfs": _hdfs_options,
+    "s3": _s3_options,
+}
+
+
 class Source:
     """One staged file, or a folder of them."""
 
@@ -43,9 +84,7 @@ class Source:
         self._kind = _EXTRAS.get(scheme, "file")
         self._path = (authority + path if self._kind == "s3" else path).rstrip("/")
         self.name = self._path.rpartition("/")[2]
-        host, _, port = authority.partition(":")
-        where = {"host": host or None, "port": int(port) if port else None} if self._kind == "hdfs" else {}
-        self._files = driver(scheme)(**where)
+        self._files = driver(scheme)(**_OPTIONS[self._kind](authority))
         self.is_folder: bool = self._files.info(self._path)["type"] == "directory"
 
     def check_unchanged(self, timestamp_ms: int) -> None:
