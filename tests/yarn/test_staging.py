@@ -1,0 +1,95 @@
+"""Spark stages its files on a real HDFS and a real S3 server, and the node fetches them with no JVM."""
+
+import json
+import zipfile
+from contextlib import closing
+from pathlib import Path
+
+import hdfs_native
+import pytest
+import s3fs
+from hdfs_native.fsspec import HdfsFileSystem
+from msgspec.structs import replace
+
+from tests.agent.yarn_rig import YarnRig
+from tests.support.spark import finished, spark_submit
+from tests.support.yarn_peers import hdfs, s3, tool, write_site
+from treadle.protocol.yarn import LocalResource
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+
+KEY, SECRET = "tester", "not-a-real-secret"
+# The s3a: client is older than Spark's Hadoop, whose defaults it cannot read.
+OLD_S3A = {
+    "threads.keepalivetime": 60,
+    "connection.establish.timeout": 30000,
+    "connection.timeout": 200000,
+    "multipart.purge.age": 86400,
+    "aws.credentials.provider": "org.apache.hadoop.fs.s3a.SimpleAWSCredentialsProvider",
+}
+
+
+def run_staged(site, staging, conf):
+    with zipfile.ZipFile(site.folder / "packed.zip", "w") as archive:
+        archive.writestr("inner.txt", "two")
+    staged = {
+        "spark.yarn.stagingDir": staging,
+        "spark.yarn.dist.files": site.write("plain.txt", "one"),
+        "spark.yarn.dist.archives": f"{site.folder}/packed.zip#unpacked",
+        "spark.executor.instances": 1,
+    }
+    output = finished(site, spark_submit(site, Path(__file__).with_name("staged_job.py"), conf=staged | conf))
+    assert "read ['one', 'two']" in output
+    assert f"-> {staging}/" in (site.folder / "spark-submit.log").read_text()
+
+
+@pytest.fixture
+def node(closed_site):
+    """An agent under a scripted manager, in the same network."""
+    with closing(YarnRig()) as rig:
+        yield rig
+
+
+def remote(url, files, path, visibility="private"):
+    return LocalResource("it", url + path, 0, round(files.modified(path).timestamp() * 1000), "file", visibility)
+
+
+def test_spark_stages_on_hdfs_and_each_user_reads_as_itself(closed_site, node):
+    with hdfs(closed_site) as url:
+        closed_site.up("--yarn")
+        run_staged(closed_site, f"{url}/staging", {"spark.hadoop.dfs.replication": 1})
+
+        files = HdfsFileSystem("127.0.0.1", 8020)
+        files.mkdir("/own", permission=0o700)
+        files.pipe_file("/own/a b", b"mine")
+        hdfs_native.Client(url).set_owner("/own", "nobody")
+        file, folder = remote(url, files, "/own/a b", "public"), remote(url, files, "/own")
+        node.start(prefix=["env", "HADOOP_USER_NAME=root"])
+        assert node.output("cat it", user="nobody", resources=[file]) == "mine"
+        assert node.output("cat it/a*", user="nobody", resources=[folder]) == "mine"
+        assert "has changed" in node.failure(replace(file, timestamp_ms=1), user="nobody")
+        assert "Permission denied" in node.failure(file, user="daemon", job=2, env={"HADOOP_USER_NAME": "nobody"})
+
+
+def test_spark_stages_on_s3_and_the_agents_keys_serve_no_other_user(closed_site, node):
+    site, keys = closed_site, {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET}
+    with s3(site, KEY, SECRET) as endpoint:
+        files = s3fs.S3FileSystem(key=KEY, secret=SECRET, endpoint_url=endpoint)
+        files.mkdir("bucket")
+        site.env["HADOOP_CONF_DIR"] = str(site.state / "hadoop-conf")
+        site.up("--yarn")
+        s3a = {"endpoint": endpoint, "access.key": KEY, "secret.key": SECRET, "path.style.access": "true"} | OLD_S3A
+        write_site(site.state / "hadoop-conf/core-site.xml", {f"fs.s3a.{name}": value for name, value in s3a.items()})
+        run_staged(site, "s3a://bucket/staging", {"spark.driver.extraClassPath": tool("s3a") / "*"})
+
+        files.pipe_file("bucket/own/file", b"mine")
+        file = remote("s3a://", files, "bucket/own/file", "public")
+        folder = replace(file, url="s3a://bucket/own")
+        site.write("fsspec.json", json.dumps({"s3": {"username": KEY, "password": SECRET}}))
+        own = keys | {"FSSPEC_CONFIG_DIR": str(site.folder)}
+        node.start(prefix=["env", *map("=".join, own.items())], yarn={"env": {"AWS_ENDPOINT_URL": endpoint}})
+        assert node.output("cat it", resources=[file]) == "mine"
+        assert node.output("cat it/file", user="nobody", job=2, resources=[folder], env=keys) == "mine"
+        assert "Unable to locate credentials" in node.failure(file, user="daemon", job=3)
+        (node.work / "aws").write_text(f"[default]\ncredential_process = touch {node.work}/ran\n")
+        assert "cannot be run" in node.failure(file, user="daemon", job=3, env={"AWS_CONFIG_FILE": f"{node.work}/aws"})
