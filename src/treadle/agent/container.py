@@ -17,7 +17,7 @@ from treadle.agent.supervisor import DOORBELL
 from treadle.agent.supervisor_pool import SupervisorPool
 from treadle.model.containers import Cause, Outcome
 from treadle.model.errors import TreadleError
-from treadle.protocol.agent import Stop
+from treadle.protocol.agent import Retime, Stop
 
 _POLL_S: Final = 0.1
 _BREATHER_S: Final = 1.0
@@ -83,6 +83,15 @@ class Container:
             record.put(self._stop)
         if self._preparing:
             self._preparing.cancel()
+        self._ring()
+
+    def retime(self, retime: Retime) -> None:
+        with Record.open(self.path) as record:
+            record.put(retime)
+        self._ring()
+
+    def _ring(self) -> None:
+        """A supervisor that has not started yet will read the record when it does."""
         if supervisor := self.supervisor():
             signal_all([supervisor], DOORBELL)
 

@@ -23,7 +23,7 @@ from treadle.agent.record import Accepted, Record
 from treadle.agent.supervisor_pool import SupervisorPool
 from treadle.model.containers import Cause, Outcome, Usage
 from treadle.model.errors import TreadleError
-from treadle.protocol.agent import Launch, Stop
+from treadle.protocol.agent import Launch, Retime, Stop
 
 _REMEMBER_ACKNOWLEDGED: Final = 10_000
 _YARN_TAIL_BYTES: Final = 4096
@@ -101,6 +101,13 @@ class Containers:
             except OSError as error:
                 log.error("cannot stop container %s: %s", stop.container, error)
 
+    def retime(self, retime: Retime) -> None:
+        if container := self.live.get(retime.container):
+            try:
+                container.retime(retime)
+            except OSError as error:
+                log.error("cannot change the time limit of container %s: %s", retime.container, error)
+
     def acknowledge(self, names: Iterable[str]) -> None:
         for name in names:
             if self.ended.pop(name, None):
@@ -148,7 +155,9 @@ class Containers:
             if container.launch.yarn and outcome.cause is Cause.EXITED and outcome.exit_code:
                 # YARN's clients show their user nothing else.
                 last_words = log_files.tail(container.log_directory, "stderr", _YARN_TAIL_BYTES)
-                outcome = replace(outcome, message=last_words or outcome.message)
+                outcome = replace(
+                    outcome, message=f"exited with code {outcome.exit_code}\n{last_words or outcome.message}"
+                )
             del self.live[name]
             peak_mib = max(outcome.usage.peak_memory_mib, self._peaks_mib.pop(name, 0))
             self._logs.finished(container.log_directory)

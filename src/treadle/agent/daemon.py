@@ -48,6 +48,7 @@ from treadle.protocol.agent import (
     Managers,
     ReadLog,
     Rejected,
+    Retime,
     ServingYarn,
     Stop,
     ToAgent,
@@ -207,6 +208,8 @@ class Agent:
                 self._containers.launch(message)
             case Stop():
                 self._containers.stop(message)
+            case Retime():
+                self._containers.retime(message)
             case Acknowledged():
                 self._containers.acknowledge(message.containers)
             case DropLogs():

@@ -1,6 +1,6 @@
 """A container's record: the one file that its agent and its supervisor share.
 
-It has five lines: the format, three slots of fixed width, and the launch. The slots are blank at first and filled in
+It has six lines: the format, four slots of fixed width, and the launch. The slots are blank at first and filled in
 place, so once a record exists a full disk can keep neither a stop nor an outcome out of it.
 
 Whoever may still start the task, or is running it, holds the file's lock. The lock belongs to the open file and not to
@@ -19,7 +19,7 @@ from msgspec import Struct
 from treadle.agent.cgroups import AnyCgroup
 from treadle.model.containers import Outcome
 from treadle.model.errors import TreadleError
-from treadle.protocol.agent import Launch, Stop
+from treadle.protocol.agent import Launch, Retime, Stop
 
 FORMAT_VERSION: Final = 1
 MAX_MESSAGE_LENGTH: Final = 400
@@ -42,8 +42,8 @@ class Started(Struct, frozen=True):
     supervisor: int
 
 
-Slot = TypeVar("Slot", Started, Stop, Outcome)
-_OFFSETS: Final = {kind: len(_HEADER) + n * _SLOT_BYTES for n, kind in enumerate((Started, Stop, Outcome))}
+Slot = TypeVar("Slot", Started, Stop, Retime, Outcome)
+_OFFSETS: Final = {kind: len(_HEADER) + n * _SLOT_BYTES for n, kind in enumerate((Started, Stop, Retime, Outcome))}
 _BLANK: Final = _HEADER + (b" " * (_SLOT_BYTES - 1) + b"\n") * len(_OFFSETS)
 
 
@@ -106,7 +106,7 @@ class Record:
                 return msgspec.json.decode(content, type=kind)
         return None
 
-    def put(self, entry: Started | Stop | Outcome) -> None:
-        if not isinstance(entry, Started):
+    def put(self, entry: Started | Stop | Retime | Outcome) -> None:
+        if isinstance(entry, Stop | Outcome):
             entry = msgspec.structs.replace(entry, message=entry.message[:MAX_MESSAGE_LENGTH])
         os.pwrite(self.fd, msgspec.json.encode(entry).ljust(_SLOT_BYTES - 1), _OFFSETS[type(entry)])

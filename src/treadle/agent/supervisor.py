@@ -28,7 +28,7 @@ from treadle.agent.record import Accepted, Record, Started
 from treadle.agent.yarn.log_directory import LogDirectory
 from treadle.model.containers import Cause, Outcome, Usage
 from treadle.model.units import format_duration, format_memory
-from treadle.protocol.agent import Stop
+from treadle.protocol.agent import Retime, Stop
 
 DOORBELL: Final = signal.SIGURG
 """Says that the record has changed. A stranger that got the supervisor's pid would ignore it."""
@@ -92,7 +92,8 @@ class Run:
         self._exit_code: int | None = None
         self._verdict: tuple[Cause, str] | None = None
         """Why Treadle ended the task. The first reason stands."""
-        self._time_is_up_at = math.inf
+        self._started_at = math.inf
+        self._time_limit_s = math.inf if self._launch.time_limit_s is None else self._launch.time_limit_s
         self._kill_at = math.inf
         self._cpu_s = 0.0
         self._largest_process_kib = 0
@@ -126,9 +127,14 @@ class Run:
             first = FirstProcess(self._accepted, self._plan, self._cgroup)
             self._first_pid = first.start(to_stdout, to_stderr, to_complaints)
         self._pipes = {stdout: self._stdout, stderr: self._stderr}
-        if self._launch.time_limit_s is not None:
-            self._time_is_up_at = time.monotonic() + self._launch.time_limit_s
+        self._started_at = time.monotonic()
+        self._read_orders()
         return complaints
+
+    @property
+    def _time_is_up_at(self) -> float:
+        """A task that is being stopped has no limit left to reach."""
+        return self._started_at + self._time_limit_s if self._kill_at == math.inf else math.inf
 
     def _pipe(self, write_ends: ExitStack) -> tuple[int, int]:
         read_end, write_end = os.pipe()
@@ -173,11 +179,10 @@ class Run:
             if now >= look_at:
                 look_at = now + _LOOK_EVERY_S
                 self._check_memory()
-                self._check_for_stop()
+                self._read_orders()
                 self._follow_log_files()
             if now >= self._time_is_up_at:
-                self._time_is_up_at = math.inf
-                limit = format_duration(self._launch.time_limit_s or 0)
+                limit = format_duration(self._time_limit_s)
                 self._stop(Cause.TIME_LIMIT, f"the task reached its time limit of {limit}", self._launch.grace_s)
             if now >= self._kill_at:
                 self._kill()
@@ -206,7 +211,7 @@ class Run:
         if self._exit_code is not None and self._kill_at == math.inf:
             self._terminate(self._launch.grace_s)  # What the first process left behind.
         if DOORBELL in signals:
-            self._check_for_stop()
+            self._read_orders()
         return True
 
     def _reap(self) -> bool:
@@ -233,7 +238,9 @@ class Run:
             self.shutting_down = True
             self._decide(Cause.LOST, "the task was interrupted: its node is shutting down")
 
-    def _check_for_stop(self) -> None:
+    def _read_orders(self) -> None:
+        if retime := self._record.get(Retime):
+            self._time_limit_s = retime.time_limit_s
         if stop := self._record.get(Stop):
             self._stop(stop.cause, stop.message, stop.grace_s)
 
