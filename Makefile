@@ -4,11 +4,12 @@ READY := .venv/installed
 
 .PHONY: test quick lint demo demo-spark bench protos
 
+# Most of the slow tests wait for daemons, so more run at once than a small machine has cores.
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 quick: $(READY)
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest --numprocesses 2 -m "not slow"
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -17,6 +17,7 @@ from treadle.model.constraints import parse_constraint
 from treadle.model.nodes import NodeSpec
 from treadle.model.queues import Bound, Defaults, QueueConfig, QueueSpec, UserSpec, lineage
 from treadle.model.resources import MEMORY, VCORES, Resources
+from treadle.scheduling.collector import collect_rarely
 from treadle.scheduling.scheduler import Scheduler
 from treadle.scheduling.work import Ask, Shape
 from treadle.simulator.scenario import Scenario
@@ -211,6 +212,7 @@ SECTIONS = {section.__name__: section for section in (filling, bystanders, backl
 
 
 def main(arguments: list[str] | None = None) -> None:
+    collect_rarely()  # As the manager and the simulator do.
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="smaller sizes, and one run of each")
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))

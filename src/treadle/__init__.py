@@ -1,4 +1,50 @@
-"""Treadle, a cluster resource manager. Its public surface is listed in docs/interface.md."""
+"""Treadle, a cluster resource manager. docs/interface.md lists all that is public."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from treadle.client.describing import JobOptions
+    from treadle.library.client import Client, Job
+    from treadle.library.executor import Executor, JobFailed
+    from treadle.library.local_cluster import LocalCluster
+    from treadle.model.errors import Forbidden, InputError, NotFound, Refused, TreadleError, Unreachable
+    from treadle.model.jobs import JobState
+    from treadle.model.reports import JobReport
 
 __version__ = "0.1.0"
-__all__ = ["__version__"]
+__all__ = [
+    "Client",
+    "Executor",
+    "Forbidden",
+    "InputError",
+    "Job",
+    "JobFailed",
+    "JobOptions",
+    "JobReport",
+    "JobState",
+    "LocalCluster",
+    "NotFound",
+    "Refused",
+    "TreadleError",
+    "Unreachable",
+    "__version__",
+]
+_HOMES = (
+    "model.errors",
+    "model.jobs",
+    "model.reports",
+    "client.describing",
+    "library.client",
+    "library.local_cluster",
+    "library.executor",
+)
+
+
+def __getattr__(name: str) -> object:
+    """Late, because every command and every supervisor imports this package."""
+    modules = (import_module(f"treadle.{home}") for home in _HOMES if name in __all__)
+    for module in modules:
+        if hasattr(module, name):
+            return getattr(module, name)
+    raise AttributeError(f"module 'treadle' has no attribute {name!r}")

@@ -54,7 +54,7 @@ def test_redirected_output_is_the_attempts_log_and_ends_a_failure(yarn_rig):
     eventually(lambda: rig.log(launch) == "early\n")
     (rig.work / "go").touch()
     outcome, complaints = rig.outcome(launch), "".join(f"{n + 1}\n" for n in range(5000))
-    assert (outcome.exit_code, outcome.message) == (13, complaints[-4096:])
+    assert (outcome.exit_code, outcome.message) == (13, f"exited with code 13\n{complaints[-4096:]}")
     assert (rig.log(launch), rig.log(launch, "stderr")) == ("early\n", complaints)
     assert "no-java: command not found" in rig.run("no-java").message
 

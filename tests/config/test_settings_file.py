@@ -14,7 +14,12 @@ from treadle.model.hardware import NumaNode
 def test_values_have_units_and_paths_are_beside_the_file(samples):
     assert read_settings(samples / "settings.toml") == Settings(
         manager=ManagerSettings(
-            port=8700, preemption=True, preemption_grace_s=0, node_timeout_s=90, keep_jobs_s=7 * 86400, keep_job_count=5000
+            port=8700,
+            preemption=True,
+            preemption_grace_s=0,
+            node_timeout_s=90,
+            keep_jobs_s=7 * 86400,
+            keep_job_count=5000,
         ),
         agent=AgentSettings(
             name="gpu-01",

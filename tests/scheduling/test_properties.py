@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from tests.scheduling.twin import Twin, passes
 from tests.support.clusters import Sim, bound, config, node, queue
 from treadle.cluster import cluster as cluster_module
+from treadle.cluster.changes import change_job
 from treadle.cluster.cluster import Rules
 from treadle.cluster.reasons import why_it_would_wait
 from treadle.model.containers import Cause
@@ -177,6 +178,12 @@ class Stream:
         if name := self.live_job():
             self.sim.move(name, self.random.choice(LEAVES))
 
+    def change(self):
+        if name := self.live_job():
+            changes = {"held": [True, False, False], "priority": [-1, 2], "time_limit_s": [5, 500], "throttle": [0, 1]}
+            what = self.random.choice(list(changes))
+            change_job(self.sim.cluster, self.sim.run(name), self.sim.now, **{what: self.random.choice(changes[what])})
+
     def dry_run(self):
         if name := self.live_job():
             spec, cluster = self.sim.run(name).submission.spec, self.sim.cluster
@@ -207,7 +214,17 @@ class Stream:
 
     def play(self, events):
         # A change to nodes or queues wakes every job, and would hide a lost wake-up.
-        upheavals = [self.move, self.join, self.reload, self.lose, self.silence, self.relabel, self.restart]
+        upheavals = [
+            self.change,
+            self.change,
+            self.move,
+            self.join,
+            self.reload,
+            self.lose,
+            self.silence,
+            self.relabel,
+            self.restart,
+        ]
         kinds = {self.submit: 16, self.end: 8, self.cancel: 3, self.dry_run: 1}
         kinds |= dict.fromkeys(upheavals, 0.1 if self.theme else 1.5)
         for event in self.random.choices(list(kinds), list(kinds.values()), k=events):

@@ -93,6 +93,14 @@ def test_a_batch_is_committed_whole_or_not_at_all(records):
     assert (records.fact("last_job", int), records.job("2")) == (None, None)
 
 
+def test_a_large_job_is_pruned_a_slice_at_a_time(records, monkeypatch):
+    monkeypatch.setattr("treadle.store.records.ATTEMPTS_PRUNED_AT_ONCE", 2)
+    attempts = [(Batch.put_attempt, Attempt(f"c{n}", "1", n, Turn(n), "n", 0.0)) for n in range(5)]
+    commit(records, *job(1, finished_at=1.0), *attempts)
+    assert [records.prune(9.0, 9) for _ in range(4)] == [[], [], ["1"], None]
+    assert records.attempts("1", 0, 10) == []
+
+
 def test_pruning_takes_the_oldest_and_keeps_an_environment_that_is_still_used(records):
     shared = {"A": "1"}
     commit(records, *job(1, finished_at=30.0), *job(2, finished_at=10.0, env=shared), *job(3, finished_at=20.0))

@@ -5,6 +5,7 @@ import os
 import select
 import signal
 import subprocess
+import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -85,6 +86,7 @@ class Site:
         self.state = folder / "state"
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(NOT_A_USERS)}
         self.env |= {"HOME": str(folder), "TREADLE_CLUSTER": str(self.state), "TREADLE_SITE": str(folder / "no-site")}
+        self.env["TMPDIR"] = tempfile.gettempdir()  # Or a root agent leaves its folders for YARN in /var/tmp.
         self.daemons = []
 
     def daemon(self, *arguments, **options):

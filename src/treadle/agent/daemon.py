@@ -24,6 +24,7 @@ from treadle.agent.membership import Membership
 from treadle.agent.preparation import Preparer
 from treadle.agent.processes import descends_from
 from treadle.agent.redialling import Dial, keep_dialling
+from treadle.agent.sessions import answer_knock
 from treadle.agent.supervisor_pool import SupervisorPool
 from treadle.agent.uploads import Uploads
 from treadle.agent.vouching import Voucher
@@ -41,6 +42,7 @@ from treadle.protocol.agent import (
     HardwareChanged,
     Heartbeat,
     Hello,
+    Knock,
     Launch,
     ListLogs,
     LiveApplications,
@@ -113,7 +115,7 @@ class Agent:
                 await self._keep_dialling(self._serve_manager)
 
     def _open(self, tasks: asyncio.TaskGroup) -> None:
-        directory, settings = self._directory, self._settings
+        directory, settings, self._tasks = self._directory, self._settings, tasks
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         (directory / "logs").mkdir(exist_ok=True)
         self._membership = self._saved_membership = Membership.load(self._membership_file)
@@ -177,6 +179,9 @@ class Agent:
         self._membership = replace(known, cluster_id=welcome.cluster_id, epoch=welcome.epoch)
         await self._save_membership()
         self._uploads.follow(welcome)
+        if welcome.keep_logs_s is not None:
+            running = {container.launch.job for container in self._containers.live.values()}
+            self._logs.drop_older(time.time() - welcome.keep_logs_s, running)
 
     async def _serve_yarn(self, service: YarnService, channel: Channel[ToAgent]) -> None:
         if not (node := self._preparer.yarn):
@@ -210,6 +215,9 @@ class Agent:
                 self._containers.stop(message)
             case Retime():
                 self._containers.retime(message)
+            case Knock():
+                live = self._containers.live
+                self._tasks.create_task(answer_knock(message, self._name, self._dial, self._accounts, live))
             case Acknowledged():
                 self._containers.acknowledge(message.containers)
             case DropLogs():

@@ -1,17 +1,22 @@
 """From the supervisor's fork to the user's program: confine, become the user, and only then touch what is theirs."""
 
 import errno
+import fcntl
 import os
 import signal
+import termios
 from contextlib import suppress
 from pathlib import Path
 from typing import Final, NoReturn
+
+from msgspec.structs import replace
 
 from treadle.agent import linux
 from treadle.agent.cgroups import Cgroup
 from treadle.agent.plan import Plan, Program
 from treadle.agent.processes import MARKER
 from treadle.agent.record import MAX_MESSAGE_LENGTH, Accepted
+from treadle.protocol.session import Enter
 
 DEFAULT_PATH: Final = "/usr/local/bin:/usr/bin:/bin"
 CANNOT_RUN: Final = 126
@@ -27,7 +32,8 @@ class _CannotStart(Exception):
 class FirstProcess:
     """All that can be worked out is, before the fork: each page that the child touches has to be copied."""
 
-    def __init__(self, accepted: Accepted, plan: Plan, cgroup: Cgroup | None) -> None:
+    def __init__(self, accepted: Accepted, plan: Plan, cgroup: Cgroup | None, guest: Enter | None = None) -> None:
+        """With a `guest`, this is the first process of a session."""
         account = plan.account
         self._plan = plan
         self._program = plan.program or Program(accepted.launch.command, accepted.launch.cwd)
@@ -35,11 +41,14 @@ class FirstProcess:
         self._input = accepted.launch.input
         defaults = {"PATH": DEFAULT_PATH, "HOME": account.home, "USER": account.name, "LOGNAME": account.name}
         self._env = defaults | self._program.env | accepted.launch.env | plan.device_env | {MARKER: accepted.marker}
+        if guest:
+            self._program, self._input = replace(self._program, command=guest.command or self._program.command), b""
+            self._env |= {"TERM": guest.terminal.kind} if guest.terminal else {}
 
-    def start(self, stdout: int, stderr: int, complaints: int) -> int:
+    def start(self, stdin: int | None, stdout: int, stderr: int, complaints: int) -> int:
         """Returns the pid. If the program cannot start, the reason is written to `complaints`."""
         if credentials := self._plan.account.credentials:
-            for pipe in (stdout, stderr):
+            for pipe in filter(None, (stdin, stdout, stderr)):
                 os.fchown(pipe, credentials.uid, credentials.gid)  # Or the task could not open /dev/stdout.
         if pid := os.fork():
             return pid
@@ -48,6 +57,10 @@ class FirstProcess:
             os.dup2(stdout, 1)
             os.dup2(stderr, 2)
             self._confine()
+            if stdin is not None:
+                os.dup2(stdin, 0)
+                if os.isatty(0):
+                    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
             self._become_user()
             self._open_input()
             self._enter_directory()

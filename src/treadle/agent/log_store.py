@@ -8,6 +8,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Final
 
@@ -48,6 +49,19 @@ class LogStore:
 
     def drop_jobs(self, jobs: Collection[str]) -> None:
         self._later(lambda: self._drop_jobs({job for job in jobs if is_plain_name(job)}))
+
+    def drop_older(self, than: float, running_jobs: Collection[str]) -> None:
+        def drop() -> None:
+            jobs = (job for job in self._root.glob("*") if job.name not in running_jobs)
+            self._drop_jobs(
+                [
+                    job.name
+                    for job in jobs
+                    if all(path.lstat().st_mtime < than for path in chain([job], job.glob("*/*")))
+                ]
+            )
+
+        self._later(drop)
 
     async def drop_all(self) -> None:
         def drop() -> None:

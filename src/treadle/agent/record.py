@@ -40,6 +40,8 @@ class Started(Struct, frozen=True):
     """Written before the fork: without it, it is certain that nothing ran."""
 
     supervisor: int
+    door: bytes = b""
+    """The address of its socket for sessions."""
 
 
 Slot = TypeVar("Slot", Started, Stop, Retime, Outcome)

@@ -20,6 +20,7 @@ import msgspec
 from treadle.agent import linux
 from treadle.agent.blame import cause_of
 from treadle.agent.cgroups import Cgroup
+from treadle.agent.door import Door
 from treadle.agent.first_process import FirstProcess
 from treadle.agent.log_files import LogWriter
 from treadle.agent.plan import Plan
@@ -29,6 +30,7 @@ from treadle.agent.yarn.log_directory import LogDirectory
 from treadle.model.containers import Cause, Outcome, Usage
 from treadle.model.units import format_duration, format_memory
 from treadle.protocol.agent import Retime, Stop
+from treadle.protocol.session import Enter, Failed
 
 DOORBELL: Final = signal.SIGURG
 """Says that the record has changed. A stranger that got the supervisor's pid would ignore it."""
@@ -38,6 +40,7 @@ _SHUTDOWN: Final = frozenset({signal.SIGTERM, signal.SIGINT, signal.SIGHUP})
 _LOOK_EVERY_S: Final = 1.0
 _KILL_EVERY_S: Final = 0.05
 _SHUTDOWN_SPREAD_S: Final = 0.25
+_AWAIT_TERMINAL_S: Final = 60.0
 _PIPE_BYTES: Final = 1 << 16
 
 
@@ -114,8 +117,10 @@ class Run:
 
     def _start(self) -> int | None:
         """Returns the pipe on which the child complains if it cannot run the program, or `None` if stopped first."""
+        self._door = Door(self._launch.container, self._admit, self._lose_input)
+        self._cleanup.callback(self._door.close)
         # The agent writes a stop and then looks for a supervisor to ring. This order is the mirror of that one.
-        self._record.put(Started(os.getpid()))
+        self._record.put(Started(os.getpid(), self._door.address))
         if stop := self._record.get(Stop):
             self._decide(stop.cause, stop.message)
             return None
@@ -124,12 +129,49 @@ class Run:
             (stdout, to_stdout), (stderr, to_stderr), (complaints, to_complaints) = (
                 self._pipe(write_ends) for _ in range(3)
             )
-            first = FirstProcess(self._accepted, self._plan, self._cgroup)
-            self._first_pid = first.start(to_stdout, to_stderr, to_complaints)
+            self._to_complaints = to_complaints
+            if self._launch.attach == "terminal":
+                if not self._await_terminal():
+                    return None
+            else:
+                stdin = self._door.open_input() if self._launch.attach else None
+                if stdin is not None:
+                    write_ends.callback(os.close, stdin)
+                first = FirstProcess(self._accepted, self._plan, self._cgroup)
+                self._first_pid = first.start(stdin, to_stdout, to_stderr, to_complaints)
         self._pipes = {stdout: self._stdout, stderr: self._stderr}
         self._started_at = time.monotonic()
         self._read_orders()
         return complaints
+
+    def _await_terminal(self) -> bool:
+        give_up_at = time.monotonic() + _AWAIT_TERMINAL_S
+        while not (self._first_pid or self._verdict):
+            select.select([self._door.fd, self._signals.fd], [], [], _LOOK_EVERY_S)
+            if self._signals.take() & _SHUTDOWN:
+                self._shut_down()
+            self._read_orders()
+            if time.monotonic() >= give_up_at:
+                self._decide(Cause.LAUNCH_FAILED, "no terminal came for the task; is its `treadle run` gone?")
+            self._door.answer()
+        return bool(self._first_pid)
+
+    def _admit(self, guest: Enter, fds: list[int]) -> int | Failed:
+        if self._verdict or self._exit_code is not None:
+            return Failed("the task is ending")
+        if bool(guest.command) != bool(self._first_pid):
+            return Failed("the task has started already" if self._first_pid else "the task waits for its terminal")
+        process = FirstProcess(self._accepted, self._plan, self._cgroup, guest)
+        try:
+            stdin, stdout, stderr, complaints = fds
+            pid = process.start(stdin, stdout, stderr, complaints if guest.command else self._to_complaints)
+        except (OSError, ValueError) as error:
+            return Failed(f"cannot start a process in the task: {error}")
+        self._first_pid = self._first_pid or pid
+        return pid
+
+    def _lose_input(self) -> None:
+        self._stop(Cause.LAUNCH_FAILED, "the task was stopped: its input was cut off", self._launch.grace_s)
 
     @property
     def _time_is_up_at(self) -> float:
@@ -158,7 +200,7 @@ class Run:
     def _watch(self) -> None:
         alarm = self._cgroup.oom_alarm() if self._cgroup and self._plan.limits.memory_mib else None
         poll = select.poll()
-        for fd in (self._signals.fd, *self._pipes):
+        for fd in (self._signals.fd, self._door.fd, *self._pipes):
             poll.register(fd, select.POLLIN)
         if alarm is not None:
             self._cleanup.callback(os.close, alarm)
@@ -169,6 +211,8 @@ class Run:
             for fd, _ in poll.poll(max(0.0, wait_s) * 1000):
                 if fd == alarm:
                     self._await_oom_kill(fd)
+                elif fd == self._door.fd:
+                    self._door.answer()
                 elif fd in self._pipes:
                     if not self._pump(fd):
                         poll.unregister(fd)
@@ -204,8 +248,7 @@ class Run:
     def _handle(self, signals: set[int]) -> bool:
         """False once the tree is gone."""
         if signals & _SHUTDOWN:
-            self.shutting_down = True
-            self._stop(Cause.LOST, "the task was interrupted: its node is shutting down", self._launch.grace_s)
+            self._shut_down()
         if not self._reap():
             return False
         if self._exit_code is not None and self._kill_at == math.inf:
@@ -213,6 +256,10 @@ class Run:
         if DOORBELL in signals:
             self._read_orders()
         return True
+
+    def _shut_down(self) -> None:
+        self.shutting_down = True
+        self._stop(Cause.LOST, "the task was interrupted: its node is shutting down", self._launch.grace_s)
 
     def _reap(self) -> bool:
         """False when no child is left."""
@@ -225,12 +272,14 @@ class Run:
                 return True
             self._cpu_s += used.ru_utime + used.ru_stime
             self._largest_process_kib = max(self._largest_process_kib, used.ru_maxrss)
+            code = os.waitstatus_to_exitcode(status)
+            code = code if code >= 0 else 128 - code
+            self._door.exited(pid, code)
             if pid == self._first_pid and self._exit_code is None:
-                code = os.waitstatus_to_exitcode(status)
-                if code in (-signal.SIGTERM, 128 + signal.SIGTERM) and not self._verdict:
+                if code == 128 + signal.SIGTERM and not self._verdict:
                     self._await_shutdown()
                 self._check_memory()
-                self._exit_code = code if code >= 0 else 128 - code
+                self._exit_code = code
 
     def _await_shutdown(self) -> None:
         """A shutdown signals every process in turn, and may have reached the task before its supervisor."""

@@ -32,7 +32,10 @@ ASSUMED_VCORES = 100
 )
 @json_option
 def check(file: Path, memory: str | None, vcores: int | None, as_json: bool) -> None:
-    """Check a queue file, a --config file or a yarn-site.xml, and show what it means."""
+    """Check a queue file, a --config file or a yarn-site.xml, and show what it means.
+
+    Example: treadle check fair-scheduler.xml
+    """
     cluster = Resources(parse_memory_mib(memory or ASSUMED_MEMORY), (vcores or ASSUMED_VCORES) * MILLI)
     if not cluster.memory:
         raise InputError("--memory must be more than 0")

@@ -1,4 +1,4 @@
-"""`treadle wait`, `cancel` and `move`."""
+"""Waiting for jobs, and changing your mind about them."""
 
 import math
 import sys
@@ -9,30 +9,32 @@ import click
 from treadle.cli.logs import wait_out_outages
 from treadle.cli.options import DURATION, with_api
 from treadle.cli.output import json_option, note, print_json
+from treadle.cli.progress import progress_bars
+from treadle.cli.selecting import with_jobs
 from treadle.client.api import Api
+from treadle.model.errors import InputError
 from treadle.model.jobs import JobState
+from treadle.model.reports import JobReport
+from treadle.protocol.api import JobChange
 
 TIMED_OUT = 124
 CANCEL_PATIENCE_S = 30.0
-
-job_ids_argument = click.argument("job_ids", metavar="ID...", nargs=-1, required=True)
+REDRAW_S = 0.5
 
 
 @click.command()
-@job_ids_argument
 @click.option("--timeout", "timeout_s", type=DURATION, help=f"Give up after so long, with exit code {TIMED_OUT}.")
 @json_option
 @with_api()
-def wait(api: Api, job_ids: tuple[str, ...], timeout_s: float | None, as_json: bool) -> None:
+@with_jobs(ended_too=True)
+def wait(api: Api, jobs: list[JobReport], timeout_s: float | None, as_json: bool) -> None:
     """Return when the jobs have ended. The exit code is 0 if all succeeded.
 
     Example: treadle wait 7 8
     """
-    jobs = [api.job(job_id) for job_id in job_ids]
     wait_out_outages(api)
     api.connection.patience_s = math.inf if timeout_s is None else timeout_s
-    deadline = time.monotonic() + api.connection.patience_s
-    jobs = [job if job.state.is_final else api.wait(job.id, deadline - time.monotonic()) for job in jobs]
+    jobs = wait_with_progress(api, jobs, api.connection.patience_s)
     if as_json:
         print_json({"jobs": {job.id: job for job in jobs}})
     for job in jobs:
@@ -47,21 +49,31 @@ def wait(api: Api, job_ids: tuple[str, ...], timeout_s: float | None, as_json: b
     sys.exit(0 if all(job.state is JobState.SUCCEEDED for job in jobs) else 1)
 
 
+def wait_with_progress(api: Api, jobs: list[JobReport], timeout_s: float) -> list[JobReport]:
+    deadline, jobs = time.monotonic() + timeout_s, list(jobs)
+    with progress_bars() as show:
+        for at in range(len(jobs)):
+            while not jobs[at].state.is_final:
+                if show:
+                    done = sum(job.tasks.succeeded + job.tasks.failed for job in jobs)
+                    show("tasks", done, sum(job.tasks.total for job in jobs))
+                jobs[at] = api.wait(jobs[at].id, min(deadline - time.monotonic(), REDRAW_S if show else math.inf))
+                if time.monotonic() >= deadline:
+                    break
+    return jobs
+
+
 @click.command()
-@job_ids_argument
 @click.option("--no-wait", is_flag=True, help="Return once the order is on disk, before the processes are gone.")
 @with_api()
-def cancel(api: Api, job_ids: tuple[str, ...], no_wait: bool) -> None:
+@with_jobs()
+def cancel(api: Api, jobs: list[JobReport], no_wait: bool) -> None:
     """End every process of the jobs. They get SIGTERM, then SIGKILL after the grace period.
 
-    Example: treadle cancel 7
+    Example: treadle cancel 7, or treadle cancel --name 'trial-*' --state waiting
     """
     # The newest first, so that no job fails as a dependent, or starts in freed room, just before its own turn.
-    jobs = sorted((api.job(job_id) for job_id in job_ids), key=lambda job: -int(job.id))
-    for job in jobs:
-        if job.state.is_final:
-            note(f"job {job.id} had already ended: {job.state}")
-    stopping = [api.cancel(job.id) for job in jobs if not job.state.is_final]
+    stopping = [api.cancel(job.id) for job in sorted(_not_ended(jobs), key=lambda job: -int(job.id))]
     deadline = time.monotonic() + CANCEL_PATIENCE_S
     for job in () if no_wait else stopping:
         if not job.state.is_final and not api.wait(job.id, deadline - time.monotonic()).state.is_final:
@@ -69,12 +81,79 @@ def cancel(api: Api, job_ids: tuple[str, ...], no_wait: bool) -> None:
 
 
 @click.command()
-@click.argument("job_id", metavar="ID")
-@click.argument("queue")
 @with_api()
-def move(api: Api, job_id: str, queue: str) -> None:
-    """Move a job, with what it runs, to another queue.
+@with_jobs()
+def hold(api: Api, jobs: list[JobReport]) -> None:
+    """Start no more of the jobs' tasks. Those that run go on. For a whole queue, see `treadle queue hold`.
+
+    Example: treadle hold 7
+    """
+    _change(api, jobs, JobChange(held=True), "is held")
+
+
+@click.command()
+@with_api()
+@with_jobs()
+def release(api: Api, jobs: list[JobReport]) -> None:
+    """Undo a hold.
+
+    Example: treadle release 7
+    """
+    _change(api, jobs, JobChange(held=False), "is released")
+
+
+@click.command()
+@click.option("--time", "time_limit_s", type=DURATION, help="Each task's time limit, for those that run too.")
+@click.option("--priority", type=int, help="Within its queue, higher starts first.")
+@click.option("--throttle", type=click.IntRange(0), help="How many tasks may run at once; 0 for any number.")
+@with_api()
+@with_jobs()
+def update(
+    api: Api, jobs: list[JobReport], time_limit_s: float | None, priority: int | None, throttle: int | None
+) -> None:
+    """Change the jobs' time limit, priority or throttle.
+
+    Example: treadle update 7 --time 12h --throttle 8
+    """
+    change = JobChange(time_limit_s=time_limit_s, priority=priority, throttle=throttle)
+    if change == JobChange():
+        raise InputError("say what to change: --time, --priority or --throttle")
+    _change(api, jobs, change, "is updated")
+
+
+@click.command()
+@with_api()
+@with_jobs()
+@click.argument("target", metavar="QUEUE")
+def move(api: Api, jobs: list[JobReport], target: str) -> None:
+    """Move jobs, with what they run, to another queue.
 
     Example: treadle move 7 urgent
     """
-    note(f"job {job_id} is now in {api.move(job_id, queue).queue}")
+    for job in jobs:
+        note(f"job {job.id} is now in {api.move(job.id, target).queue}")
+
+
+@click.command()
+@click.option("--failed", is_flag=True, help="Only the tasks that did not succeed.")
+@with_api()
+@with_jobs(ended_too=True)
+def rerun(api: Api, jobs: list[JobReport], failed: bool) -> None:
+    """Submit ended jobs again, as they were, and print the new ids.
+
+    Example: treadle rerun 7 --failed
+    """
+    for job in jobs:
+        click.echo(api.rerun(job.id, failed))
+
+
+def _change(api: Api, jobs: list[JobReport], change: JobChange, done: str) -> None:
+    for job in _not_ended(jobs):
+        note(f"job {api.change(job.id, change).id} {done}")
+
+
+def _not_ended(jobs: list[JobReport]) -> list[JobReport]:
+    for job in jobs:
+        if job.state.is_final:
+            note(f"job {job.id} had already ended: {job.state}")
+    return [job for job in jobs if not job.state.is_final]

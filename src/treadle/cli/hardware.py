@@ -41,7 +41,10 @@ def hardware(
     fpgas: str | None,
     as_json: bool,
 ) -> None:
-    """Show this machine's NUMA nodes, GPUs and FPGAs, or only those in the listings given."""
+    """Show this machine's NUMA nodes, GPUs and FPGAs, or only those in the listings given.
+
+    Example: treadle hardware --json
+    """
     if sysfs and numactl:
         raise InputError("--sysfs and --numactl both list the NUMA nodes; give one")
     listings = ((numactl, parse_numactl), (aocl, parse_aocl), (xbutil, parse_xbutil))

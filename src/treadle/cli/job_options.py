@@ -1,32 +1,42 @@
 """The options of `run` and `submit`, and the job that they describe."""
 
-import hashlib
 import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
-import msgspec
 
+from treadle.cli.job_files import read_job_file, read_list
 from treadle.cli.options import AMOUNT, DURATION, MEMORY, PAIR
 from treadle.cli.output import note
-from treadle.model.constraints import parse_constraint
+from treadle.client.describing import BadOption, describe_job, passable_environment
 from treadle.model.errors import InputError
 from treadle.model.jobs import JobSpec
 
+TYPED = click.core.ParameterSource.COMMANDLINE
 _OPTIONS = [
+    click.option("--file", "-f", type=click.Path(path_type=Path), help="A job file: these options in TOML."),
     click.option("--queue", "-q", help="Else the placement rules choose."),
     click.option("--name", help="Shown in listings."),
-    click.option("--memory", "memory_mib", type=MEMORY, help="For each task, and enforced. Else its cores' share."),
+    click.option("--memory", type=MEMORY, help="For each task, and enforced. Else its cores' share."),
     click.option("--vcores", type=float, help="For each task; 1 if not given."),
     click.option("--resource", "resources", type=AMOUNT, multiple=True, help="A named resource, for each task."),
     click.option("--count", "-n", type=int, help="Run so many tasks."),
     click.option("--array", metavar="1-100%4", help="A task for each index; after % how many may run at once."),
+    click.option("--each", metavar="FILE", help="A task for each line, which {} stands for; - is standard input."),
+    click.option(
+        "--grid", type=PAIR, multiple=True, metavar="lr=0.1,0.01", help="A task for each combination, as {lr}."
+    ),
+    click.option("--throttle", type=int, metavar="N", help="How many tasks may run at once."),
+    click.option("--output", metavar="PATTERN", help="Append output to this file, such as logs/{job}-{task}.txt"),
+    click.option("--on-end", metavar="CMD", help="A shell command to run once the job has ended, in any way."),
+    click.option("--hold", is_flag=True, help="Start nothing until `treadle release`."),
+    click.option("--cwd", metavar="DIR", help="Where tasks start; else here."),
     click.option("--gang", is_flag=True, help="Start all tasks together, or none."),
     click.option("--after", metavar="ID", multiple=True, help="Start once this job has succeeded."),
-    click.option("--time", "time_limit_s", type=DURATION, help="Each task's time limit: 90s, 15m, 1:30:00."),
-    click.option("--start-within", "start_within_s", type=DURATION, help="Fail if it has not started by then."),
+    click.option("--time", type=DURATION, help="Each task's time limit: 90s, 15m, 1:30:00."),
+    click.option("--start-within", type=DURATION, help="Fail if it has not started by then."),
     click.option("--retries", type=int, help="Run a failed task again so many times."),
     click.option("--max-failures", type=int, help="Stop the job once so many tasks have failed."),
     click.option("--priority", type=int, help="Within its queue, higher starts first."),
@@ -34,7 +44,7 @@ _OPTIONS = [
     click.option("--wait-for-nodes", is_flag=True, help="Accept the job though no known node could hold it."),
     click.option("--tag", "tags", metavar="TAG", multiple=True, help="Tag its containers."),
     click.option("--job-tag", "job_tags", metavar="TAG", multiple=True, help="Tag the job, for app-tag/TAG."),
-    click.option("--constraint", "constraints", metavar="EXPR", multiple=True, help="As in YARN: NOTIN,NODE,all/db"),
+    click.option("--constraint", metavar="EXPR", multiple=True, help="As in YARN: NOTIN,NODE,all/db"),
     click.option("--one-per-node", is_flag=True, help="No two of its tasks share a node."),
     click.option("--max-per-node", type=click.IntRange(1), metavar="N", help="Of its own tasks."),
     click.option("--max-per-rack", type=click.IntRange(1), metavar="N", help="Of its own tasks."),
@@ -49,7 +59,7 @@ _OPTIONS = [
     click.option("--fpgas", type=int, help="Cards for each task."),
     click.option("--fpga-type", metavar="TYPE", help="As `treadle hardware` names it."),
     click.option("--bitstream", type=click.Path(path_type=Path), help="Loaded on the cards, unless they hold it."),
-    click.argument("command", nargs=-1, required=True),
+    click.argument("command", nargs=-1),
 ]
 
 
@@ -60,76 +70,35 @@ def job_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def job_spec(options: dict[str, Any]) -> JobSpec:
-    fields = {name: value for name, value in options.items() if name in JobSpec.__struct_fields__}
-    fields |= {
-        "cwd": _working_directory(),
-        "env": _environment(options["env"]),
-        "resources": dict(options["resources"]),
-        "labels": dict(options["labels"]),
-        "after": job_ids(options["after"]),
-        "bitstream": options["bitstream"] and _bitstream(options["bitstream"]),
-        "constraint": _constraint(options),
-    }
-    if options["bitstream"] and options["fpgas"] is None:
-        fields["fpgas"] = 1
+    """An option on the command line goes over the job file's."""
+    context = click.get_current_context()
+    if file := options.pop("file"):
+        in_file = read_job_file(file, context)
+        options |= {
+            name: value
+            for name, value in in_file.items()
+            if context.get_parameter_source(name) is not TYPED or not options[name]
+        }
+        options["env"] = (*in_file.get("env", ()), *context.params["env"])
+    if not (command := options.pop("command")):
+        raise click.UsageError("Give a command after --, or a job file with --file.")
+    for name in os.environ.keys() - passable_environment().keys():
+        note(f"the variable {name} is not valid UTF-8, and is not passed on")
+    options |= {name: dict(options[name]) for name in ("resources", "labels", "grid")}
+    options["env"] = dict(map(_variable, options["env"]))
+    if isinstance(options["each"], str):
+        options["each"] = read_list(options["each"])
     try:
-        return msgspec.convert({name: value for name, value in fields.items() if value is not None}, JobSpec)
-    except msgspec.ValidationError as error:
-        raise InputError(_in_terms_of_options(str(error))) from None
-    except UnicodeEncodeError as error:
-        raise InputError(f"{error.object[:200]!r} is not valid UTF-8") from None
+        return describe_job(command, options)
+    except BadOption as error:
+        flag = next(
+            (parameter.opts[0] for parameter in context.command.params if parameter.name == error.option), error.option
+        )
+        raise InputError(f"{flag}: {error.problem}") from None
 
 
-def _in_terms_of_options(problem: str) -> str:
-    expected, _, where = problem.partition(" - at ")
-    field = where.removeprefix("`key` in ").strip("`$.").partition("[")[0]
-    flag = next((p.opts[0] for p in click.get_current_context().command.params if p.name == field), field)
-    if field.endswith("tags"):
-        expected = "a tag is 1 to 255 characters, without spaces or any of , : ( ) / = !"
-    return f"{flag}: {expected.replace('`', '').replace('Expected', 'expected')}"
-
-
-def _working_directory() -> str:
-    try:
-        return str(Path.cwd())
-    except FileNotFoundError:
-        raise InputError("the current directory no longer exists") from None
-
-
-def _environment(given: tuple[str, ...]) -> dict[str, str]:
-    environment = {}
-    for name, value in os.environ.items():
-        if any("\ud800" <= char <= "\udfff" for char in name + value):
-            note(f"the variable {name} is not valid UTF-8, and is not passed on")
-        elif name:
-            environment[name] = value
-    for setting in given:
-        name, equals, value = setting.partition("=")
-        if not name or not (equals or name in environment):
-            raise InputError(f"--env {setting}: write NAME=VALUE")
-        environment[name] = value if equals else environment[name]
-    return environment
-
-
-def job_ids(given: tuple[str, ...]) -> list[str]:
-    return [job_id.strip() for listed in given for job_id in listed.split(",")]
-
-
-def _bitstream(path: Path) -> dict[str, str]:
-    try:
-        with path.open("rb") as file:
-            return {"path": str(path.absolute()), "sha256": hashlib.file_digest(file, "sha256").hexdigest()}
-    except OSError as error:
-        raise InputError(f"cannot read the bitstream {path}: {error.strerror}") from None
-
-
-def _constraint(options: dict[str, Any]) -> str | None:
-    """The plain options become expressions on `*`, the tag that every container has."""
-    parts = list(options["constraints"])
-    for part in parts:
-        parse_constraint(part)
-    limits = {"NODE": 1 if options["one_per_node"] else options["max_per_node"], "RACK": options["max_per_rack"]}
-    # A constraint is tested before the new task is counted, hence one less.
-    parts += [f"CARDINALITY,{scope},*,0,{most - 1}" for scope, most in limits.items() if most]
-    parts += [f"IN,NODE,app-id/{job_id}/*" for job_id in job_ids(options["near"])]
-    return f"AND({':'.join(parts)})" if len(parts) > 1 else next(iter(parts), None)
+def _variable(setting: str) -> tuple[str, str]:
+    name, equals, value = setting.partition("=")
+    if not name or not (equals or name in os.environ):
+        raise InputError(f"--env {setting}: write NAME=VALUE")
+    return name, value if equals else os.environ[name]

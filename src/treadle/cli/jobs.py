@@ -3,50 +3,50 @@
 import shlex
 import time
 from contextlib import suppress
+from typing import Any
 
 import click
 
 from treadle.cli.options import with_api
 from treadle.cli.output import json_option, print_fields, print_json, print_table, printable
+from treadle.cli.selecting import filter_options, matching, with_jobs
 from treadle.cli.tables import local_time, print_jobs, size_text, why_fields
 from treadle.client.api import Api
 from treadle.model.errors import Forbidden
 from treadle.model.jobs import Attempt
 from treadle.model.reports import JobReport
 from treadle.model.units import format_duration, format_memory
-from treadle.protocol.api import JobsQuery
 
 
 @click.command()
-@click.argument("job_id", metavar="ID")
 @click.option("--tasks", is_flag=True, help="List every attempt at every task.")
 @json_option
 @with_api()
-def status(api: Api, job_id: str, tasks: bool, as_json: bool) -> None:
+@with_jobs(ended_too=True, only_one=True)
+def status(api: Api, job: JobReport, tasks: bool, as_json: bool) -> None:
     """Show a job's state, usage and timeline.
 
     Example: treadle status 7
     """
     if as_json:
-        print_json({"attempts": list(api.attempts(job_id))} if tasks else api.job(job_id))
+        print_json({"attempts": list(api.attempts(job.id))} if tasks else job)
     elif tasks:
         print_table(
-            ["TASK", "ATTEMPT", "NODE", "STARTED", "TOOK", "ENDED", "EXIT", "MESSAGE"], map(_row, api.attempts(job_id))
+            ["TASK", "ATTEMPT", "NODE", "STARTED", "TOOK", "ENDED", "EXIT", "MESSAGE"], map(_row, api.attempts(job.id))
         )
     else:
-        _print_job(api, api.job(job_id))
+        _print_job(api, job)
 
 
 @click.command()
-@click.argument("job_id", metavar="ID")
 @json_option
 @with_api()
-def why(api: Api, job_id: str, as_json: bool) -> None:
+@with_jobs(ended_too=True, only_one=True)
+def why(api: Api, job: JobReport, as_json: bool) -> None:
     """Say why a job waits. It tells who holds the room, and whether waiting can help.
 
     Example: treadle why 7
     """
-    job = api.job(job_id)
     if as_json:
         print_json(job.why)
     elif job.why:
@@ -61,16 +61,15 @@ def why(api: Api, job_id: str, as_json: bool) -> None:
 
 @click.command()
 @click.option("--all", "-a", "ended_too", is_flag=True, help="Ended jobs too.")
-@click.option("--user", "-u", help="Only this user's.")
-@click.option("--queue", "-q", help="Only those in this queue or below it.")
+@filter_options
 @json_option
 @with_api()
-def jobs(api: Api, ended_too: bool, user: str | None, queue: str | None, as_json: bool) -> None:
+def jobs(api: Api, ended_too: bool, as_json: bool, **filters: Any) -> None:
     """List the jobs that wait or run, with the reason that each waits.
 
     Example: treadle jobs --all --queue etl
     """
-    found = api.jobs(JobsQuery(ended_too, user, queue))
+    found = matching(api, ended_too, **filters)
     if as_json:
         print_json({"jobs": {job.id: job for job in found}})
     else:

@@ -8,6 +8,7 @@ import click
 
 from treadle.cli.options import with_api
 from treadle.cli.output import note
+from treadle.cli.selecting import with_jobs
 from treadle.client.api import LONG_POLL_S, Api
 from treadle.model.reports import JobReport
 from treadle.protocol.agent import Stream
@@ -23,17 +24,16 @@ class Copied(NamedTuple):
 
 
 @click.command()
-@click.argument("job_id", metavar="ID")
 @click.option("--follow", "-f", is_flag=True, help="Go on until the job ends.")
 @click.option("--task", type=click.IntRange(0), metavar="INDEX", help="Only this task's.")
 @click.option("--only", type=click.Choice(["stdout", "stderr"]), help="Only this stream.")
 @with_api()
-def logs(api: Api, job_id: str, follow: bool, task: int | None, only: Stream | None) -> None:
+@with_jobs(ended_too=True, only_one=True)
+def logs(api: Api, job: JobReport, follow: bool, task: int | None, only: Stream | None) -> None:
     """Print a job's output. Both streams of every attempt go to standard output.
 
     Example: treadle logs 7 -f
     """
-    job = api.job(job_id)
     if follow:
         wait_out_outages(api)
     if not copy_output(api, job, follow, sys.stdout.buffer, task, only).any_attempt:

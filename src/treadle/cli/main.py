@@ -15,11 +15,19 @@ MODULE_OF_COMMAND = {
     "wait": "controlling",
     "cancel": "controlling",
     "move": "controlling",
+    "hold": "controlling",
+    "release": "controlling",
+    "update": "controlling",
+    "rerun": "controlling",
+    "exec": "entering",
+    "forward": "entering",
     "logs": "logs",
     "status": "jobs",
     "why": "jobs",
     "jobs": "jobs",
+    "top": "terminal",
     "queues": "queues",
+    "queue": "queues",
     "reload": "queues",
     "nodes": "nodes",
     "label": "nodes",
@@ -41,6 +49,7 @@ MODULE_OF_COMMAND = {
     "check": "check",
     "hardware": "hardware",
     "simulate": "simulate",
+    "completion": "terminal",
 }
 
 
@@ -63,7 +72,10 @@ class Commands(click.Group):
 @click.version_option(__version__, message="treadle %(version)s (plain Python)")
 @click.option("--cluster", metavar="DIR|URL", help="The cluster to talk to; each command takes this too.")
 def treadle(cluster: str | None) -> None:
-    """Share machines fairly. Try: treadle run -- echo hello"""
+    """Share machines fairly.
+
+    Example: treadle run -- echo hello
+    """
 
 
 def main() -> None:

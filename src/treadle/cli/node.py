@@ -11,7 +11,10 @@ name_argument = click.argument("name")
 
 @click.group()
 def node() -> None:
-    """Drain, resume, remove or revoke a node."""
+    """Drain, resume, remove or revoke a node.
+
+    Example: treadle node drain gpu1
+    """
 
 
 @node.command()

@@ -10,7 +10,6 @@ import click
 from treadle.config.state_dir import StateDir
 from treadle.model.errors import InputError
 from treadle.model.units import parse_duration_s, parse_memory_mib
-from treadle.protocol.files import Address
 
 T = TypeVar("T")
 
@@ -62,12 +61,6 @@ def own_directory(cluster: str | None) -> StateDir:
     return StateDir(Path(name).expanduser()) if name else StateDir.personal()
 
 
-def _search_store(url: str) -> list[Address]:
-    from treadle.store.lookup import ask_store
-
-    return [peer.api for peer in ask_store(url)]
-
-
 cluster_option = click.option("--cluster", metavar="DIR|URL", help="The cluster; else TREADLE_CLUSTER, else your own.")
 
 
@@ -78,10 +71,9 @@ def with_api(create: bool = False) -> Callable[[Callable[..., None]], Callable[.
         @cluster_option
         @wraps(command)
         def connected(cluster: str | None, **arguments: Any) -> None:
-            from treadle.client.api import Api
-            from treadle.client.locate import connect
+            from treadle.library.connecting import api_of
 
-            command(Api(connect(chosen_cluster(cluster), create=create, search=_search_store)), **arguments)
+            command(api_of(chosen_cluster(cluster), create), **arguments)
 
         return connected
 

@@ -67,7 +67,10 @@ def whoami(api: Api, as_json: bool) -> None:
 
 @click.group()
 def token() -> None:
-    """Issue, list and revoke tokens."""
+    """Issue, list and revoke tokens.
+
+    Example: treadle token create --expires 7d
+    """
 
 
 @token.command()

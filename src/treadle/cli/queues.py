@@ -49,6 +49,38 @@ def reload(api: Api, as_json: bool) -> None:
         note(line)
 
 
+@click.group()
+def queue() -> None:
+    """Hold or release a whole queue.
+
+    Example: treadle queue hold etl
+    """
+
+
+@queue.command()
+@click.argument("name")
+@with_api()
+def hold(api: Api, name: str) -> None:
+    """Start no task in a queue, or below it. It still takes jobs, and what runs goes on.
+
+    Example: treadle queue hold root
+    """
+    api.hold_queue(name, True)
+    note(f"{name} is held")
+
+
+@queue.command()
+@click.argument("name")
+@with_api()
+def release(api: Api, name: str) -> None:
+    """Undo a hold.
+
+    Example: treadle queue release root
+    """
+    api.hold_queue(name, False)
+    note(f"{name} is released")
+
+
 def _print_detail(detail: QueueDetail) -> None:
     path, queue = next(iter(detail.queues.items()))
     containers = queue.containers

@@ -21,6 +21,7 @@ from treadle.config.settings import Settings
 from treadle.config.state_dir import StateDir, short_path
 from treadle.manager.daemon import ManagerDaemon
 from treadle.protocol.tasks import first_to_end
+from treadle.scheduling.collector import collect_rarely
 
 P = ParamSpec("P")
 
@@ -33,6 +34,7 @@ def serve(
 ) -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     signal.pthread_sigmask(signal.SIG_SETMASK, ())  # `run` holds signals back while it may be starting this.
+    collect_rarely()
     with directory.claimed():
         uvloop.run(daemon(directory, *args, **kwargs))
 

@@ -5,7 +5,9 @@ from pathlib import Path
 import click
 
 from treadle.cli.output import json_option, note, print_json
+from treadle.cli.progress import progress_bars
 from treadle.cli.tables import print_jobs, print_queues
+from treadle.scheduling.collector import collect_rarely
 
 
 @click.command()
@@ -18,7 +20,12 @@ def simulate(file: Path, as_json: bool) -> None:
     """
     from treadle.simulator import scenario, simulation
 
-    result = simulation.simulate(scenario.read_scenario(file), file.parent)
+    collect_rarely()
+    given = scenario.read_scenario(file)
+    with progress_bars() as show:
+        result = simulation.simulate(
+            given, file.parent, lambda now_s: show("seconds", now_s, given.until_s) if show else None
+        )
     if as_json:
         print_json(result)
         return

@@ -1,5 +1,6 @@
 """`treadle run` and `treadle submit`."""
 
+import math
 import os
 import shlex
 import signal
@@ -8,18 +9,22 @@ from typing import Any, NoReturn
 
 import click
 
-from treadle.cli.job_options import job_ids, job_options, job_spec
+from treadle.cli.attaching import attend, pty_option, start_feeding, with_attachment
+from treadle.cli.controlling import wait_with_progress
+from treadle.cli.forwarding import PORTS, Forwarder, Ports
+from treadle.cli.job_options import job_options, job_spec
 from treadle.cli.logs import copy_output, wait_out_outages
 from treadle.cli.options import with_api
 from treadle.cli.output import json_option, note, print_fields, print_json
 from treadle.cli.tables import size_text, why_fields
 from treadle.client.api import Api
+from treadle.client.describing import job_ids
 from treadle.model.errors import Refused
 from treadle.model.jobs import JobSpec, JobState
 from treadle.model.reports import JobReport
 
 NO_SUCH_PROGRAM = 127
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 # Whatever follows the program's name is the program's, with or without `--`.
 COMMAND_ENDS_OPTIONS = {"allow_interspersed_args": False}
 
@@ -31,13 +36,16 @@ class Interrupted(BaseException):
 
 @click.command(context_settings=COMMAND_ENDS_OPTIONS)
 @job_options
+@pty_option
+@click.option("--forward", type=PORTS, multiple=True, help="Reach this port of the task at 127.0.0.1.")
 @with_api(create=True)
-def run(api: Api, /, **options: Any) -> None:
+def run(api: Api, /, pty: bool, forward: tuple[Ports, ...], **options: Any) -> None:
     """Run a job, show its output, and exit with its exit code. Ctrl-C cancels it.
 
     Example: treadle run --memory 4G --vcores 2 -- python train.py
     """
-    spec, job_id = _spec(api, options), None
+    spec, job_id = with_attachment(_spec(api, options), pty), None
+    forwarders = list(map(Forwarder, forward))
     for number in STOP_SIGNALS:
         # One that is ignored, as under nohup, stays so.
         if signal.getsignal(number) is not signal.SIG_IGN or number == signal.SIGINT:
@@ -53,6 +61,14 @@ def run(api: Api, /, **options: Any) -> None:
         job = api.job(job_id)
         if job.state is JobState.WAITING and job.why:
             note(f"job {job_id} waits: {job.why.message}")
+        for forwarder in forwarders:
+            forwarder.start(api, job_id, None)
+        if spec.attach == "input":
+            start_feeding(api, job_id)
+        elif spec.attach == "terminal":
+            attend(api, job_id)
+        if spec.output is not None:
+            wait_with_progress(api, [job], math.inf)
         copied = copy_output(api, job, follow=True, stderr=sys.stderr.buffer)
     except (Interrupted, BrokenPipeError) as error:
         _give_up(api, job_id, error.signal_number if isinstance(error, Interrupted) else signal.SIGPIPE)

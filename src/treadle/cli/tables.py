@@ -46,7 +46,7 @@ def print_queues(queues: Mapping[str, QueueReport]) -> None:
         ["QUEUE", "WEIGHT", "POLICY", "SHARE", "OF IT USED", "ALLOCATED", "PENDING", "MAX", "RUNNING", "WAITING"],
         (
             [
-                "  " * path.count(".") + path + " (draining)" * (queue.state == "draining"),
+                "  " * path.count(".") + path + " (draining)" * (queue.state == "draining") + " (held)" * queue.held,
                 f"{queue.weight:g}",
                 queue.policy,
                 percent(queue.cluster_share),

@@ -2,6 +2,7 @@
 
 import math
 import os
+import socket
 import time
 from collections.abc import Iterator
 from urllib.parse import quote
@@ -9,12 +10,14 @@ from urllib.parse import quote
 from msgspec.structs import replace
 
 from treadle.client.connection import Connection
+from treadle.client.session import Session
 from treadle.config.hadoop_conf import HadoopConf
 from treadle.model.errors import InputError
 from treadle.model.jobs import Attempt, JobSpec
 from treadle.model.principal import Principal
 from treadle.model.reports import JobReport, NodeReport, TagReport
 from treadle.protocol import api
+from treadle.protocol.session import UPGRADE, Wish
 
 LONG_POLL_S = 10.0
 
@@ -24,9 +27,25 @@ class Api:
         self.connection = connection
         self._call = connection.call
 
+    def twin(self) -> "Api":
+        return Api(self.connection.twin())
+
     def submit(self, spec: JobSpec) -> str:
-        headers = {api.IDEMPOTENCY_HEADER: os.urandom(16).hex()}
-        return self._call("POST", "/jobs", api.Submitted, spec, headers=headers).id
+        return self._call("POST", "/jobs", api.Submitted, spec, headers=_once_only()).id
+
+    def rerun(self, job_id: str, failed: bool) -> str:
+        return self._call(
+            "POST", f"{_job(job_id)}/rerun", api.Submitted, api.Rerun(failed), headers=_once_only(), held_s=60
+        ).id
+
+    def change(self, job_id: str, change: api.JobChange) -> JobReport:
+        return self._call("POST", f"{_job(job_id)}/update", JobReport, change)
+
+    def hold_queue(self, name: str, held: bool) -> None:
+        self._call("POST", f"/queues/{_part(name)}/update", api.Done, api.QueueChange(held))
+
+    def first_ended(self, job_ids: list[str], wait_s: float) -> list[str]:
+        return self._call("POST", "/watch", api.EndedJobs, api.Watch(tuple(job_ids), wait_s), held_s=wait_s).ended
 
     def dry_run(self, spec: JobSpec) -> api.DryRun:
         return self._call("POST", "/dry-run", api.DryRun, spec)
@@ -62,6 +81,10 @@ class Api:
 
     def output(self, job_id: str, request: api.OutputRequest) -> api.Output:
         return self._call("POST", f"{_job(job_id)}/output", api.Output, request, held_s=request.wait_s)
+
+    def session(self, job_id: str, task: int | None, wish: Wish) -> Session:
+        headers, query = {"Connection": "Upgrade", "Upgrade": UPGRADE}, api.SessionQuery(task)
+        return Session(self._call("GET", f"{_job(job_id)}/session", socket.socket, None, query, headers), wish)
 
     def cancel(self, job_id: str) -> JobReport:
         return self._call("POST", f"{_job(job_id)}/cancel", JobReport)
@@ -122,6 +145,10 @@ class Api:
 
     def shut_down(self, kill: bool) -> None:
         self._call("POST", "/shutdown", api.Done, api.Shutdown(kill), held_s=60)
+
+
+def _once_only() -> dict[str, str]:
+    return {api.IDEMPOTENCY_HEADER: os.urandom(16).hex()}
 
 
 def _job(job_id: str) -> str:

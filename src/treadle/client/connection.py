@@ -5,7 +5,7 @@ import socket
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Final, TypeVar
+from typing import Final, TypeVar, cast
 from urllib.parse import urlencode
 
 import msgspec
@@ -32,7 +32,7 @@ class UnixConnection(http.client.HTTPConnection):
 
 
 class Connection:
-    """Every route may be repeated safely, so a call that gets no answer is made again."""
+    """A call that gets no answer is made again. No route is the worse for that, though a spare token may be issued."""
 
     def __init__(self, name: str, dial: Callable[[], tuple[http.client.HTTPConnection, str]], advice: str = "") -> None:
         """`dial` gives a connection and the token to send on it."""
@@ -79,6 +79,12 @@ class Connection:
             time.sleep(pause_s)
             pause_s = min(2 * pause_s, 0.5)
 
+    def twin(self) -> "Connection":
+        """To the same cluster, for another thread."""
+        twin = Connection(self._name, self._dial, self._advice)
+        twin.patience_s = self.patience_s
+        return twin
+
     def close(self) -> None:
         if self._open is not None:
             self._open[0].close()
@@ -97,6 +103,9 @@ class Connection:
         )
         response = connection.getresponse()
         received = response.read()
+        if response.status == http.client.SWITCHING_PROTOCOLS and answer is socket.socket:
+            self._open = None
+            return cast(T, connection.sock)
         if response.status == 401 and was_open:
             raise Unreachable("the token has run out")  # The next dial may bring a fresh one.
         try:

@@ -20,6 +20,7 @@ class ApplicationRun(JobRun):
         self.state = progress.application
         self.asks: dict[object, Ask] = {}
         """By the master's own name for each."""
+        self._restored: dict[object, Ask] = {}
         self.heard_at: float | None = None
         self.part_done = 0.0
         self.master_fault: str | None = None
@@ -41,7 +42,8 @@ class ApplicationRun(JobRun):
     def ask_of(self, attempt: Attempt) -> Ask:
         if attempt.terms is None:
             return super().ask_of(attempt)
-        return Ask(self.job, Shape(Resources.from_size(attempt.terms.size)), tags=attempt.terms.tags)
+        ask = Ask(self.job, Shape(Resources.from_size(attempt.terms.size)), tags=attempt.terms.tags)
+        return self._restored.setdefault((ask.shape.key, ask.tags), ask)
 
     def wanted(self) -> list[tuple[Ask, int]]:
         lacks_master = self.master is None and not self.progress.ending
@@ -78,7 +80,9 @@ class ApplicationRun(JobRun):
             if not progress.ending:
                 progress.exit_code = outcome.exit_code
             what = self.master_fault or outcome.message or f"exited with code {outcome.exit_code} before it signed off"
-            at_fault = self.master_fault is not None or verdict in (Verdict.SUCCEEDED, Verdict.FAILED)
+            at_fault = (
+                self.master_fault is not None or outcome.node_lived or verdict in (Verdict.SUCCEEDED, Verdict.FAILED)
+            )
             self.end_master(what, at_fault, now)
             return
         del self.running[attempt.container]

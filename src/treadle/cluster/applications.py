@@ -6,14 +6,13 @@ from typing import Final, Literal
 from treadle.cluster.application_run import ApplicationRun
 from treadle.cluster.jobs import Jobs
 from treadle.model.containers import Cause
-from treadle.model.errors import Refused
 from treadle.model.jobs import Attempt, JobState
 from treadle.model.units import format_duration
 from treadle.scheduling.scheduler import Scheduler
 from treadle.scheduling.work import Ask
 
 CHECK_INTERVAL_S: Final = 1.0
-MAX_ASKS: Final = 10_000
+LONGEST_PAUSE_S: Final = 30.0
 SIGNED_OFF_GRACE_S: Final = 60.0
 """How long a master may stay after it has signed off. MapReduce's answers its client for five seconds more."""
 
@@ -38,8 +37,6 @@ class Applications:
 
     def put_ask(self, run: ApplicationRun, name: object, ask: Ask, count: int, now: float) -> None:
         """Counts are absolute. An `ask` that is not the one known by that name takes its place."""
-        if name not in run.asks and len(run.asks) >= MAX_ASKS:
-            raise Refused(f"a job may have {MAX_ASKS:,} different requests open")
         earlier = run.asks.pop(name, None)
         if earlier is not None and earlier is not ask:
             self._scheduler.set_count(earlier, 0, now)
@@ -97,11 +94,15 @@ class Applications:
         return self._checked_at + CHECK_INTERVAL_S if self._jobs.applications else math.inf
 
     def check(self, now: float) -> None:
-        if now >= self.next_check():
-            self._checked_at = now
-            for run in list(self._jobs.applications.values()):
-                if not run.progress.ending:
-                    self._check(run, now)
+        since_s = now - self._checked_at
+        if self._checked_at <= now < self.next_check() or not self._jobs.applications:
+            return
+        self._checked_at = now
+        for run in list(self._jobs.applications.values()):
+            if not 0 <= since_s < LONGEST_PAUSE_S:
+                run.heard_at = None  # The manager was suspended, or its clock was set: that silence was not theirs.
+            if not run.progress.ending:
+                self._check(run, now)
 
     def _check(self, run: ApplicationRun, now: float) -> None:
         if run.state.ends_at is not None and now >= run.state.ends_at:

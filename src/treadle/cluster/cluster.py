@@ -23,7 +23,8 @@ from treadle.model.jobs import JobSpec, JobState, Progress, Submission
 from treadle.model.nodes import NodeRecord, NodeSpec, NodeState, YarnPorts
 from treadle.model.principal import Principal
 from treadle.model.queues import QueueConfig, full_path
-from treadle.model.resources import MEMORY, Resources, Size
+from treadle.model.resources import MEMORY, VCORES, Resources, Size
+from treadle.model.units import MAX_MEMORY_MIB
 from treadle.scheduling.routing import check_open, route
 from treadle.scheduling.scheduler import Scheduler
 
@@ -38,6 +39,7 @@ class Rules:
     node_timeout_s: float = 60.0
     master_timeout_s: float = 600.0
     grant_timeout_s: float = 600.0
+    max_jobs_per_user: float = math.inf
     refuse_oversized: bool = True
     """Off in a simulation, where nodes may join and limits may be reloaded."""
 
@@ -86,16 +88,21 @@ class Cluster:
     ) -> tuple[Submission, Progress]:
         """The records that a job would start with. Nothing changes."""
         vetting.check_spec(spec)
+        if (count := self.scheduler.jobs_of(who.user)) >= self.rules.max_jobs_per_user:
+            raise Refused(
+                f"{who.user} has {count:,} jobs, which is max_jobs_per_user; an array or a sweep counts as one"
+            )
         tree = self.scheduler.tree
         path = route(tree, who, spec.queue)
         size = vetting.size_of(spec, self.roster)
         if spec.memory_mib is None:
             ceiling = vetting.memory_ceiling(tree.config, path, who.user, self._cluster_for(spec, size))
             size[MEMORY] = max(1, min(size[MEMORY], ceiling))
-        submission = Submission(job_id, who.user, now, spec, size, array_of(spec).count, master)
+        array = array_of(spec)
+        submission = Submission(job_id, who.user, now, spec, size, array.count, master)
         self._check_fits(submission, path)
         time_limit_s = vetting.time_limit_in(path, tree.config.settings(path), spec.time_limit_s)
-        return submission, Progress(path, spec.priority, time_limit_s)
+        return submission, Progress(path, spec.priority, time_limit_s, spec.throttle or array.throttle, spec.hold)
 
     def submit(
         self,
@@ -109,6 +116,20 @@ class Cluster:
     ) -> JobRun:
         """`ended` has the states of those of `spec.after` that have left memory."""
         return self.jobs.add(*self.vet(job_id, spec, who, now, master), ended or {}, now)
+
+    def submit_follower(self, job_id: str, leader_id: str, now: float) -> JobRun:
+        """The job that runs another's `on_end`. It takes no more than that one's task does, so it needs no vetting."""
+        leader = self.jobs.by_id[leader_id]
+        its, size = leader.submission.spec, leader.submission.size
+        spec = JobSpec(
+            ["sh", "-c", its.on_end or ""], f"on end of {leader_id}", cwd=its.cwd, env=its.env, after=(leader_id,)
+        )
+        own_size = {MEMORY: size[MEMORY], VCORES: min(1, size[VCORES])}
+        path, settings = leader.progress.queue, self.scheduler.tree.config.settings(leader.progress.queue)
+        progress = Progress(path, time_limit_s=vetting.time_limit_in(path, settings, None))
+        return self.jobs.add(
+            Submission(job_id, leader.submission.user, now, spec, own_size, 1, follows=True), progress, {}, now
+        )
 
     def submit_application(
         self, job_id: str, spec: JobSpec, application: Application, who: Principal, now: float
@@ -125,13 +146,20 @@ class Cluster:
         tree, path = self.scheduler.tree, full_path(queue)
         if path == run.progress.queue:
             return
-        if route(tree, who, path) != path:
+        if not (who.is_admin or tree.config.may_administer(who, path)) and route(tree, who, path) != path:
+            raise Refused(f"the placement rules do not let {who.user}'s jobs into {path}")
+        if path not in tree.by_path and route(tree, who, path) != path:
             tree.get(path)  # Only the placement rules make queues.
         check_open(tree, who, path)
         self.scheduler.settle()
         self._check_fits(run.submission, path)
         vetting.check_can_move(run.job, tree, path)
-        time_limit_s = vetting.time_limit_in(path, tree.config.settings(path), run.progress.time_limit_s)
+        # What the old queue gave a job that named no limit is not held against it, unless its tasks already run so.
+        by_default = run.progress.time_limit_s == vetting.time_limit_in(path, run.job.leaf.settings, None)
+        asked_s = (
+            None if by_default and not (run.running or run.submission.spec.time_limit_s) else run.progress.time_limit_s
+        )
+        time_limit_s = vetting.time_limit_in(path, tree.config.settings(path), asked_s)
         if time_limit_s != run.progress.time_limit_s and run.running:
             raise Refused(f"job {run.id} runs with no time limit, and {path} sets one")
         self.jobs.move(run, path, time_limit_s, now)
@@ -157,6 +185,8 @@ class Cluster:
         self, spec: NodeSpec, now: float, agent_id: str = "", boot_id: str = "", containers: Iterable[str] = ()
     ) -> None:
         """An agent has connected, and lists every container that it has a record of."""
+        if not all(0 <= amount <= MAX_MEMORY_MIB for amount in spec.size.values()):
+            raise Refused(f"{spec.name} offers an impossible amount: {spec.size}")
         known = self.roster.by_name.get(spec.name)
         if known and known.state is NodeState.UP and known.record.agent_id != agent_id:
             raise Refused(f"another agent is connected as {spec.name}; give this one another --name")
@@ -178,6 +208,9 @@ class Cluster:
         for attempt in self.jobs.attempts_on(spec.name):
             if attempt.container in listed or not attempt.launched:
                 self.jobs.repeat_stop(attempt)
+                run = self.jobs.by_id[attempt.job]
+                if run.progress.time_limit_s != run.submission.spec.time_limit_s and not run.submission.application:
+                    self.jobs.effects.retimed.append(attempt)
             elif has_memory and attempt.container not in foreign:
                 self.jobs.end_attempt(attempt, Outcome(Cause.NEVER_STARTED, message="its launch did not arrive"), now)
             else:
@@ -241,10 +274,12 @@ class Cluster:
 
     def _describe(self, record: NodeRecord) -> KnownNode:
         known = self.roster.by_name.get(record.spec.name)
-        if known is None or known.record != record:
-            self.jobs.effects.nodes[record.spec.name] = record
+        is_news = known is None or known.record != record
         node = self.roster.put(record)
         self.scheduler.put_node(node.spec)
+        # Last, so that a record which cannot be taken in is never stored, to fail every later start.
+        if is_news:
+            self.jobs.effects.nodes[record.spec.name] = record
         return node
 
     def _update_service(self, node: KnownNode) -> None:
@@ -260,7 +295,7 @@ class Cluster:
             self.jobs.begin(self.scheduler.schedule(now, budget), now)
 
     def _preempt(self, now: float, budget: float) -> None:
-        if now < self._last_preemption + self.rules.preemption_interval_s:
+        if self._last_preemption <= now < self._last_preemption + self.rules.preemption_interval_s:
             self._next_preemption = self._last_preemption + self.rules.preemption_interval_s
             return
         preemption = self.scheduler.preempt(now, self.rules.preemption_grace_s)

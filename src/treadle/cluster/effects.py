@@ -31,7 +31,6 @@ class Effects:
     """Each is one attempt, or a whole gang by rank."""
     updated: list[Attempt] = field(default_factory=list)
     ended: list[Attempt] = field(default_factory=list)
+    retimed: list[Attempt] = field(default_factory=list)
+    """Their agents may know an older time limit."""
     stops: list[StopOrder] = field(default_factory=list)
-
-    def __bool__(self) -> bool:
-        return bool(self.changed or self.nodes or self.stops)

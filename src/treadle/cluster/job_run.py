@@ -10,6 +10,7 @@ from treadle.model.containers import Cause, Outcome
 from treadle.model.hardware import Wants
 from treadle.model.jobs import Attempt, Event, JobSpec, JobState, Progress, Submission, Turn
 from treadle.model.resources import Resources, Size
+from treadle.model.sweeps import combinations
 from treadle.scheduling.work import Ask, Job, Shape
 
 MAX_TIMELINE: Final = 40
@@ -41,15 +42,13 @@ VERDICTS: Final = {
 
 
 def verdict_on(outcome: Outcome) -> Verdict:
-    return Verdict.SUCCEEDED if (outcome.cause, outcome.exit_code) == (Cause.EXITED, 0) else VERDICTS[outcome.cause]
+    return Verdict.SUCCEEDED if outcome.is_success else VERDICTS[outcome.cause]
 
 
 def array_of(spec: JobSpec) -> TaskArray:
-    return (
-        TaskArray([range(1 if spec.count is None else spec.count)])
-        if spec.array is None
-        else TaskArray.parse(spec.array)
-    )
+    if spec.array is not None:
+        return TaskArray.parse(spec.array)
+    return TaskArray([range(combinations(spec.grid) if spec.count is None else spec.count)])
 
 
 def shape_of(submission: Submission) -> Shape:
@@ -69,6 +68,8 @@ class JobRun:
         self.running: dict[str, Attempt] = {}
         """Its tasks, by container."""
         self.master: Attempt | None = None
+        self.held_by: str | None = None
+        """What is held, so that nothing of the job starts: the job, or a queue."""
         self.stopped_for: object = None
         """The last occasion on which its containers were told to stop."""
         self.master_ask: Ask | None = None
@@ -113,8 +114,8 @@ class JobRun:
     def wanted(self) -> list[tuple[Ask, int]]:
         """How many containers each of its asks should want now."""
         tasks = self.unstarted
-        if self.array.throttle is not None:
-            tasks = min(tasks, self.array.throttle - len(self.running))
+        if self.progress.throttle is not None:
+            tasks = max(0, min(tasks, self.progress.throttle - len(self.running)))
         if self.master_ask is None:
             return [(self.task_ask, tasks)]
         lacks_master = self.master is None and not self.progress.ending

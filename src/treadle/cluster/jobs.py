@@ -14,7 +14,7 @@ from treadle.cluster.reasons import why_waiting
 from treadle.model.constraints import ANY_TASK, cardinalities
 from treadle.model.containers import Cause, Outcome
 from treadle.model.errors import NotFound
-from treadle.model.jobs import Attempt, JobState, Progress, Submission
+from treadle.model.jobs import Attempt, JobState, Progress, Stopping, Submission
 from treadle.model.units import format_duration
 from treadle.scheduling.explain import Explainer
 from treadle.scheduling.scheduler import Scheduler
@@ -34,9 +34,9 @@ class Jobs:
         self.applications: dict[str, ApplicationRun] = {}
         """Those of the jobs that their masters drive, until they end."""
         self.applications_ended = 0
+        self.held_queues: frozenset[str] = frozenset()
         self.masters_started = False
         self._unused_grants: list[StopOrder] = []
-        self._stopping: dict[str, StopOrder] = {}
         self._dependents: dict[str, list[JobRun]] = defaultdict(list)
         self._deadlines: list[tuple[float, str]] = []
 
@@ -67,6 +67,7 @@ class Jobs:
             for attempt in attempts:
                 run.adopt(attempt)
                 self._take_back(run, attempt)
+                self.repeat_stop(attempt)
         for run in list(self.by_id.values()):
             self.advance(run, now)
 
@@ -80,9 +81,8 @@ class Jobs:
 
     def move(self, run: JobRun, path: str, time_limit_s: float | None, now: float) -> None:
         self._scheduler.move_job(run.job, path, now)
-        if time_limit_s is not None:
-            self._scheduler.set_count(run.task_ask, 0, now)
-            run.task_ask.time_limit_s = run.progress.time_limit_s = time_limit_s
+        self._scheduler.set_time_limit(run.task_ask, math.inf if time_limit_s is None else time_limit_s, now)
+        run.progress.time_limit_s = time_limit_s
         run.note(now, f"moved from {run.progress.queue} to {path}")
         run.progress.queue = path
         self.advance(run, now)
@@ -111,7 +111,6 @@ class Jobs:
     def end_attempt(self, attempt: Attempt, outcome: Outcome, now: float) -> None:
         run = self.by_id[attempt.job]
         del self.attempts[attempt.container]
-        self._stopping.pop(attempt.container, None)
         self._scheduler.release(run.job.containers[attempt.container], now)
         attempt.outcome = outcome if outcome.ended_at is not None else replace(outcome, ended_at=now)
         self.effects.ended.append(attempt)
@@ -132,18 +131,15 @@ class Jobs:
 
     def stop(self, attempt: Attempt, cause: Cause, message: str) -> None:
         """The first cause stands."""
-        if attempt.container not in self._stopping:
-            self._stopping[attempt.container] = StopOrder(attempt.container, attempt.node, cause, message)
+        if attempt.stopping is None:
+            attempt.stopping = Stopping(cause, message)
+            self.effects.updated.append(attempt)
             self.repeat_stop(attempt)
 
     def repeat_stop(self, attempt: Attempt) -> None:
-        if order := self._stopping.get(attempt.container):
+        if stopping := attempt.stopping:
             orders = self.effects.stops if attempt.launched else self._unused_grants
-            orders.append(StopOrder(order.container, attempt.node, order.cause, order.message))
-
-    def stopping_for(self, attempt: Attempt) -> Cause | None:
-        order = self._stopping.get(attempt.container)
-        return order.cause if order else None
+            orders.append(StopOrder(attempt.container, attempt.node, stopping.cause, stopping.message))
 
     def end_unused_grants(self, now: float) -> None:
         """A grant that was told to stop has no process to wait for."""
@@ -217,8 +213,10 @@ class Jobs:
             if progress.state.is_final:
                 continue
             self.effects.changed[run.id] = run
+            held = (f"the queue {queue.path}" for queue in run.job.leaf.lineage if queue.path in self.held_queues)
+            run.held_by = "the job" if progress.held else next(held, None)
             for ask, count in run.wanted():
-                self._scheduler.set_count(ask, count, now)
+                self._scheduler.set_count(ask, 0 if run.held_by else count, now)
             if progress.ending and not (run.running or run.master):
                 pending += self._finish(run, progress.ending, now)
                 continue
@@ -226,7 +224,9 @@ class Jobs:
                 run.stopped_for, message, attempts = unwanted
                 for attempt in attempts:
                     self.stop(attempt, Cause.CANCELLED, message)
-            if not (progress.ending or progress.waiting_for or run.job.offered):
+            if run.held_by and not run.job.containers:
+                self._scheduler.withdraw(run.job)
+            elif not (progress.ending or progress.waiting_for or run.job.offered):
                 self._scheduler.offer(run.job)
 
     def _finish(self, run: JobRun, state: JobState, now: float) -> list[JobRun]:
@@ -248,7 +248,9 @@ class Jobs:
 
 
 def _hear_of(run: JobRun, job_id: str, state: JobState) -> None:
-    if state.is_final and state is not JobState.SUCCEEDED and not run.progress.ending:
+    if run.submission.follows:
+        run.progress.followed = state
+    elif state.is_final and state is not JobState.SUCCEEDED and not run.progress.ending:
         run.progress.ending = JobState.FAILED
         run.progress.message = (
             f"its dependency, job {job_id}, {'was cancelled' if state is JobState.CANCELLED else 'failed'}"

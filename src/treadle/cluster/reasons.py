@@ -11,6 +11,8 @@ def why_waiting(run: JobRun, explainer: Explainer) -> Why | None:
     progress = run.progress
     if progress.ending:
         return None
+    if run.held_by and (run.unstarted or progress.state is JobState.WAITING):
+        return Why("held", f"{run.held_by} is held, until it is released", False)
     if progress.waiting_for:
         return Why("dependency", f"it runs after job {', '.join(progress.waiting_for[:10])}", True)
     if progress.restarting:
@@ -19,7 +21,7 @@ def why_waiting(run: JobRun, explainer: Explainer) -> Why | None:
         if ask.count:
             return explainer.why(ask)
     if run.unstarted:
-        return Why("throttle", f"its array runs at most {run.array.throttle} tasks at once", True, "array")
+        return Why("throttle", f"it runs at most {progress.throttle} tasks at once", True, "throttle")
     return explainer.not_admitted(run.job) if progress.state is JobState.WAITING else None
 
 

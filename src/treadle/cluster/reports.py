@@ -115,16 +115,20 @@ def queue_reports(cluster: Cluster, now: float) -> dict[str, QueueReport]:
         for step in lineage(path):
             totals[step].states.update(states)
     queues = sorted(scheduler.tree.by_path.values(), key=lambda queue: queue.path.split("."))
-    return {queue.path: _queue_report(queue, totals[queue.path], scheduler) for queue in queues}
+    return {
+        queue.path: _queue_report(queue, totals[queue.path], scheduler, queue.path in cluster.jobs.held_queues)
+        for queue in queues
+    }
 
 
-def _queue_report(queue: Queue, total: _Totals, scheduler: Scheduler) -> QueueReport:
+def _queue_report(queue: Queue, total: _Totals, scheduler: Scheduler, held: bool) -> QueueReport:
     cluster, share, states = scheduler.tree.cluster, scheduler.shares.instantaneous(queue), total.states
     share_used = Standing(scheduler.tree, scheduler.shares).of_leaf(queue)
     maximum = {name: in_user_units(name, amount) for name, amount in queue.maximum.items()}
     return QueueReport(
         leaf=queue.is_leaf,
         state="draining" if queue.draining else "declared" if queue.declared else "on_demand",
+        held=held,
         weight=queue.weight,
         policy=queue.policy,
         min=queue.minimum.to_size(),
@@ -162,6 +166,7 @@ def node_report(cluster: Cluster, known: KnownNode) -> NodeReport:
     return NodeReport(
         state=known.state,
         out_of_service=known.out_of_service,
+        address=spec.address,
         rack=spec.rack,
         labels=spec.labels,
         capacity=node.capacity.to_size(),

@@ -10,6 +10,7 @@ from treadle.model.errors import InputError, Refused, suggestion
 from treadle.model.jobs import MAX_GANG, JobSpec
 from treadle.model.queues import QueueConfig, QueueSpec, lineage
 from treadle.model.resources import FPGAS, GPUS, MEMORY, VCORES, Resources, Size, describe_amount
+from treadle.model.sweeps import check_grid, combinations, placeholders
 from treadle.model.units import format_duration
 from treadle.scheduling.feasibility import Rejection, shortage
 from treadle.scheduling.limits import exceeds
@@ -19,6 +20,7 @@ from treadle.scheduling.work import Job, Shape
 
 MEMORY_PER_VCORE_UNKNOWN_MIB: Final = 1024
 """For a job that names no memory, while no node is known."""
+MAX_COMMAND_BYTES: Final = 4 << 20
 _BOUNDLESS: Final = 1 << 50
 
 
@@ -26,9 +28,17 @@ def check_spec(spec: JobSpec) -> None:
     """What the types of its fields cannot say."""
     if spec.count is not None and spec.array is not None:
         raise InputError("give a count or an array, not both")
+    check_grid(spec.grid)
     array = array_of(spec)
-    if spec.gang and array.throttle is not None:
+    if spec.grid and (spec.count is not None or array.highest() >= combinations(spec.grid)):
+        raise InputError(f"a sweep takes no count, and an array may pick its tasks 0 to {combinations(spec.grid) - 1}")
+    _check_length(spec)
+    if spec.gang and (array.throttle or spec.throttle):
         raise InputError("a gang's tasks run together, so it cannot have a throttle")
+    if spec.attach and (array.count > 1 or spec.input):
+        raise InputError("only a job of one task, with no other input, can have a terminal or piped input")
+    if spec.attach == "terminal" and (spec.retries or spec.output is not None):
+        raise InputError("a job with a terminal takes no retries, and no file for its output")
     if spec.gang and array.count > MAX_GANG:
         raise InputError(f"a gang may have at most {MAX_GANG:,} tasks")
     if spec.gpus > 1 and spec.gpus % 1:
@@ -45,6 +55,22 @@ def check_spec(spec: JobSpec) -> None:
         raise InputError(f"the working directory {spec.cwd!r} must be an absolute path")
     if spec.constraint is not None:
         parse_constraint(spec.constraint)
+
+
+def _check_length(spec: JobSpec) -> None:
+    """A launch must fit in one message to an agent, whichever of a sweep's values it has."""
+    texts = [*spec.command, *spec.env, *spec.env.values(), spec.cwd or "", spec.on_end or "", spec.output or ""]
+    longest = {name: max(map(len, values)) for name, values in spec.grid.items()}
+    filled_in = sum(
+        longest.get(name, 0)
+        for name in [*placeholders(texts[: len(spec.command)]), *placeholders(texts[-1:]), *longest, *longest]
+    )
+    # Each text costs a little more than its bytes, and a character up to four.
+    length = sum(len(text.encode(errors="replace")) + 8 for text in texts) + 4 * filled_in
+    if length > MAX_COMMAND_BYTES:
+        raise InputError(
+            f"a task's command and environment may take {length:,} bytes; the limit is {MAX_COMMAND_BYTES:,}"
+        )
 
 
 def size_of(spec: JobSpec, roster: Roster) -> Size:

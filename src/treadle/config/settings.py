@@ -52,6 +52,8 @@ class ManagerSettings(Struct, frozen=True):
     node_timeout_s: float = 60.0
     """How long a node may be silent before its tasks run again elsewhere."""
     keep_jobs_s: float = 30 * 86400.0
+    max_jobs_per_user: int = 200_000
+    """That wait or run, since those are held in memory."""
     keep_job_count: int = 100_000
     upload_logs: str | None = None
     """Where agents copy the logs of ended attempts: an fsspec URL, or a path that every machine has mounted."""

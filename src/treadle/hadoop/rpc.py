@@ -11,7 +11,8 @@ from treadle.hadoop.sasl import Answer, Challenge, SaslState
 from treadle.hadoop.wire import Reader, delimited
 
 MAX_FRAME_BYTES: Final = 8 << 20
-STRANGERS_FRAME_BYTES: Final = 64 << 10
+STRANGERS_FRAME_BYTES: Final = 8 << 10
+STRANGERS_FRAMES: Final = 16
 FRAME_TIMEOUT_S: Final = 30.0
 STRANGERS_TIME_S: Final = 15.0
 _VERSION: Final = 9
@@ -55,8 +56,12 @@ class Connection:
                 preamble = await self._reader.readexactly(7)
                 if preamble[:5] != b"hrpc" + bytes([_VERSION]):
                     raise Malformed("not Hadoop RPC, version 9")
-                while not self._is_known:
+                for _ in range(STRANGERS_FRAMES):
                     await self._handle(await self._frame(STRANGERS_FRAME_BYTES))
+                    if self._is_known:
+                        break
+                else:
+                    return
             on_known()
             while True:
                 await self._handle(await self._frame(MAX_FRAME_BYTES))

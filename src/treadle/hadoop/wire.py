@@ -5,6 +5,8 @@ from google.protobuf.message import DecodeError
 from treadle.hadoop.errors import Malformed
 from treadle.hadoop.messages import Message
 
+MAX_VALUES = 200_000
+
 
 class Reader:
     def __init__(self, data: bytes) -> None:
@@ -50,11 +52,16 @@ def parse(kind: Message, data: bytes) -> Message:
 
 def _check_text(message: Message) -> None:
     """proto2 hands over a string that is not UTF-8 as bytes, and nothing above here expects that."""
-    for field, held in message.ListFields():
-        for value in held if field.is_repeated else (held,):
+    unchecked, values = [message], 0
+    while unchecked:
+        for field, held in unchecked.pop().ListFields():
+            values += len(held) if field.is_repeated else 1
+            if values > MAX_VALUES:
+                raise Malformed(f"a message of more than {MAX_VALUES} values")
+            listed = held if field.is_repeated else (held,)
             if field.type == field.TYPE_MESSAGE:
-                _check_text(value)
-            elif field.type == field.TYPE_STRING and isinstance(value, bytes):
+                unchecked += listed
+            elif field.type == field.TYPE_STRING and any(isinstance(value, bytes) for value in listed):
                 raise Malformed(f"{field.name} is not UTF-8")
 
 

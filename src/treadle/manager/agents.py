@@ -13,6 +13,7 @@ from treadle.manager.launching import live_applications
 from treadle.manager.log_relay import LogRelay
 from treadle.manager.manager import Manager
 from treadle.manager.presence import Presence
+from treadle.manager.switchboard import Switchboard
 from treadle.manager.uploaded_logs import UploadedLogs
 from treadle.model.containers import Cause
 from treadle.model.errors import InputError, Refused, Unreachable
@@ -33,12 +34,18 @@ class Agents:
     def __init__(self, manager: Manager, credentials: Credentials, presence: Presence | None) -> None:
         """With no `presence` the only way in is a socket in the private directory, and no certificate is asked for."""
         self.logs = LogRelay()
+        self.switchboard = Switchboard()
         self.uploaded_logs = UploadedLogs(manager)
         self._manager = manager
         self._credentials = credentials
         self._presence = presence
         self._greeted_at: dict[tuple[str, str], float] = {}
-        self._welcome = messages.Welcome(manager.identity.cluster_id, manager.identity.epoch, self.uploaded_logs.place)
+        self._welcome = messages.Welcome(
+            manager.identity.cluster_id,
+            manager.identity.epoch,
+            self.uploaded_logs.place,
+            keep_logs_s=manager.settings.keep_jobs_s,
+        )
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         channel: Channel[ToManager] = Channel(reader, writer, ToManager)
@@ -56,6 +63,9 @@ class Agents:
                 case messages.LogsHello(name):
                     self._check_identity(name, certificate)
                     await self._serve_logs(channel, name)
+                case messages.SessionHello(name, session):
+                    self._check_identity(name, certificate)
+                    await self.switchboard.dialled_back(name, session, (reader, writer))
         except InputError as error:
             log.warning("refused an agent: %r", str(error))
             channel.send(messages.Rejected(str(error)))
@@ -69,6 +79,7 @@ class Agents:
 
     def dismiss(self, name: str, reason: str) -> None:
         self.logs.disconnect(name)
+        self.switchboard.hang_up(name)
         if channel := self._manager.agents.pop(name, None):
             for attempt in self._manager.cluster.jobs.attempts_on(name):
                 channel.send(messages.Stop(attempt.container, Cause.LOST, reason, grace_s=0))
@@ -83,6 +94,7 @@ class Agents:
                 self._manager.send(name, news)
 
     def close(self) -> None:
+        self.switchboard.hang_up()
         for name in list(self.logs.channels):
             self.logs.disconnect(name)
 

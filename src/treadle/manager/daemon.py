@@ -199,6 +199,7 @@ class ManagerDaemon:
             from treadle.manager.yarn.server import YarnServer
 
             self._yarn = YarnServer(directory, settings, self._owners, self._presence, digest_of(self._token))
+            self._yarn.is_seated = lambda: self._is_seated()
             await self._yarn.listen(listeners)
         loopback = listen_on("127.0.0.1", settings.port)
         self.url = f"http://127.0.0.1:{loopback.getsockname()[1]}"

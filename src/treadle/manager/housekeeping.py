@@ -23,9 +23,11 @@ async def keep_house(manager: Manager, credentials: Credentials) -> None:
             manager.batch.put_credential("grant", grant.id, None)
         manager.wake()
         await manager.store.call(Records.sweep, time.time() - settings.keep_audit_s)
-        while pruned := await manager.store.call(
-            Records.prune, time.time() - settings.keep_jobs_s, settings.keep_job_count
-        ):
+        while (
+            pruned := await manager.store.call(
+                Records.prune, time.time() - settings.keep_jobs_s, settings.keep_job_count
+            )
+        ) is not None:
             for node in list(manager.agents):
                 manager.send(node, DropLogs(pruned))
                 await asyncio.sleep(0)  # Thousands of sends in one go would hold up every request.

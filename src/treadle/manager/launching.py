@@ -7,10 +7,12 @@ from treadle.cluster.cluster import Cluster
 from treadle.cluster.job_run import JobRun
 from treadle.config.settings import ManagerSettings
 from treadle.model.jobs import Attempt
+from treadle.model.sweeps import command_for, filled, values_at, variable_for
 from treadle.protocol.agent import Launch, LiveApplications
 
 # Below the ports that the kernel hands out by itself.
 GANG_PORTS: Final = range(20000, 30000)
+_INTO_FILE: Final = 'case $1 in ?*/*) mkdir -p -- "${1%/*}" || exit;; esac; exec >>"$1" 2>&1; shift; exec "$@"'
 CARD_VARIABLES: Final = ("TREADLE_FPGAS", "TREADLE_FPGA_NAMES")
 
 
@@ -20,6 +22,8 @@ def launches(run: JobRun, attempts: list[Attempt], address: str, settings: Manag
     extras = _gang_environments(attempts, address) if spec.gang else [{}]
     # A job that is submitted from inside a task has none of that task's cards.
     inherited = {name: value for name, value in spec.env.items() if name not in CARD_VARIABLES}
+    if submission.follows:
+        inherited |= {"TREADLE_ENDED_JOB": spec.after[0], "TREADLE_ENDED_STATE": str(run.progress.followed)}
     return [
         Launch(
             container=attempt.container,
@@ -27,7 +31,7 @@ def launches(run: JobRun, attempts: list[Attempt], address: str, settings: Manag
             task=attempt.turn.task,
             attempt=attempt.turn.number,
             user=submission.user,
-            command=spec.command,
+            command=_command(run, attempt),
             cwd=spec.cwd,
             env={
                 **inherited,
@@ -36,8 +40,11 @@ def launches(run: JobRun, attempts: list[Attempt], address: str, settings: Manag
                 "TREADLE_TASK_COUNT": str(submission.tasks),
                 "TREADLE_ATTEMPT": str(attempt.turn.number),
                 "TREADLE_NODE": attempt.node,
+                **{variable_for(name): value for name, value in values_at(spec.grid, attempt.turn.task).items()},
                 **extra,
             },
+            input=spec.input,
+            attach=spec.attach,
             size=submission.size,
             memory_is_limit=spec.memory_mib is not None,
             assignment=attempt.assignment,
@@ -49,6 +56,17 @@ def launches(run: JobRun, attempts: list[Attempt], address: str, settings: Manag
         )
         for attempt, extra in zip(attempts, extras, strict=True)
     ]
+
+
+def _command(run: JobRun, attempt: Attempt) -> list[str]:
+    spec, turn = run.submission.spec, attempt.turn
+    values = values_at(spec.grid, turn.task)
+    command = command_for(spec.command, values) if values else spec.command
+    if spec.output is None:
+        return command
+    path = filled(spec.output, {"job": run.id, "task": str(turn.task), "attempt": str(turn.number), **values})
+    # The task's own shell opens the file, so it is opened as the user. A shared file loses no task's lines.
+    return ["/bin/sh", "-c", _INTO_FILE, "treadle", path, *command]
 
 
 def live_applications(cluster: Cluster) -> LiveApplications:

@@ -4,10 +4,11 @@ Events that arrive during a commit gather for the next, so the slower the disk, 
 """
 
 import asyncio
+import logging
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Final
 
@@ -24,7 +25,7 @@ from treadle.model.credentials import AuditEntry
 from treadle.model.errors import NotFound, Unreachable
 from treadle.model.jobs import Attempt, JobSpec, Progress, Submission
 from treadle.model.principal import Principal
-from treadle.protocol.agent import Acknowledged, Launch, Message, Stop, ToManager
+from treadle.protocol.agent import Acknowledged, Launch, Message, Retime, Stop, ToManager
 from treadle.protocol.framing import Channel
 from treadle.store.batch import Batch
 from treadle.store.records import Records
@@ -34,6 +35,8 @@ MAX_AUDIT_LENGTH: Final = 1000
 GATHERING_S: Final = 0.1
 TRIES_PER_PASS: Final = 1000
 """About 30 ms of scheduling, after which requests and heartbeats get a turn."""
+
+log = logging.getLogger(__name__)
 
 
 class Manager:
@@ -56,7 +59,8 @@ class Manager:
         self._request_keys: dict[str, str] = {}
         self._job_with_key: dict[tuple[str, str], str] = {}
         self._unacknowledged: dict[str, list[str]] = defaultdict(list)
-        self._ends: dict[str, asyncio.Event] = {}
+        self._ends: dict[str, set[asyncio.Event]] = defaultdict(set)
+        self._ordered: list[tuple[Attempt, Launch]] = []
         self._work = asyncio.Event()
         self._gathering: asyncio.TimerHandle | None = None
         self._next_commit = asyncio.Event()
@@ -75,7 +79,7 @@ class Manager:
                 await self._rest()
         finally:
             self.retired = True
-            for event in (committing, self._next_commit, *self._ends.values()):
+            for event in (committing, self._next_commit, *(end for ends in self._ends.values() for end in ends)):
                 event.set()
             for channel in self.agents.values():
                 channel.abort()
@@ -107,9 +111,12 @@ class Manager:
         self.batch.add_audit(AuditEntry(time.time(), user, action[:MAX_AUDIT_LENGTH]))
         self.wake()
 
+    async def commit_change(self, user: str, action: str) -> None:
+        self.audit(user, action)
+        await self.committed()
+
     def acknowledge(self, node: str, container: str) -> None:
         self._unacknowledged[node].append(container)
-        self.usage.pop(container, None)
         self.wake()
 
     async def submit(self, spec: JobSpec, who: Principal, request_key: str | None) -> str:
@@ -124,6 +131,8 @@ class Manager:
             job_id = self.cluster.submit(self.job_ids.peek(), spec, who, time.time(), ended=ended).id
             self.job_ids.take()
             self.audit(who.user, f"submitted job {job_id}")
+            if spec.on_end is not None:
+                self.cluster.submit_follower(self.job_ids.take(), job_id, time.time())
             if request_key is not None:
                 self._request_keys[job_id], self._job_with_key[who.user, request_key] = request_key, job_id
         await self.committed()
@@ -141,10 +150,23 @@ class Manager:
 
     async def ended(self, job_id: str, timeout_s: float) -> None:
         """Returns when the job's end is on disk, or the time is up."""
-        if job_id in self.cluster.jobs.by_id and not self.retired:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(timeout_s):
-                    await self._ends.setdefault(job_id, asyncio.Event()).wait()
+        await self.any_ended([job_id], timeout_s)
+
+    async def any_ended(self, job_ids: Sequence[str], timeout_s: float) -> None:
+        if all(job_id in self.cluster.jobs.by_id for job_id in job_ids) and not self.retired:
+            event = asyncio.Event()
+            for job_id in job_ids:
+                self._ends[job_id].add(event)
+            try:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(event.wait(), timeout_s)
+            finally:
+                for job_id in job_ids:
+                    self._ends.get(job_id, set()).discard(event)
+
+    def launch(self, attempt: Attempt, launch: Launch) -> None:
+        """For a master's container. Like any other, it is sent after the next commit and before any stop."""
+        self._ordered.append((attempt, launch))
 
     def send(self, node: str, message: Message) -> None:
         """A node that is out of touch misses it, and is put right when it reports."""
@@ -157,6 +179,7 @@ class Manager:
         effects = self.cluster.step(now, 0 if self.paused else TRIES_PER_PASS)
         finished = [run for run in effects.changed.values() if run.progress.state.is_final]
         acknowledged, self._unacknowledged = self._unacknowledged, defaultdict(list)
+        ordered, self._ordered = self._ordered, []
         batch, self.batch = self.batch, Batch()
         record(effects, self._request_keys, now, batch)
         self.job_ids.record(batch)
@@ -164,12 +187,14 @@ class Manager:
         if batch:
             await self.store.call(Records.commit, batch)
         self._commits += 1
-        self._tell_agents(effects, acknowledged)
+        self._tell_agents(effects, ordered, acknowledged)
+        for attempt in effects.ended:
+            self.usage.pop(attempt.container, None)
         for run in effects.submitted:
             self._job_with_key.pop((run.submission.user, self._request_keys.pop(run.id, "")), None)
         for run in finished:
             self.cluster.jobs.forget(run)
-            if ended := self._ends.pop(run.id, None):
+            for ended in self._ends.pop(run.id, ()):
                 ended.set()
 
     def _record_queues(self, batch: Batch) -> None:
@@ -179,12 +204,19 @@ class Manager:
             batch.put_fact("queues", self.queues)
         self._queues_stored = self.queues
 
-    def _tell_agents(self, effects: Effects, acknowledged: dict[str, list[str]]) -> None:
-        for attempts in effects.launches:
-            for attempt, launch in self._launches(effects.changed[attempts[0].job], attempts):
-                # A node that reported during the commit did not list this attempt, so it has been written off.
-                if attempt.outcome is None:
-                    self.send(attempt.node, launch)
+    def _tell_agents(
+        self, effects: Effects, ordered: list[tuple[Attempt, Launch]], acknowledged: dict[str, list[str]]
+    ) -> None:
+        made = (
+            pair for attempts in effects.launches for pair in self._launches(effects.changed[attempts[0].job], attempts)
+        )
+        for attempt, launch in (*ordered, *made):
+            # A node that reported during the commit did not list this attempt, so it has been written off.
+            if attempt.outcome is None:
+                self.send(attempt.node, launch)
+        for attempt in effects.retimed:
+            if (run := self.cluster.jobs.by_id.get(attempt.job)) and run.progress.time_limit_s is not None:
+                self.send(attempt.node, Retime(attempt.container, run.progress.time_limit_s))
         for stop in effects.stops:
             grace_s = (
                 self.settings.preemption_grace_s if stop.cause is Cause.PREEMPTED else self.settings.cancel_grace_s
@@ -195,15 +227,22 @@ class Manager:
 
     def _launches(self, run: JobRun, attempts: list[Attempt]) -> Iterable[tuple[Attempt, Launch]]:
         first = attempts[0]
-        if not isinstance(run, ApplicationRun):
-            node = self.cluster.roster.by_name.get(first.node)
-            return zip(
-                attempts, launches(run, attempts, node.record.spec.address if node else "", self.settings), strict=True
+        try:
+            if not isinstance(run, ApplicationRun):
+                node = self.cluster.roster.by_name.get(first.node)
+                messages = launches(run, attempts, node.record.spec.address if node else "", self.settings)
+                return zip(attempts, messages, strict=True)
+            if self.launch_master is not None:
+                return [(first, self.launch_master(run, first))]
+            problem = "the manager was started without --yarn"
+        except Exception as error:
+            # The attempt is on disk, so a fault that ended this manager would go on to end each of its successors.
+            log.exception("cannot launch job %s", run.id)
+            problem = f"the manager could not make its launch: {type(error).__name__}"
+        for attempt in attempts:
+            self.cluster.container_ended(
+                attempt.node, attempt.container, Outcome(Cause.LAUNCH_FAILED, message=problem), time.time()
             )
-        if self.launch_master is not None:
-            return [(first, self.launch_master(run, first))]
-        outcome = Outcome(Cause.LAUNCH_FAILED, message="the manager was started without --yarn")
-        self.cluster.container_ended(first.node, first.container, outcome, time.time())
         self.wake()
         return []
 

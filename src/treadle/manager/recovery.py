@@ -52,6 +52,7 @@ def recover(records: Records, rules: Rules) -> Recovered:
         cluster.restore_node(node, now)
     for queue, state, count in records.ended_counts():
         cluster.jobs.ended_in[queue][state] = count
+    cluster.jobs.held_queues = records.fact("held_queues", frozenset[str]) or frozenset()
     cluster.jobs.restore(records.unfinished_jobs(), now)
     cluster.scheduler.tree.resume_draining(queues.draining)
     job_ids = JobIds(records.fact("last_job", int) or 0, records.fact("reserved_ids", dict[str, Reservation]) or {})

@@ -20,6 +20,7 @@ from treadle.model.principal import Principal
 from treadle.protocol.tasks import first_to_end
 from treadle.security.authorize import Action, Gate, Target
 from treadle.security.credentials import Credentials
+from treadle.security.identity import owner
 from treadle.store.database import Database
 from treadle.store.store import open_store
 
@@ -31,6 +32,7 @@ class Term:
         self.manager = manager
         self.credentials = credentials
         self.presence = presence
+        self._owner = owner().user
         self.agents = Agents(manager, credentials, presence)
         self.hadoop_conf: Callable[[str, str], HadoopConf] | None = None
         """Where YARN is served: the client files for a user and the digest of their token."""
@@ -39,7 +41,8 @@ class Term:
     @property
     def gate(self) -> Gate:
         settings = self.manager.settings
-        return Gate(self.manager.cluster.scheduler.tree.config, settings.allow_root, settings.act_for)
+        owners = frozenset([self._owner, *(peer.owner.user for peer in (self.presence.peers if self.presence else ()))])
+        return Gate(self.manager.cluster.scheduler.tree.config, settings.allow_root, settings.act_for, owners)
 
     def authorize(self, who: Principal, action: Action, target: Target | None = None) -> None:
         try:
@@ -71,6 +74,7 @@ async def begin_term(
         preemption_interval_s=PREEMPTION_INTERVAL_S,
         locality_wait_s=settings.locality_wait_s,
         node_timeout_s=settings.node_timeout_s,
+        max_jobs_per_user=settings.max_jobs_per_user,
         master_timeout_s=settings.yarn.master_timeout_s,
         grant_timeout_s=settings.yarn.grant_timeout_s,
     )

@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect_right
+from functools import lru_cache
 from heapq import merge
 from itertools import accumulate, pairwise
 from typing import Final
@@ -9,7 +10,8 @@ from typing import Final
 from treadle.model.errors import InputError
 
 MAX_TASKS: Final = 10_000_000
-MAX_RANGES: Final = 10_000
+MAX_INTERLEAVED: Final = 100_000
+MAX_RANGES: Final = 100_000
 
 
 class TaskArray:
@@ -21,6 +23,7 @@ class TaskArray:
         """How many may run at once."""
 
     @staticmethod
+    @lru_cache(maxsize=1)  # Vetting and the job itself ask for the same one in turn.
     def parse(text: str) -> "TaskArray":
         """Slurm's syntax: `1-100`, `0-15:4`, `1,3,7-9`, each with an optional `%THROTTLE`."""
         listed, percent, throttle = text.strip().partition("%")
@@ -39,10 +42,15 @@ class TaskArray:
         part = bisect_right(self._ends, position)
         return self._ranges[part][position - self._ends[part]]
 
+    def highest(self) -> int:
+        return max(part[-1] for part in self._ranges)
+
     def _repeated(self) -> int | None:
         ordered = sorted(self._ranges, key=lambda part: part.start)
         if all(one[-1] < other.start for one, other in pairwise(ordered)):
             return None
+        if self.count > MAX_INTERLEAVED:
+            raise InputError(f"an array whose ranges lie within each other may have {MAX_INTERLEAVED:,} tasks")
         indexes = merge(*ordered)
         return next((one for one, other in pairwise(indexes) if one == other), None)
 

@@ -29,8 +29,13 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     exit_code: int | None = None
     """As a shell gives it: 128 plus the number of a signal, 127 for a missing program, 126 for one that cannot run."""
     message: str = ""
+    """Its first line is for everyone. The rest may quote the task's output, and is for those who may read that."""
     ended_at: float | None = None
     """By the agent's clock; an outcome may reach the manager much later."""
     usage: Usage = Usage()
     node_lived: bool = False
     """It was lost although its machine ran on, so the task itself may have done it."""
+
+    @property
+    def is_success(self) -> bool:
+        return self.cause is Cause.EXITED and self.exit_code == 0

@@ -1,19 +1,20 @@
 """A job as it is asked for, and the records of its life."""
 
 from enum import StrEnum
-from typing import Annotated, Final
+from typing import Annotated, Final, Literal
 
 from msgspec import Meta, Struct
 
 from treadle.model.applications import Application, ApplicationProgress, Terms
 from treadle.model.arrays import MAX_TASKS
 from treadle.model.constraints import NAME_PATTERN
-from treadle.model.containers import Outcome
+from treadle.model.containers import Cause, Outcome
 from treadle.model.hardware import Assignment, NumaMode
 from treadle.model.resources import Size
 from treadle.model.units import MAX_DURATION_S, MAX_MEMORY_MIB
 
 MAX_GANG: Final = 10_000
+MAX_INPUT_BYTES: Final = 8 << 20
 
 Name = Annotated[str, Meta(min_length=1, max_length=255, pattern=r"^[^\x00]*$")]
 Names = Annotated[tuple[Name, ...], Meta(max_length=10_000)]
@@ -21,6 +22,7 @@ Argument = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
 Tags = Annotated[tuple[Annotated[str, Meta(pattern=rf"^{NAME_PATTERN}$(?!\n)")], ...], Meta(max_length=64)]
 Seconds = Annotated[float, Meta(gt=0, le=MAX_DURATION_S)]
 Amount = Annotated[int, Meta(ge=0, le=1 << 40)]
+Attachment = Literal["input", "terminal"]
 Priority = Annotated[int, Meta(ge=-(1 << 31), lt=1 << 31)]
 
 
@@ -37,11 +39,23 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     queue: Annotated[str, Meta(min_length=1, max_length=4096)] | None = None
     cwd: Argument | None = None
     env: dict[Annotated[str, Meta(pattern=r"^[^=\x00]+$")], Argument] = {}
+    input: Annotated[bytes, Meta(max_length=MAX_INPUT_BYTES)] = b""
+    """Each task's standard input."""
+    attach: Attachment | None = None
+    """What its one task gets from its submitter, through a session."""
+    output: Annotated[Argument, Meta(min_length=1, max_length=4096)] | None = None
+    """A file for each task's output, in place of its log. `{job}`, `{task}` and the grid's names are filled in."""
 
     count: Annotated[int, Meta(ge=1, le=MAX_TASKS)] | None = None
     array: str | None = None
+    grid: Annotated[dict[str, list[str]], Meta(max_length=64)] = {}
+    """A task for each combination. `{NAME}` in the command stands for a value; an array picks some of the tasks."""
+    throttle: Annotated[int, Meta(ge=1, le=MAX_TASKS)] | None = None
     gang: bool = False
     after: Names = ()
+    hold: bool = False
+    on_end: Annotated[Argument, Meta(min_length=1)] | None = None
+    """A shell command, run as a job of its own when this one has ended in any way."""
     priority: Priority = 0
     retries: Annotated[int, Meta(ge=0, le=1_000_000)] = 0
     max_failures: Annotated[int, Meta(ge=1, le=MAX_TASKS)] | None = None
@@ -94,6 +108,8 @@ class Submission(Struct, frozen=True, omit_defaults=True):
     tasks: int
     master: Size | None = None
     """A container that starts before the tasks, and ends with the last."""
+    follows: bool = False
+    """It runs however the job before it ends, and is told how."""
     application: Application | None = None
     """Set where the master, and not the manager, asks for containers. `size` is then the master's."""
 
@@ -114,15 +130,18 @@ class Turn(Struct, frozen=True, array_like=True):
 
 
 class Progress(Struct, omit_defaults=True):
-    """What does change. Its size does not grow with the number of tasks."""
+    """What does change. It grows with the tasks that are to run again, not with all that there are."""
 
     queue: str
     priority: int = 0
     time_limit_s: float | None = None
+    throttle: int | None = None
+    held: bool = False
     state: JobState = JobState.WAITING
     ending: JobState | None = None
     """The state that it takes once its containers, which have been told to stop, are gone."""
     waiting_for: list[str] = []
+    followed: JobState | None = None
     started_at: float | None = None
     finished_at: float | None = None
     begun: int = 0
@@ -142,6 +161,11 @@ class Progress(Struct, omit_defaults=True):
     application: ApplicationProgress | None = None
 
 
+class Stopping(Struct, frozen=True):
+    cause: Cause
+    message: str
+
+
 class Attempt(Struct, omit_defaults=True):
     """A turn in a container. It is on disk before the agent hears of it."""
 
@@ -154,6 +178,7 @@ class Attempt(Struct, omit_defaults=True):
     started_at: float
     is_master: bool = False
     assignment: Assignment = Assignment()
+    stopping: Stopping | None = None
     outcome: Outcome | None = None
     terms: Terms | None = None
     launched: bool = True

@@ -113,11 +113,15 @@ class QueueConfig(Struct, frozen=True):
     users: dict[str, UserSpec] = {}
     default_user: UserSpec = UserSpec()
     rules: tuple[PlacementRule, ...] = (PlacementRule("specified"), PlacementRule("user"))
+    own_queues_only: bool = False
+    """Only an administrator may name another queue, or a user could take a share for each name that they make up."""
 
     @staticmethod
     def per_user() -> QueueConfig:
         """What holds with no file: an equal queue for each user, under DRF."""
-        return QueueConfig({ROOT: QueueSpec(is_parent=True), DEFAULT_QUEUE: QueueSpec()}, Defaults(policy="drf"))
+        return QueueConfig(
+            {ROOT: QueueSpec(is_parent=True), DEFAULT_QUEUE: QueueSpec()}, Defaults(policy="drf"), own_queues_only=True
+        )
 
     def settings(self, path: str) -> QueueSpec:
         """What holds for a queue, declared or made on demand. What is still `None` is unlimited, or off."""

@@ -54,6 +54,7 @@ class QueueReport(Struct):
     leaf: bool
     state: str
     """`declared`, `on_demand` or `draining`."""
+    held: bool
     weight: float
     policy: str
     min: Size
@@ -113,6 +114,7 @@ class NodeReport(Struct):
     state: NodeState
     out_of_service: str | None
     """Why a node takes no new task, where its state does not say."""
+    address: str
     rack: str
     labels: dict[str, str]
     capacity: Size

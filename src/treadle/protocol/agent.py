@@ -14,10 +14,11 @@ from msgspec import Struct
 
 from treadle.model.containers import Cause, Outcome, Usage
 from treadle.model.hardware import Assignment, Hardware
-from treadle.model.jobs import Bitstream
+from treadle.model.jobs import Attachment, Bitstream
 from treadle.model.nodes import NodeSpec, YarnPorts
 from treadle.model.resources import Size
 from treadle.protocol.files import Access, Address
+from treadle.protocol.session import Wish
 from treadle.protocol.yarn import LogFile, YarnContext, YarnService
 
 PROTOCOL_VERSION: Final = 1
@@ -74,6 +75,8 @@ class Welcome(Message, frozen=True):
     epoch: int
     log_place: LogPlace | None = None
     yarn: YarnService | None = None
+    keep_logs_s: float | None = None
+    """An agent that was away has missed the `DropLogs` of jobs that are older."""
 
 
 class Rejected(Message, frozen=True):
@@ -101,6 +104,8 @@ class Launch(Message, frozen=True):
     """From SIGTERM to SIGKILL, at the time limit and for what the first process leaves behind."""
     may_be_root: bool = False
     """Whether `user` may turn out to have the uid 0."""
+    input: bytes = b""
+    attach: Attachment | None = None
     yarn: YarnContext | None = None
     """For a YARN container, in place of `command` and `cwd`."""
 
@@ -113,6 +118,26 @@ class Stop(Message, frozen=True):
     message: str
     """Written into the task's standard error."""
     grace_s: float
+
+
+class Retime(Message, frozen=True):
+    """A new time limit, counted from the task's start as the old one was."""
+
+    container: str
+    time_limit_s: float
+
+
+class Knock(Message, frozen=True):
+    """A task's owner wants in. The agent dials a connection for the session, and opens it with `SessionHello`."""
+
+    session: str
+    container: str
+    wish: Wish
+
+
+class SessionHello(Message, frozen=True):
+    node: str
+    session: str
 
 
 class Ended(Message, frozen=True):
@@ -207,7 +232,17 @@ class LogListing(Message, frozen=True):
 
 
 ToManager = (
-    ServingYarn | LogListing | Enrol | Hello | LogsHello | Ended | Heartbeat | HardwareChanged | LogChunk | Vouch
+    ServingYarn
+    | LogListing
+    | Enrol
+    | Hello
+    | LogsHello
+    | SessionHello
+    | Ended
+    | Heartbeat
+    | HardwareChanged
+    | LogChunk
+    | Vouch
 )
 ToAgent = (
     LiveApplications
@@ -217,6 +252,8 @@ ToAgent = (
     | Rejected
     | Launch
     | Stop
+    | Retime
+    | Knock
     | Acknowledged
     | DropLogs
     | ReadLog

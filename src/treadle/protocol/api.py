@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from treadle.model.credentials import AuditEntry
 from treadle.model.errors import Forbidden, InputError, NotFound, Refused, TreadleError, Unreachable
-from treadle.model.jobs import Attempt, Name, Seconds
+from treadle.model.jobs import Attempt, Name, Names, Priority, Seconds
 from treadle.model.queues import QueueSpec
 from treadle.model.reports import JobReport, NodeReport, QueueReport, Why
 from treadle.model.resources import Size
@@ -15,7 +15,7 @@ from treadle.protocol.agent import Stream
 
 PREFIX: Final = "/api/v1"
 IDEMPOTENCY_HEADER: Final = "Idempotency-Key"
-MAX_BODY_BYTES: Final = 4 << 20
+MAX_BODY_BYTES: Final = 64 << 20
 
 STATUS_OF_ERROR: Final[dict[type[TreadleError], int]] = {
     NotFound: 404,
@@ -78,6 +78,38 @@ class JobList(Struct):
 
 class Move(Request, frozen=True):
     queue: Annotated[str, Meta(min_length=1, max_length=4096)]
+
+
+class JobChange(Request, frozen=True):
+    """What is left out stays as it is."""
+
+    held: bool | None = None
+    time_limit_s: Seconds | None = None
+    priority: Priority | None = None
+    throttle: Count | None = None
+    """0 lifts it."""
+
+
+class QueueChange(Request, frozen=True):
+    held: bool
+
+
+class Rerun(Request, frozen=True):
+    failed: bool = False
+    """Only the tasks that did not succeed."""
+
+
+class Watch(Request, frozen=True):
+    jobs: Names
+    wait_s: Patience = 0
+
+
+class EndedJobs(Struct):
+    ended: list[str]
+
+
+class SessionQuery(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    task: int | None = None
 
 
 class AttemptsQuery(Request, frozen=True):

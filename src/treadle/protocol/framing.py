@@ -1,12 +1,15 @@
 """Messages on a stream: a four-byte length, then msgpack."""
 
 import asyncio
+from collections import deque
+from contextlib import suppress
 from functools import cache
 from typing import Any, Final, Generic, TypeVar
 
 import msgspec
 
 MAX_FRAME_BYTES: Final = 16 << 20
+BUFFERED_BYTES: Final = 1 << 20
 Incoming = TypeVar("Incoming")
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -22,6 +25,7 @@ class Channel(Generic[Incoming]):
         self._reader = reader
         self._writer = writer
         self._decoder: msgspec.msgpack.Decoder[Incoming] = _decoder_for(incoming)
+        self._unsent: deque[msgspec.Struct] = deque()
 
     @property
     def own_host(self) -> str:
@@ -31,9 +35,30 @@ class Channel(Generic[Incoming]):
 
     def send(self, message: msgspec.Struct) -> None:
         """On a closed channel the message is dropped: both sides catch up when they next connect."""
+        if self._writer.is_closing():
+            return
+        if not self._unsent and self._writer.transport.get_write_buffer_size() < BUFFERED_BYTES:
+            self._write(message)
+            return
+        # A job's launches share its command and environment until they are encoded, so they wait as they are.
+        self._unsent.append(message)
+        if len(self._unsent) == 1:
+            self._flushing = asyncio.create_task(self._flush())
+
+    async def _flush(self) -> None:
+        with suppress(OSError):
+            while self._unsent and not self._writer.is_closing():
+                await self._writer.drain()
+                await asyncio.sleep(0)
+                self._write(self._unsent.popleft())
+
+    def _write(self, message: msgspec.Struct) -> None:
         if not self._writer.is_closing():
             body = _encode(message)
             self._writer.write(len(body).to_bytes(4) + body)
+
+    async def drain(self) -> None:
+        await self._writer.drain()
 
     async def receive(self, timeout_s: float | None = None, limit_bytes: int = MAX_FRAME_BYTES) -> Incoming:
         """Every failure, the end of the stream and a timeout too, is an `OSError`."""

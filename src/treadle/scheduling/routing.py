@@ -12,6 +12,8 @@ def route(tree: QueueTree, who: Principal, requested: str | None) -> str:
         if rule.name == "reject":
             break
         if (path := _apply(rule, tree, who, requested)) is not None:
+            if tree.config.own_queues_only and not who.is_admin and path != f"root.{_queue_name(who.user)}":
+                raise Refused(f"with no queue file each user has one queue, so {who.user} cannot use {path}")
             check_open(tree, who, path)
             return path
     if requested is None:

@@ -98,9 +98,20 @@ class Scheduler:
         self._join_leaf(job, now)
         return job
 
+    def jobs_of(self, user: str) -> int:
+        return self._users[user].jobs if user in self._users else 0
+
     def offer(self, job: Job) -> None:
         job.offered = True
         self._admission.offer(job)
+
+    def withdraw(self, job: Job) -> None:
+        """Undo `offer`, for a job that runs nothing and asks for nothing, so that it takes no share and no place."""
+        self._admission.withdraw(job)
+        job.offered = False
+        if not job.leaf.admitted_jobs:
+            self._active.discard(job.leaf)
+            self._shares_changed()
 
     def admit(self, job: Job, now: float) -> None:
         """Whatever the limits say: for a job that was admitted before a restart or a move."""
@@ -122,7 +133,8 @@ class Scheduler:
 
     def move_job(self, job: Job, path: str, now: float) -> None:
         """With all that it runs. The caller has checked that the new leaf can take it."""
-        old_leaf, was_admitted, counts = job.leaf, job.admitted, [ask.count for ask in job.asks]
+        old_leaf, was_offered, was_admitted = job.leaf, job.offered, job.admitted
+        counts = [ask.count for ask in job.asks]
         for ask in job.asks:
             self.set_count(ask, 0, now)
         for container in job.containers.values():
@@ -135,7 +147,7 @@ class Scheduler:
         self.tree.prune(old_leaf)
         for container in job.containers.values():
             self.ledger.enter_usage(container.ask, 1)
-        if job.offered:
+        if was_offered:
             self.offer(job)
         if was_admitted and job.containers:
             self.admit(job, now)
@@ -150,6 +162,15 @@ class Scheduler:
         job.priority = priority
         for ask, count in zip(job.asks, counts, strict=True):
             self.set_count(ask, count, now)
+
+    def set_time_limit(self, ask: Ask, time_limit_s: float, now: float) -> None:
+        count = ask.count
+        self.set_count(ask, 0, now)
+        ask.time_limit_s = time_limit_s
+        for container in ask.job.containers.values():
+            if container.ask is ask and container not in self.holds.evicting:
+                container.ends_by = container.started_at + time_limit_s
+        self.set_count(ask, count, now)
 
     def add_tag(self, ask: Ask, tag: str) -> None:
         """To the containers that the ask has, and to those that it will have."""
@@ -357,13 +378,10 @@ class Scheduler:
 
     def _leave_leaf(self, job: Job, now: float) -> None:
         self.histories.unfollow(job, now)
-        self._admission.withdraw(job)
+        self.withdraw(job)
         self._holding_named.pop(job, None)
         del job.leaf.jobs[job.id]
         job.leaf.running.pop(job, None)
-        if not job.leaf.admitted_jobs:
-            self._active.discard(job.leaf)
-            self._shares_changed()
 
     def _shares_changed(self) -> None:
         self.shares.forget()

@@ -13,7 +13,9 @@ class Action(Enum):
     LOOK = "look at jobs, queues and nodes"
     SUBMIT = "submit jobs"
     READ_JOB = "read the command and output of"
-    CHANGE_JOB = "cancel or move"
+    CHANGE_JOB = "cancel or change"
+    ENTER_JOB = "enter"
+    CHANGE_QUEUE = "hold or release"
     ISSUE_TOKEN = "issue"
     REVOKE_TOKEN = "revoke"
     OPERATE = "operate the cluster"
@@ -31,6 +33,12 @@ class Gate(NamedTuple):
     config: QueueConfig
     allow_root: bool
     act_for: Mapping[str, tuple[str, ...]] = {}
+    owners: frozenset[str] = frozenset()
+    """The users who run the managers."""
+
+    def is_privileged(self, who: Principal) -> bool:
+        """Such a name is never taken on another's word."""
+        return who.is_admin or who.user == "root" or who.user in self.owners
 
     def allows(self, who: Principal, action: Action, target: Target | None = None) -> bool:
         try:
@@ -40,20 +48,24 @@ class Gate(NamedTuple):
         return True
 
     def may_act_for(self, service: Principal, person: Principal) -> bool:
-        """Never for root or an administrator."""
         names = {"*", person.user, *(f"@{group}" for group in person.groups)}
-        return not (names.isdisjoint(self.act_for.get(service.user, ())) or person.is_admin or person.user == "root")
+        return not (names.isdisjoint(self.act_for.get(service.user, ())) or self.is_privileged(person))
 
     def authorize(self, who: Principal, action: Action, target: Target | None = None) -> None:
         """Which queue is open to a job follows from the placement rules, and is `QueueConfig.may_submit`."""
         if action is Action.SUBMIT and who.user == "root" and not (self.allow_root or who.proof == "owner"):
             raise Forbidden("jobs may not run as root, unless the manager's settings say allow_root = true")
-        if who.is_admin or action in (Action.LOOK, Action.SUBMIT):
+        if (who.is_admin and action is not Action.ENTER_JOB) or action in (Action.LOOK, Action.SUBMIT):
             return
         if target is None:
             raise Forbidden(f"{who.user} may not {action.value}: that takes an administrator")
         if action is Action.ISSUE_TOKEN and who.proof == "token":
             raise Forbidden("a token cannot issue another, which would outlive it; ask on a machine of the cluster")
-        administers = action is Action.CHANGE_JOB and target.queue and self.config.may_administer(who, target.queue)
+        administers = (
+            action in (Action.CHANGE_JOB, Action.CHANGE_QUEUE)
+            and target.queue
+            and self.config.may_administer(who, target.queue)
+        )
         if who.user != target.user and not administers:
-            raise Forbidden(f"{who.user} may not {action.value} {target.name}, which is {target.user}'s")
+            whose = f", which is {target.user}'s" if target.user else ""
+            raise Forbidden(f"{who.user} may not {action.value} {target.name}{whose}")

@@ -147,7 +147,7 @@ class Simulation:
         master = job.master.size if job.master else None
         try:
             self.cluster.submit(
-                job.id, job.spec(), Principal(job.user, job.groups), self.now, ended=ended, master=master
+                job.id, job.spec(), Principal(job.user, job.groups, is_admin=True), self.now, ended=ended, master=master
             )
         except InputError as error:
             state = JobState.REJECTED
@@ -174,9 +174,9 @@ class Simulation:
         self._stop_at_once()
 
 
-def simulate(scenario: Scenario, folder: Path) -> Result:
+def simulate(scenario: Scenario, folder: Path, on_progress: Callable[[float], None] = lambda now_s: None) -> Result:
     queue_file = None if scenario.queues is None else read_queue_file(folder / scenario.queues)
     simulation = Simulation(scenario, queue_file.config if queue_file else QueueConfig.per_user(), folder)
     simulation.warnings += queue_file.warnings if queue_file else []
-    simulation.run_until(scenario.until_s)
+    simulation.run_until(scenario.until_s, lambda effects: on_progress(simulation.now))
     return simulation.result()

@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Final
 
+from msgspec import Struct
 from msgspec.msgpack import encode
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from treadle.model.credentials import AgentIdentity, AuditEntry, Grant
 from treadle.model.jobs import Attempt, Progress, Submission
@@ -24,6 +25,14 @@ def usage_by_day(user: str, queue: str, size: Size, start: float, end: float) ->
         seconds = min(end, (day + 1) * DAY_S) - max(start, day * DAY_S)
         if seconds > 0:
             yield from (((day, user, queue, resource), amount * seconds) for resource, amount in size.items())
+
+
+class Bulk(Struct, omit_defaults=True):
+    """The large parts of a job. Listings do without them, and jobs that have the same share one copy."""
+
+    env: dict[str, str] = {}
+    grid: dict[str, list[str]] = {}
+    input: bytes = b""
 
 
 class Batch:
@@ -50,10 +59,10 @@ class Batch:
             )
 
     def put_submission(self, submission: Submission, request_key: str | None) -> None:
-        """A user's jobs mostly share one environment, which is larger than all the rest, so it is kept once."""
-        environment = encode(submission.spec.env)
+        spec = submission.spec
+        environment = encode(Bulk(spec.env, spec.grid, spec.input))
         digest = hashlib.sha256(environment).hexdigest()
-        body = encode(replace(submission, spec=replace(submission.spec, env={})))
+        body = encode(replace(submission, spec=replace(spec, **asdict(Bulk()))))
         self._add("INSERT INTO environments VALUES (?, ?) ON CONFLICT DO NOTHING", digest, environment)
         self._add(
             "INSERT INTO submissions VALUES (?, ?, ?, ?, ?, ?)",

@@ -2,20 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, Final, TypeVar
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from treadle.model.credentials import AuditEntry
-from treadle.model.errors import InputError
-from treadle.model.jobs import Attempt, JobState, Progress, Submission
+from treadle.model.errors import InputError, NotFound
+from treadle.model.jobs import Attempt, JobSpec, JobState, Progress, Submission
 from treadle.model.nodes import NodeRecord
-from treadle.store.batch import Batch, UsageKey
+from treadle.store.batch import Batch, Bulk, UsageKey
 from treadle.store.database import Database
 
 T = TypeVar("T")
 JOBS_PRUNED_AT_ONCE: Final = 500
+ATTEMPTS_PRUNED_AT_ONCE: Final = 20_000
+_PARAMETERS_AT_ONCE: Final = 500
 _REVOKED: Final = msgspec.msgpack.encode(None)
 _JOBS: Final = "SELECT s.body, p.body FROM submissions s JOIN progress p USING (job)"
 
@@ -53,17 +56,14 @@ class Records:
         running: dict[int, list[Attempt]] = defaultdict(list)
         for job, body in query("SELECT job, body FROM attempts WHERE is_open = 1 ORDER BY job, serial"):
             running[job].append(self._decode(body, Attempt))
-        environments: dict[str, dict[str, str]] = {}
+        bulk_with = cache(self._bulk)
         jobs = []
         for job, digest, submitted, progressed in query(
             "SELECT job, environment, s.body, p.body FROM submissions s JOIN progress p USING (job)"
             " WHERE finished_at IS NULL ORDER BY job"
         ):
-            if digest not in environments:
-                [(body,)] = query("SELECT body FROM environments WHERE digest = ?", [digest])
-                environments[digest] = self._decode(body, dict[str, str])
             submission, progress = self._job((submitted, progressed))
-            spec = replace(submission.spec, env=environments[digest])
+            spec = replace(submission.spec, **asdict(bulk_with(digest)))
             jobs.append((replace(submission, spec=spec), progress, running[job]))
         return jobs
 
@@ -82,6 +82,24 @@ class Records:
 
     def job_ids(self) -> set[str]:
         return {str(job) for (job,) in self.database.query("SELECT job FROM progress")}
+
+    def whole_spec(self, job_id: str) -> JobSpec:
+        for digest, body in self.database.query(
+            "SELECT environment, body FROM submissions WHERE job = ?", [int(job_id)]
+        ):
+            return replace(self._decode(body, Submission).spec, **asdict(self._bulk(digest)))
+        raise NotFound(f"job {job_id} is no longer kept")
+
+    def succeeded_tasks(self, job_id: str) -> set[int]:
+        """By each task's last attempt: a gang's may succeed, and be run again with the rest."""
+        outcomes: dict[int, bool] = {}
+        first = 0
+        while page := self.attempts(job_id, first, 10_000):
+            outcomes |= {
+                attempt.turn.task: attempt.outcome is not None and attempt.outcome.is_success for attempt in page
+            }
+            first = page[-1].serial + 1
+        return {task for task, succeeded in outcomes.items() if succeeded}
 
     def job_with_key(self, user: str, request_key: str) -> str | None:
         rows = self.database.query(
@@ -113,7 +131,14 @@ class Records:
         return [self._decode(body, Attempt) for (body,) in rows]
 
     def attempts_at(self, job_id: str, serials: Sequence[int]) -> list[Attempt]:
-        return [found for serial in serials for found in self.attempts(job_id, serial, 1) if found.serial == serial]
+        found = []
+        for start in range(0, len(serials), _PARAMETERS_AT_ONCE):
+            some = serials[start : start + _PARAMETERS_AT_ONCE]
+            statement = (
+                f"SELECT body FROM attempts WHERE job = ? AND serial IN ({', '.join('?' * len(some))}) ORDER BY serial"
+            )
+            found += [self._decode(body, Attempt) for (body,) in self.database.query(statement, [int(job_id), *some])]
+        return found
 
     def usage(self, first_day: int, last_day: int) -> list[tuple[UsageKey, float]]:
         rows = self.database.query(
@@ -134,8 +159,8 @@ class Records:
             self.database.write("DELETE FROM audit WHERE at < ?", [(audit_before,)])
             self.database.write("DELETE FROM credentials WHERE body = ?", [(_REVOKED,)])
 
-    def prune(self, ended_before: float, keep_count: int) -> list[str]:
-        """Delete some of the ended jobs that are too old or too many, oldest first, and say which."""
+    def prune(self, ended_before: float, keep_count: int) -> list[str] | None:
+        """Work on deleting the ended jobs that are too old or too many. Gives those now gone; `None` when done."""
         database = self.database
         with database.transaction():
             [(kept,)] = database.query("SELECT COUNT(finished_at) FROM progress")
@@ -144,7 +169,17 @@ class Records:
                 " WHERE finished_at IS NOT NULL ORDER BY finished_at LIMIT ?",
                 [JOBS_PRUNED_AT_ONCE],
             )
-            doomed = [row for rank, row in enumerate(oldest) if rank < kept - keep_count or row[1] < ended_before]
+            due = [row for rank, row in enumerate(oldest) if rank < kept - keep_count or row[1] < ended_before]
+            doomed, room = [], ATTEMPTS_PRUNED_AT_ONCE
+            for row in due:
+                [(attempts,)] = database.query(
+                    "SELECT COALESCE(MAX(serial) + 1, 0) FROM attempts WHERE job = ?", row[:1]
+                )
+                if attempts > room:  # Commits wait behind this, so a large job goes a slice at a time.
+                    database.write("DELETE FROM attempts WHERE job = ? AND serial >= ?", [(row[0], attempts - room)])
+                    break
+                doomed.append(row)
+                room -= attempts
             for table in ("attempts", "progress", "submissions"):
                 database.write(f"DELETE FROM {table} WHERE job = ?", [(job,) for job, _, _ in doomed])
             database.write(
@@ -152,7 +187,11 @@ class Records:
                 " AND NOT EXISTS (SELECT 1 FROM submissions WHERE environment = digest)",
                 {(digest,) for _, _, digest in doomed},
             )
-        return [str(job) for job, _, _ in doomed]
+        return [str(job) for job, _, _ in doomed] if due else None
+
+    def _bulk(self, digest: str) -> Bulk:
+        [(body,)] = self.database.query("SELECT body FROM environments WHERE digest = ?", [digest])
+        return self._decode(body, Bulk)
 
     def _job(self, row: Sequence[Any]) -> tuple[Submission, Progress]:
         return self._decode(row[0], Submission), self._decode(row[1], Progress)

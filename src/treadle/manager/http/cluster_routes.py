@@ -2,15 +2,17 @@
 
 import time
 
+from treadle.cluster.changes import hold_queue
 from treadle.cluster.reports import queue_reports, run_report, tag_report
 from treadle.manager.http.routing import Call, Routes
 from treadle.manager.usage import usage_rows
 from treadle.model.constraints import Namespace
 from treadle.model.errors import InputError
+from treadle.model.queues import full_path
 from treadle.model.reports import TagReport
 from treadle.protocol import api
 from treadle.scheduling.explain import Explainer
-from treadle.security.authorize import Action
+from treadle.security.authorize import Action, Target
 
 routes = Routes()
 
@@ -39,6 +41,19 @@ async def get_queue(call: Call, name: str) -> api.QueueDetail:
         queue.settings,
         {job.id: run_report(cluster.jobs.by_id[job.id], explainer, call.manager.usage) for job in below},
     )
+
+
+@routes.add("POST", "/queues/{name}/update", Action.LOOK)
+async def update_queue(call: Call, name: str, body: api.QueueChange) -> api.Done:
+    """Hold or release a queue: while it is held it takes jobs, and starts no task. It outlasts a restart."""
+    path, jobs = full_path(name), call.cluster.jobs
+    call.authorize(Action.CHANGE_QUEUE, Target(f"the queue {path}", "", path))
+    if path not in jobs.held_queues:
+        call.cluster.scheduler.tree.get(path)
+    hold_queue(call.cluster, path, body.held, time.time())
+    call.manager.batch.put_fact("held_queues", jobs.held_queues)
+    await call.commit(f"{'held' if body.held else 'released'} the queue {path}")
+    return api.Done()
 
 
 @routes.add("POST", "/reload", Action.OPERATE)

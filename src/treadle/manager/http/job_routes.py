@@ -3,19 +3,23 @@
 import time
 from heapq import nsmallest
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
+from treadle.cluster.changes import change_job
+from treadle.cluster.job_run import JobRun
 from treadle.cluster.reasons import why_it_would_wait
 from treadle.cluster.reports import job_report, run_report
 from treadle.manager.http.routing import Call, Routes
 from treadle.manager.output import read_output
-from treadle.model.errors import InputError, Refused
+from treadle.manager.rerun import spec_to_rerun
+from treadle.model.errors import Forbidden, InputError, Refused
 from treadle.model.jobs import JobSpec, JobState, Progress, Submission
 from treadle.model.queues import ROOT, full_path
 from treadle.model.reports import JobReport
 from treadle.protocol import api
 from treadle.scheduling.explain import Explainer
 from treadle.security.authorize import Action
+from treadle.store.batch import Bulk
 from treadle.store.records import Records
 
 routes = Routes()
@@ -24,10 +28,7 @@ routes = Routes()
 @routes.add("POST", "/jobs", Action.SUBMIT, status=201)
 async def submit(call: Call, body: JobSpec) -> api.Submitted:
     """Submit a job. The answer comes once it is on disk. With an Idempotency-Key header, a repeat gives the same id."""
-    key = call.headers.get(api.IDEMPOTENCY_HEADER)
-    if key is not None and not (0 < len(key) <= 128 and key.isascii() and key.isprintable()):
-        raise InputError(f"{api.IDEMPOTENCY_HEADER} is 1 to 128 printable ASCII characters")
-    return api.Submitted(await call.manager.submit(body, call.who, key))
+    return api.Submitted(await call.manager.submit(body, call.who, _request_key(call)))
 
 
 @routes.add("POST", "/dry-run", Action.SUBMIT)
@@ -74,8 +75,8 @@ async def get_job(call: Call, job: str, query: api.JobQuery) -> JobReport:
 
 @routes.add("GET", "/jobs/{job}/spec", Action.READ_JOB)
 async def get_spec(call: Call, job: str) -> JobSpec:
-    """What was submitted, without the environment."""
-    return replace((await call.manager.job(job))[0].spec, env={})
+    """What was submitted, without the environment, the input and a sweep's values."""
+    return replace((await call.manager.job(job))[0].spec, **asdict(Bulk()))
 
 
 @routes.add("GET", "/jobs/{job}/attempts", Action.READ_JOB)
@@ -93,7 +94,7 @@ async def get_output(call: Call, job: str, body: api.OutputRequest) -> api.Outpu
 @routes.add("POST", "/jobs/{job}/cancel", Action.CHANGE_JOB)
 async def cancel(call: Call, job: str) -> JobReport:
     """Stop a job. It counts as cancelled once all its processes are gone. One that has ended stays as it ended."""
-    if run := call.cluster.jobs.by_id.get(job):
+    if (run := call.cluster.jobs.by_id.get(job)) and not run.progress.ending:
         call.cluster.jobs.cancel(run, f"cancelled by {call.who.user}", time.time())
         call.manager.audit(call.who.user, f"cancelled job {job}")
     return await _settled_report(call, job)
@@ -102,12 +103,54 @@ async def cancel(call: Call, job: str) -> JobReport:
 @routes.add("POST", "/jobs/{job}/move", Action.CHANGE_JOB)
 async def move(call: Call, job: str, body: api.Move) -> JobReport:
     """Move a job, with what it runs, to another queue."""
-    run = call.cluster.jobs.by_id.get(job)
-    if run is None or run.progress.ending:
-        raise Refused(f"job {job} has ended")
+    run = _live(call, job)
     call.cluster.move(run, body.queue, call.who, time.time())
     call.manager.audit(call.who.user, f"moved job {job} to {run.progress.queue}")
     return await _settled_report(call, job)
+
+
+@routes.add("POST", "/jobs/{job}/update", Action.CHANGE_JOB)
+async def update(call: Call, job: str, body: api.JobChange) -> JobReport:
+    """Hold or release a job, or change its time limit, priority or throttle."""
+    change_job(call.cluster, _live(call, job), time.time(), **asdict(body))
+    said = ", ".join(f"{name} = {value}" for name, value in asdict(body).items() if value is not None)
+    call.manager.audit(call.who.user, f"updated job {job}: {said}")
+    return await _settled_report(call, job)
+
+
+@routes.add("POST", "/jobs/{job}/rerun", Action.READ_JOB, status=201)
+async def rerun(call: Call, job: str, body: api.Rerun) -> api.Submitted:
+    """Submit an ended job of your own again, with its directory and environment."""
+    call.authorize(Action.SUBMIT)
+    submission, progress = await call.manager.job(job)
+    if submission.user != call.who.user:
+        raise Forbidden(f"job {job} is {submission.user}'s, and its command would run as you")
+    if not progress.state.is_final or submission.application or submission.follows:
+        raise Refused(f"job {job} has not ended, or was not submitted as a command")
+    await call.manager.committed()
+    spec = await call.manager.store.call(spec_to_rerun, job, body.failed)
+    return api.Submitted(await call.manager.submit(spec, call.who, _request_key(call)))
+
+
+@routes.add("POST", "/watch", Action.LOOK)
+async def watch(call: Call, body: api.Watch) -> api.EndedJobs:
+    """Which of these jobs no longer wait or run. With wait_s, the answer is held back until there is one."""
+    await call.manager.any_ended(body.jobs, body.wait_s)
+    return api.EndedJobs([job_id for job_id in body.jobs if job_id not in call.cluster.jobs.by_id])
+
+
+def _request_key(call: Call) -> str | None:
+    key = call.headers.get(api.IDEMPOTENCY_HEADER)
+    if key is not None and not (0 < len(key) <= 128 and key.isascii() and key.isprintable()):
+        raise InputError(f"{api.IDEMPOTENCY_HEADER} is 1 to 128 printable ASCII characters")
+    return key
+
+
+def _live(call: Call, job_id: str) -> JobRun:
+    run = call.cluster.jobs.by_id.get(job_id)
+    if run is None or run.progress.ending:
+        raise Refused(f"job {job_id} has ended")
+    return run
 
 
 async def _settled_report(call: Call, job_id: str) -> JobReport:

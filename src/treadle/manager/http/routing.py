@@ -1,9 +1,11 @@
 """How a route is declared. Its annotations say what it takes and gives, for validation and for the OpenAPI page."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar, get_type_hints
+
+from aiohttp import web
 
 from treadle.manager.term import Term
 from treadle.model.principal import Principal
@@ -15,12 +17,13 @@ Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 class Call:
     """One request, from a caller who is known."""
 
-    def __init__(self, term: Term, who: Principal, headers: Mapping[str, str], stop: asyncio.Event) -> None:
+    def __init__(self, term: Term, who: Principal, request: web.BaseRequest, stop: asyncio.Event) -> None:
         self.term = term
         self.manager = term.manager
         self.cluster = term.manager.cluster
         self.who = who
-        self.headers = headers
+        self.request = request
+        self.headers = request.headers
         self.stop = stop
 
     def authorize(self, action: Action, target: Target | None = None) -> None:
@@ -31,9 +34,7 @@ class Call:
         return Target(f"job {job_id}", submission.user, progress.queue)
 
     async def commit(self, what: str) -> None:
-        """Put a change on disk, with its line in the audit log."""
-        self.manager.audit(self.who.user, what)
-        await self.manager.committed()
+        await self.manager.commit_change(self.who.user, what)
 
 
 @dataclass(frozen=True)

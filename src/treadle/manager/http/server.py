@@ -11,7 +11,7 @@ import msgspec
 from aiohttp import web
 
 from treadle import __version__
-from treadle.manager.http import cluster_routes, job_routes, node_routes, people_routes
+from treadle.manager.http import cluster_routes, job_routes, node_routes, people_routes, session_routes
 from treadle.manager.http.limits import parse, read_body, serving
 from treadle.manager.http.openapi import openapi_page
 from treadle.manager.http.routing import Call, Route
@@ -21,7 +21,13 @@ from treadle.model.errors import TreadleError
 from treadle.model.principal import Principal
 from treadle.protocol.api import PREFIX, STATUS_OF_ERROR, Health, Problem
 
-ROUTES: Final = [*job_routes.routes, *cluster_routes.routes, *node_routes.routes, *people_routes.routes]
+ROUTES: Final = [
+    *job_routes.routes,
+    *session_routes.routes,
+    *cluster_routes.routes,
+    *node_routes.routes,
+    *people_routes.routes,
+]
 
 
 class HttpServer:
@@ -65,7 +71,7 @@ class HttpServer:
         if route.body:
             arguments["body"] = parse(route.body, partial(msgspec.json.decode, await read_body(request) or b"{}"))
         await self._is_open.wait()
-        call = Call(self._term(), who, request.headers, self._stop)
+        call = Call(self._term(), who, request, self._stop)
         call.authorize(route.action, await call.job_target(arguments["job"]) if "job" in arguments else None)
         return _json(await route.handler(call, **arguments), route.status)
 

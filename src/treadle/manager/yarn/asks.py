@@ -18,6 +18,9 @@ from treadle.model.constraints import Constraint
 from treadle.model.resources import Resources
 from treadle.scheduling.work import Ask, Shape
 
+MAX_ASKS = 20_000
+MAX_ROWS = 200_000
+
 Key = tuple[int, int]
 """A priority and an allocation request id."""
 
@@ -37,6 +40,8 @@ class AskTable:
 
     def update(self, request: Message) -> None:
         """Every row is checked before any takes effect."""
+        if len(self._wishes) > MAX_ASKS // 2:
+            self._wishes = {key: wish for key, wish in self._wishes.items() if key in self._run.asks}
         counts: dict[Key, int | None] = {}
         wishes: dict[Key, dict[str, Any]] = {}
         for row in request.ask:
@@ -53,6 +58,10 @@ class AskTable:
                 tuple(sorted(set(row.allocationTags))),
             )
             wishes[key] = {"shape": shape, "tags": tags, "constraint": self._constraint(row)}
+        rows = sum(map(len, self._places.values())) + len(request.ask) if request.ask else 0
+        banned = len(self._blacklist) + len(request.blacklist_request.blacklist_additions)
+        if len(self._wishes) + len(wishes.keys() - self._wishes.keys()) > MAX_ASKS or max(rows, banned) > MAX_ROWS:
+            raise JavaError(errors.BAD_ASK, f"a master may have {MAX_ASKS:,} requests open, for {MAX_ROWS:,} places")
         self._wishes |= wishes
         for row in request.ask:
             places = self._places[row.priority.priority, row.allocation_request_id]

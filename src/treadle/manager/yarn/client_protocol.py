@@ -221,8 +221,7 @@ class ClientProtocol:
         )
 
     async def _commit(self, what: str) -> None:
-        self._manager.audit(self._who.user, what)
-        await self._manager.committed()
+        await self._manager.commit_change(self._who.user, what)
 
 
 def _masters(progress: Progress) -> list[Master]:

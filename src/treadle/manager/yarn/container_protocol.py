@@ -70,18 +70,12 @@ class ContainerProtocol:
     async def _start(self, attempt: Attempt, context: Message) -> None:
         """A repeat succeeds, and starts nothing."""
         gateway, run = self._gateway, self._gateway.run_of(attempt.job)
-        if attempt.launched:
-            return
-        if run is None or attempt.outcome or self._jobs.stopping_for(attempt):
-            raise InputError("it has expired, or was taken back")
-        launch = container_launch(gateway, run, attempt, context)
-        gateway.cluster.applications.mark_launched(run, attempt)
+        if not attempt.launched:
+            if run is None or attempt.outcome or attempt.stopping:
+                raise InputError("it has expired, or was taken back")
+            gateway.manager.launch(attempt, container_launch(gateway, run, attempt, context))
+            gateway.cluster.applications.mark_launched(run, attempt)
         await gateway.manager.committed()
-        if attempt.outcome is None:
-            gateway.manager.send(attempt.node, launch)
-            # A stop that was ordered during the commit reached an agent that did not know the container yet.
-            self._jobs.repeat_stop(attempt)
-            gateway.manager.wake()
 
     async def _own(self, container_id: Message) -> Attempt:
         run = self._gateway.run_of(self._gateway.ids.job_of(self._application_id))

@@ -1,5 +1,6 @@
 """From a launch context to what an agent is told."""
 
+from typing import Final
 from urllib.parse import quote
 
 import msgspec
@@ -18,9 +19,13 @@ from treadle.model.jobs import Attempt
 from treadle.protocol.agent import Launch
 from treadle.protocol.yarn import LocalResource, YarnContext
 
+MAX_CONTEXT_BYTES: Final = 1 << 20
+
 
 def made_safe(context: Message) -> Message:
     """Spark copies its user's own token in. Left there, it would be stored, and be open to every container."""
+    if context.ByteSize() > MAX_CONTEXT_BYTES:
+        raise InputError(f"the launch context has {context.ByteSize():,} bytes; the limit is {MAX_CONTEXT_BYTES:,}")
     try:
         context.tokens = TokenFile.decode(context.tokens).without(USER_TOKEN).encode()
     except Malformed as error:

@@ -129,7 +129,7 @@ class MasterProtocol:
             await self._gateway.manager.committed()
 
     async def _news(self, run: ApplicationRun, session: Session, response_id: int) -> Message:
-        gateway, jobs = self._gateway, self._gateway.cluster.jobs
+        gateway = self._gateway
         untold = set(run.state.granted[:NEWS_PER_ANSWER])
         granted = [a for a in run.running.values() if a.serial in untold and gateway.node_id(a.node).port]
         session.ends_told, ended = run.state.ended[:NEWS_PER_ANSWER], []
@@ -138,7 +138,9 @@ class MasterProtocol:
             await gateway.manager.committed()
             ended = await gateway.manager.store.call(Records.attempts_at, run.id, session.ends_told)
         victims = [
-            {"id": gateway.container_id(a)} for a in run.running.values() if jobs.stopping_for(a) is Cause.PREEMPTED
+            {"id": gateway.container_id(a)}
+            for a in run.running.values()
+            if a.stopping and a.stopping.cause is Cause.PREEMPTED
         ]
         return pb.AllocateResponse(
             response_id=response_id,

@@ -52,6 +52,7 @@ class YarnServer:
         """`token_digest` is that of this manager's own token, for which its owner's files stand."""
         self.loopback_port = 0
         """Of the manager's own HTTP API."""
+        self.is_seated: Callable[[], bool] = lambda: False
         self._presence = presence
         self._token_digest = token_digest
         self._directory = directory
@@ -64,7 +65,7 @@ class YarnServer:
         self._connections: set[asyncio.StreamWriter] = set()
 
     def leading(self) -> Leading:
-        if self._leading is None or self._leading.gateway.manager.retired:
+        if self._leading is None or self._leading.gateway.manager.retired or not self.is_seated():
             raise JavaError(errors.STANDBY, "this manager does not lead now")
         return self._leading
 

@@ -76,7 +76,7 @@ class SignIn:
         if address not in self._trusted or not user or not user.isprintable():
             raise Forbidden(NO_CREDENTIAL)
         who = self._term.credentials.with_role(Principal(user, await asyncio.to_thread(groups_of, user), proof="claim"))
-        if who.is_admin or user == "root" or any(owner.user == user for owner in self._owners().values()):
+        if self._term.gate.is_privileged(who):
             raise Forbidden(f"the name {user} is never believed without a token, even from a trusted network")
         return who
 

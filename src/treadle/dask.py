@@ -1,0 +1,97 @@
+"""A Dask cluster whose workers are Treadle jobs. It needs the `dask` extra."""
+
+import asyncio
+import json
+import socket
+import sys
+from typing import Any, Unpack
+
+import dask
+from distributed import Scheduler, Security, SpecCluster
+from distributed.deploy.spec import ProcessInterface
+
+from treadle.client.describing import JobOptions
+from treadle.library.client import Client, Job
+from treadle.library.connecting import ClusterName
+
+__all__ = ["TreadleCluster"]
+
+_KEYS = ("tls_ca_file", "tls_worker_cert", "tls_worker_key", "tls_client_cert", "tls_client_key")
+# Dask's own pages and metrics ask for no credential, so none is served.
+_NO_PAGES: dict[str, list[str]] = {"distributed.scheduler.http.routes": []}
+
+
+class _Worker(ProcessInterface):
+    def __init__(self, scheduler: str, name: object, client: Client, job: JobOptions, **orders: Any) -> None:
+        super().__init__()
+        self._client = client
+        orders |= {"scheduler_ip": scheduler, "name": name, "dashboard": False, "dashboard_address": "127.0.0.1:0"}
+        self._options: JobOptions = {
+            **job,
+            "input": json.dumps(orders | {"config": {"distributed.worker.http.routes": []}}).encode(),
+        }
+        self._job: Job | None = None
+
+    async def start(self) -> None:
+        command = [sys.executable, "-P", "-m", "treadle.library.dask_worker"]
+        self._job = await asyncio.to_thread(self._client.submit, command, **self._options)
+        await super().start()
+
+    async def close(self) -> None:
+        if self._job is not None:
+            self._job.cancel()  # Not in a thread: this also runs as the interpreter exits, when none can start.
+        await super().close()
+
+
+class _Scheduler(Scheduler):
+    def __init__(self, **options: Any) -> None:
+        with dask.config.set(_NO_PAGES):
+            super().__init__(**options)
+
+
+class TreadleCluster(SpecCluster):
+    """The scheduler runs in this process, and `scale` and `adapt` submit and cancel a job for each worker.
+
+    `options` are those of each worker's job. All connections use TLS with keys made for this cluster alone, so
+    other users are kept out. `host` is this machine's name as the nodes know it.
+    """
+
+    def __init__(
+        self,
+        cluster: ClusterName = None,
+        *,
+        n_workers: int = 0,
+        host: str | None = None,
+        asynchronous: bool = False,
+        **options: Unpack[JobOptions],
+    ) -> None:
+        client, security = Client(cluster), Security.temporary()
+        job: JobOptions = {"name": "dask-worker", "retries": 3, **options}
+        # A worker that could never run is refused here, and not later in a background task.
+        size = client.dry_run(["dask-worker"], **job).size
+        if host is None:
+            is_local = {node.address for node in client.nodes().values()} == {"127.0.0.1"}
+            host = "127.0.0.1" if is_local else socket.gethostname()
+        worker = {
+            "client": client,
+            "job": job,
+            "keys": {name: getattr(security, name) for name in _KEYS},
+            "nthreads": max(1, int(size["vcores"])),
+            "memory_limit": int(size["memory_mib"]) << 20,
+        }
+        scheduler = {
+            "host": host,
+            "port": 0,
+            "protocol": "tls",
+            "security": security,
+            "dashboard": False,
+            "dashboard_address": "127.0.0.1:0",
+        }
+        super().__init__(
+            scheduler={"cls": _Scheduler, "options": scheduler},
+            worker={"cls": _Worker, "options": worker},
+            security=security,
+            asynchronous=asynchronous,
+        )
+        if n_workers:
+            self.scale(n_workers)

@@ -1,0 +1,1 @@
+"""Treadle from Python. The public names are those in `treadle.__all__`."""

@@ -1,0 +1,88 @@
+"""`/api/v1/jobs/ID/session`: the one way into a running task."""
+
+import asyncio
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Final
+
+from aiohttp import web
+
+from treadle.manager.http.routing import Call, Routes
+from treadle.manager.switchboard import Streams
+from treadle.model.errors import InputError, Refused, Unreachable
+from treadle.model.jobs import Attempt
+from treadle.protocol import api
+from treadle.protocol.agent import Knock
+from treadle.protocol.framing import Channel
+from treadle.protocol.session import MAX_WISH_BYTES, UPGRADE, Connect, Enter, Failed, Wish
+from treadle.security.authorize import Action
+
+PATIENCE_S: Final = 10.0
+_SWITCHING: Final = f"HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: {UPGRADE}\r\n\r\n".encode()
+
+routes = Routes()
+
+
+@routes.add("GET", "/jobs/{job}/session", Action.ENTER_JOB, status=101)
+async def open_session(call: Call, job: str, query: api.SessionQuery) -> api.Done:
+    """Upgrade the connection to a stream into a running task: a terminal, its input, a command or a port."""
+    if call.headers.get("Upgrade") != UPGRADE:
+        raise InputError(f"this route needs the header `Upgrade: {UPGRADE}`")
+    attempt = _running_attempt(call, job, query.task)
+    if attempt.node not in call.manager.agents:
+        raise Unreachable(f"the task is on {attempt.node}, which is out of touch")
+    switchboard = call.term.agents.switchboard
+    with switchboard.place_for(call.who.user), suppress(OSError), _upgraded(call.request) as streams:
+        client: Channel[Wish] = Channel(*streams, Wish)
+        wish = await client.receive(PATIENCE_S, MAX_WISH_BYTES)
+        try:
+            # The task's launch has been sent by the time that this returns.
+            await call.commit(f"entered task {attempt.turn.task} of job {job}: {_in_words(wish)}")
+            await switchboard.connect(
+                streams,
+                attempt.node,
+                lambda name: call.manager.send(attempt.node, Knock(name, attempt.container, wish)),
+            )
+        except Unreachable as error:
+            client.send(Failed(str(error)))
+    return api.Done()
+
+
+def _running_attempt(call: Call, job: str, task: int | None) -> Attempt:
+    if not (run := call.cluster.jobs.by_id.get(job)):
+        raise Refused(f"job {job} has ended")
+    running = [attempt for attempt in run.attempts() if attempt.launched and task in (None, attempt.turn.task)]
+    if not running:
+        which = "no task" if task is None else f"no task with the index {task}"
+        raise Refused(f"job {job} runs {which} now; see `treadle status {job}`")
+    return min(running, key=lambda attempt: attempt.turn.task)
+
+
+def _in_words(wish: Wish) -> str:
+    if isinstance(wish, Enter):
+        return f"to run {shlex.quote(wish.command[0])}" if wish.command else "as its terminal"
+    return f"to reach port {wish.port}" if isinstance(wish, Connect) else "as its input"
+
+
+@contextmanager
+def _upgraded(request: web.BaseRequest) -> Iterator[Streams]:
+    """Takes the connection from the HTTP server, which hears only of its end."""
+    http, transport, reader = request.protocol, request.transport, asyncio.StreamReader()
+    if transport is None:
+        raise ConnectionError
+
+    class Protocol(asyncio.StreamReaderProtocol):
+        def connection_lost(self, exc: Exception | None) -> None:
+            super().connection_lost(exc)
+            http.connection_lost(exc)
+
+    protocol = Protocol(reader)
+    transport.set_protocol(protocol)
+    protocol.connection_made(transport)
+    transport.write(_SWITCHING)
+    writer = asyncio.StreamWriter(transport, protocol, reader, asyncio.get_running_loop())
+    try:
+        yield reader, writer
+    finally:
+        writer.close()

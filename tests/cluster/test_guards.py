@@ -1,0 +1,117 @@
+"""What one user, one node or one jump of the clock must not be able to do to the rest."""
+
+import math
+
+import pytest
+
+from tests.support.clusters import Sim, cluster, config, job_spec, node, queue
+from treadle.cluster.cluster import Rules
+from treadle.model.applications import Application
+from treadle.model.arrays import TaskArray
+from treadle.model.containers import Cause, Outcome
+from treadle.model.errors import InputError, Refused
+from treadle.model.jobs import JobSpec
+from treadle.model.nodes import NodeSpec
+from treadle.model.principal import Principal
+from treadle.model.queues import PlacementRule, QueueConfig
+from treadle.scheduling.work import Ask
+from treadle.security.authorize import Gate
+
+ANN = Principal("ann")
+
+
+def with_application(**application):
+    sim = cluster()
+    run = sim.cluster.submit_application("1", job_spec(), Application("SPARK", **application), ANN, 0)
+    sim.cluster.step(0)
+    return sim, run
+
+
+def test_with_no_queue_file_a_user_cannot_take_a_second_share_or_anothers():
+    sim = Sim(QueueConfig.per_user(), Rules())
+    sim.submit("own", "ann")
+    for other in ("bob", "made-up"):
+        with pytest.raises(Refused, match="each user has one queue"):
+            sim.submit("other", other)
+        with pytest.raises(Refused, match="each user has one queue"):
+            sim.move("own", other)
+
+
+def test_a_move_cannot_get_round_the_placement_rules_but_an_administrators_can():
+    rules = (PlacementRule("user", create=False), PlacementRule("reject"))
+    sim = Sim(config(queue("ann"), queue("prod"), rules=rules), Rules())
+    run = sim.submit("a")
+    with pytest.raises(Refused, match="placement rules"):
+        sim.move("a", "prod")
+    sim.cluster.move(run, "prod", Principal("boss", is_admin=True), 0)
+    assert run.progress.queue == "root.prod"
+
+
+def test_a_waiting_job_that_named_no_time_limit_takes_its_new_queues():
+    sim = cluster(nodes=0, queues=[queue("long", default_run_time_s=7200), queue("short", max_run_time_s=600)])
+    run = sim.submit("a", "long")
+    sim.move("a", "short")
+    assert run.progress.time_limit_s == 600
+
+
+def test_a_user_has_only_so_many_jobs():
+    sim = cluster(max_jobs_per_user=1)
+    sim.submit("a")
+    sim.submit("b", user="bob")
+    with pytest.raises(Refused, match="max_jobs_per_user"):
+        sim.submit("c")
+
+
+def test_what_would_stall_the_manager_or_overfill_a_launch_is_refused():
+    with pytest.raises(InputError, match="lie within each other"):
+        TaskArray.parse("0-999998:2,1-999999:2")
+    with pytest.raises(InputError, match="command and environment"):
+        cluster().cluster.submit("a", JobSpec(["echo", "{}" * 1000], grid={"": ["x" * 20_000]}), ANN, 0)
+
+
+def test_a_node_that_cannot_be_counted_is_not_stored():
+    sim = cluster(nodes=0)
+    with pytest.raises(Refused, match="impossible"):
+        sim.join(NodeSpec("bad", {"memory_mib": 1, "vcores": math.inf}))
+    assert sim.cluster.step(0).nodes == {}
+
+
+def test_a_service_cannot_act_for_the_managers_owner():
+    gate = Gate(config(), False, {"airflow": ("*",)}, frozenset(["treadle"]))
+    assert [gate.may_act_for(Principal("airflow"), Principal(user)) for user in ("ann", "treadle", "root")] == [
+        True,
+        False,
+        False,
+    ]
+
+
+def test_a_master_that_keeps_killing_its_supervisor_runs_out_of_attempts():
+    sim, run = with_application(max_attempts=2)
+    for _ in range(2):
+        sim.cluster.container_ended("n0", run.master.container, Outcome(Cause.LOST, node_lived=True), 0)
+        sim.cluster.step(0)
+    assert run.progress.state == "failed"
+
+
+def test_a_jump_of_the_clock_is_not_a_masters_silence():
+    sim, run = with_application()
+    assert sim.cluster.step(5000).stops == []
+    stops = [stop for now in range(5010, 5700, 10) for stop in sim.cluster.step(now).stops]
+    assert [stop.container for stop in stops] == [run.master.container]
+
+
+def test_an_order_to_stop_outlasts_a_restart():
+    sim, run = with_application()
+    applications = sim.cluster.applications
+    applications.register(run, "host", -1, "", 0)
+    applications.put_ask(run, "any", Ask(run.job, run.task_ask.shape), 1, 0)
+    sim.cluster.step(0)
+    [attempt] = run.running.values()
+    applications.mark_launched(run, attempt)
+    sim.cluster.jobs.stop(attempt, Cause.CANCELLED, "released")
+
+    sim.restart()
+    sim.cluster.step(0)
+    sim.join(node("n0"))
+
+    assert [(stop.container, stop.message) for stop in sim.cluster.step(0).stops] == [(attempt.container, "released")]

@@ -1,0 +1,50 @@
+import os
+from concurrent.futures import as_completed, wait
+
+import pytest
+
+import treadle
+from tests.support.live import eventually
+
+pytestmark = pytest.mark.slow
+
+
+def test_lambdas_run_as_jobs_and_what_they_print_stays_out_of_their_results(cluster):
+    offset = 10
+    with treadle.Executor(cluster, memory="300M") as pool:
+        assert list(pool.map(lambda n: print("noise") or n + offset, range(6))) == [10, 11, 12, 13, 14, 15]
+        large = pool.submit(lambda data: (os.environ["TREADLE_JOB_ID"], data * 3), bytes(3 << 20))
+    job_id, data = large.result(timeout=0)
+    assert (len(data), cluster.client().job(job_id).status().size["memory_mib"]) == (9 << 20, 300)
+    with pytest.raises(RuntimeError, match="shutdown"):
+        pool.submit(int)
+
+
+def test_an_exception_comes_back_with_its_traceback(cluster):
+    class NeedsTwo(Exception):
+        def __init__(self, one, two):
+            super().__init__(one)
+
+    def deep_inside(error):
+        raise error()
+
+    with treadle.Executor(cluster) as pool:
+        plain = pool.submit(deep_inside, lambda: KeyError("k"))
+        awkward = pool.submit(deep_inside, lambda: NeedsTwo(1, 2))
+        dead = pool.submit(os._exit, 7)
+
+    assert isinstance(plain.exception(), KeyError)
+    assert "deep_inside" in str(plain.exception().__cause__)
+    assert "NeedsTwo" in str(awkward.exception())
+    with pytest.raises(treadle.JobFailed, match="exited with code 7"):
+        dead.result()
+
+
+def test_a_quick_call_is_not_kept_behind_a_slow_one_and_cancelling_stops_the_job(cluster):
+    with treadle.Executor(cluster, name="pair") as pool:
+        slow, quick = pool.submit(os.system, "sleep 600"), pool.submit(abs, -1)
+        assert next(as_completed([slow, quick])) is quick
+        assert slow.cancel()
+        assert not wait([slow]).not_done
+    states = eventually(lambda: [job.state for job in cluster.client().jobs(all=True) if job.name == "pair"])
+    assert states == ["cancelled", "succeeded"]

@@ -1,0 +1,88 @@
+import os
+import subprocess
+
+import pytest
+
+from treadle.cli.job_files import read_list
+from treadle.client.describing import grid_values
+from treadle.model.errors import InputError
+from treadle.model.sweeps import check_grid, command_for, values_at
+
+NASTY = """a b  'c' "d" $(echo run) `echo run` $HOME; * \\ é {} {x}"""
+
+
+def test_the_last_name_of_a_grid_changes_fastest():
+    grid = {"a": ["1", "2"], "b": ["x", "y", "z"]}
+    assert ["{a}{b}".format(**values_at(grid, index)) for index in range(6)] == ["1x", "1y", "1z", "2x", "2y", "2z"]
+
+
+@pytest.mark.parametrize(
+    ("command", "filled"),
+    [
+        (["cp", "{}", "out/{}.{x}"], ["cp", NASTY, f"out/{NASTY}.7"]),
+        (["gzip", "-9"], ["gzip", "-9", NASTY]),
+        (["awk", "{print}", "${x}", "{}"], ["awk", "{print}", "${x}", NASTY]),
+        (["python", "-c", "{x}", "{}"], ["python", "-c", "7", NASTY]),
+    ],
+)
+def test_a_value_is_one_argument_and_is_not_filled_in_again(command, filled):
+    assert command_for(command, {"": NASTY, "x": "7"}) == filled
+
+
+@pytest.mark.parametrize("shell", [["sh", "-c"], ["nice", "/bin/bash", "-e", "-uc"]])
+@pytest.mark.parametrize(
+    "script",
+    [
+        "printf '[%s]' {}",
+        'printf "[%s]" "{}"',
+        "printf '[%s]' '{}'",
+        """: "it's" \\" 'a\\'; printf '[%s]' {}""",
+        '''printf '[%s]' "$(printf %s {})"''',
+        """(printf '[%s]' "$(printf %s "{}")")""",
+        "# it's a comment\nprintf '[%s]' {}",
+    ],
+)
+def test_a_value_is_one_word_of_a_shells_script_and_is_never_run(shell, script):
+    command = command_for([*shell, script], {"": NASTY})
+    assert subprocess.check_output(command, env=os.environ | {"TREADLE_VALUE": NASTY}, text=True) == f"[{NASTY}]"
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("0.1, 0.01", ["0.1", "0.01"]),
+        ("1..3,9", ["1", "2", "3", "9"]),
+        ("08..10", ["08", "09", "10"]),
+        ("0..10..5", ["0", "5", "10"]),
+        ("-1..0", ["-1", "0"]),
+        (r"a\,b,../c", ["a,b", "../c"]),
+    ],
+)
+def test_the_values_of_a_grid(text, values):
+    assert grid_values(text) == values
+
+
+@pytest.mark.parametrize("text", ["5..1", "0.1..0.5", "a,,b", "", "1..99999999999"])
+def test_values_that_could_be_misread_are_refused(text):
+    with pytest.raises(InputError):
+        grid_values(text)
+
+
+@pytest.mark.parametrize("grid", [{"a b": ["1"]}, {"a": []}, {"": ["\0"]}, {name: ["1"] * 1000 for name in "abc"}])
+def test_a_bad_grid_is_refused(grid):
+    with pytest.raises(InputError):
+        check_grid(grid)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "line_end"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")]
+)
+def test_a_list_reads_the_same_however_it_was_saved(tmp_path, encoding, line_end):
+    (tmp_path / "list").write_bytes(line_end.join(["café 1", "", "# two", " ", "x\u2028y"]).encode(encoding))
+    assert read_list(str(tmp_path / "list")) == ["café 1", "# two", "x\u2028y"]
+
+
+def test_a_list_in_another_encoding_is_refused_with_its_line(tmp_path):
+    (tmp_path / "list").write_bytes("one\ncafé\n".encode("cp1252"))
+    with pytest.raises(InputError, match="line 2: this is not UTF-8"):
+        read_list(str(tmp_path / "list"))
