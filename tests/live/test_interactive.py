@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import json
 import os
 import re
 import select
@@ -20,6 +21,8 @@ from tests.support.live import PATIENCE_S, Site, eventually, is_alive, until_exi
 from treadle.client.api import Api
 from treadle.client.locate import with_access
 from treadle.model.errors import Forbidden, TreadleError
+from treadle.model.jobs import JobSpec
+from treadle.protocol import session
 from treadle.protocol.api import AuditQuery, JobsQuery, TokenRequest
 from treadle.protocol.files import Access
 from treadle.protocol.session import Connect, Enter, Feed
@@ -54,6 +57,11 @@ def lab(two_nodes, tmp_path):
     """Its commands reach the manager over TLS, as from a laptop."""
     site = Site(tmp_path)
     site.state.symlink_to(two_nodes.state)
+    site.env |= {
+        "TREADLE_CLUSTER": json.loads((site.state / "endpoints.json").read_text())["https"],
+        "TREADLE_TOKEN": (site.state / "token").read_text().strip(),
+        "TREADLE_AUTHORITY": str(site.state / "authority.pem"),
+    }
     yield site
     for job_id in [site.api.cancel(job.id).id for job in site.api.jobs(JobsQuery())]:
         site.ended(job_id)
@@ -318,3 +326,16 @@ def test_a_restart_hangs_up_a_terminal_and_leaves_the_task(tmp_path):
         assert site("exec", job_id, "cat", "started").stdout.split() == site.written("started")
     finally:
         site.close()
+
+
+@needs_root
+def test_a_command_enters_as_the_jobs_user_who_may_open_its_terminal(lab):
+    nobody = Api(with_access(Access.from_line(lab.api.create_token(TokenRequest("nobody")).login)))
+    job_id = nobody.submit(JobSpec(["sleep", "1000"], cwd="/"))
+    eventually(lambda: nobody.job(job_id).running)
+    shown = []
+    wish = Enter(["sh", "-c", 'id -un > "$(tty)"; echo $TERM'], session.Terminal("vt100", session.Window(24, 80)))
+    assert nobody.session(job_id, None, wish).relay(None, lambda frame: shown.append(frame.data)).code == 0
+    assert b"".join(shown) == b"nobody\r\nvt100\r\n"
+    assert "root may not enter" in lab("exec", job_id, "true", code=2).stderr
+    assert "root may not enter" in lab("forward", job_id, "0:8888", code=2).stderr

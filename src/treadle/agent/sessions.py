@@ -99,7 +99,8 @@ class _Session:
                 termios.tcsetwinsize(master, msgspec.structs.astuple(wish.terminal.window))
                 stdin, outputs, fds = master, {master: False}, [slave] * 3
             else:
-                stdin, their_stdin = self._share(*reversed(os.pipe()), theirs)
+                their_stdin, stdin = os.pipe()
+                self._share(stdin, their_stdin, theirs)
                 (stdout, their_stdout), (stderr, their_stderr) = (self._share(*os.pipe(), theirs) for _ in range(2))
                 outputs, fds = {stdout: False, stderr: True}, [their_stdin, their_stdout, their_stderr]
             complaints, their_complaints = self._share(*os.pipe(), theirs)

@@ -3,6 +3,7 @@
 import os
 import socket
 import threading
+import time
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -49,7 +50,11 @@ class Forwarder:
 
     def _accept(self, api: Api, job_id: str, task: int | None) -> None:
         while True:
-            caller, address = self._listener.accept()
+            try:
+                caller, address = self._listener.accept()
+            except OSError:  # Out of descriptors, until some connection ends.
+                time.sleep(0.1)
+                continue
             arguments = caller, address, api.twin(), job_id, task
             threading.Thread(target=self._serve, args=arguments, daemon=True).start()
 
