@@ -82,6 +82,12 @@ def test_a_list_reads_the_same_however_it_was_saved(tmp_path, encoding, line_end
     assert read_list(str(tmp_path / "list")) == ["café 1", "# two", "x\u2028y"]
 
 
+def test_spaces_around_a_value_are_kept_and_pointed_out(tmp_path, capsys):
+    (tmp_path / "list").write_text("one\ntwo \n")
+    assert read_list(str(tmp_path / "list")) == ["one", "two "]
+    assert "such as 'two '" in capsys.readouterr().err
+
+
 def test_a_list_in_another_encoding_is_refused_with_its_line(tmp_path):
     (tmp_path / "list").write_bytes("one\ncafé\n".encode("cp1252"))
     with pytest.raises(InputError, match="line 2: this is not UTF-8"):

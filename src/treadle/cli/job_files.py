@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Final
 
 import click
 
+from treadle.cli.output import note
 from treadle.client.describing import JobOptions
 from treadle.config.source import read_source
 from treadle.model.errors import InputError
@@ -36,6 +37,8 @@ def read_list(name: str) -> list[str]:
     values = [line for line in text.replace("\r", "\n").split("\n") if line.strip()]
     if not values:
         raise InputError(f"the list {name} is empty")
+    if padded := next((value for value in values if value != value.strip()), None):
+        note(f"the list {name} has values that start or end with a space, such as {padded!r}; the spaces are kept")
     return values
 
 
