@@ -67,3 +67,18 @@ def test_cluster_mode_over_two_agents_rides_out_a_failover(site, postgres):
     assert [marker.name.split("-")[1] for marker in markers] == ["a", "b"]
     assert ANSWER in site("logs", 1, "--only", "stdout").stdout
     assert len(site.json("status", 1, "--tasks")["attempts"]) == 3
+
+
+def test_spark_knows_an_executors_memory_kill_for_one(site):
+    site.up("--yarn")
+    if "memory" not in site.json("nodes")["nodes"]["n0"]["enforced"]:
+        pytest.skip("this machine gives no memory cgroup")
+    conf = {"spark.executor.instances": 1, "spark.task.maxFailures": 1}
+    spark = spark_submit(site, JOB.with_name("greedy_job.py"), conf=conf)
+    try:
+        output = spark.communicate(timeout=400)[0] + (site.folder / "spark-submit.log").read_text()
+    finally:
+        spark.kill()
+
+    assert spark.returncode == 1
+    assert "exceeding physical memory limits. 0.9 GB of 0.9 GB physical memory used" in output
