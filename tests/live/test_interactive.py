@@ -310,7 +310,7 @@ def test_only_the_owner_gets_in_and_all_is_audited(lab, admin):
     assert f"entered task 0 of job {job_id}: to run true" in told
 
 
-def test_a_restart_hangs_up_a_terminal_and_leaves_the_task(tmp_path):
+def test_a_restart_hangs_up_terminals_and_ends_only_the_task_that_had_one(tmp_path):
     site = Site(tmp_path)
     try:
         up = site.up()
@@ -318,12 +318,15 @@ def test_a_restart_hangs_up_a_terminal_and_leaves_the_task(tmp_path):
         site.written("started")
         terminal = Terminal(site, "exec", job_id, "--pty", "--", "sh", "-c", "echo $$ > guest; tty; exec sleep 1000")
         terminal.expect("/dev/pts/")
+        deaf = Terminal(site, "run", "--pty", "--", "sh", "-c", "trap '' HUP; tty; exec sleep 1000")
+        deaf.expect("/dev/pts/")
         up.stop()
         terminal.expect("connection to the task was lost")
         assert terminal.exit_code() == 1
         eventually(lambda: not is_alive(site.written("guest")[0]))
         up.start()
         assert site("exec", job_id, "cat", "started").stdout.split() == site.written("started")
+        assert deaf.exit_code() and newest_job(site).state == "cancelled"
     finally:
         site.close()
 
@@ -339,3 +342,11 @@ def test_a_command_enters_as_the_jobs_user_who_may_open_its_terminal(lab):
     assert b"".join(shown) == b"nobody\r\nvt100\r\n"
     assert "root may not enter" in lab("exec", job_id, "true", code=2).stderr
     assert "root may not enter" in lab("forward", job_id, "0:8888", code=2).stderr
+
+
+def test_a_task_whose_terminal_never_comes_can_be_cancelled(lab):
+    job_id = lab.start("touch ran", attach="terminal")
+    eventually(lambda: lab.api.job(job_id).running)
+    assert "waits for its terminal" in lab("exec", job_id, "true", code=1).stderr
+    lab.api.cancel(job_id)
+    assert lab.ended(job_id).state == "cancelled" and not (lab.folder / "ran").exists()
