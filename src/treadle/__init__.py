@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from treadle.model.version import __version__
+
 if TYPE_CHECKING:
     from treadle.client.describing import JobOptions
     from treadle.library.client import Client, Job
@@ -12,7 +14,6 @@ if TYPE_CHECKING:
     from treadle.model.jobs import JobState
     from treadle.model.reports import JobReport
 
-__version__ = "0.1.0"
 __all__ = [
     "Client",
     "Executor",

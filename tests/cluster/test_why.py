@@ -89,3 +89,21 @@ def test_a_dry_run_gives_the_reason_that_the_job_would_get_and_leaves_no_trace()
     sim.submit("real", "new", slots=2)
     sim.advance()
     assert sim.why("real") == foretold
+
+
+def test_a_gang_that_its_own_spread_rules_out_is_told_so():
+    sim, spread = cluster(2, 4), {"gang": True, "constraint": "CARDINALITY,NODE,*,0,0"}
+    assert dry_run(sim, tasks=2, **spread) is None
+    foreseen = dry_run(sim, tasks=3, **spread)
+    sim.submit("gang", tasks=3, **spread)
+    sim.advance()
+    assert sim.why("gang") == foreseen
+    assert (foreseen.reason, foreseen.waiting_helps) == ("gang", False)
+
+
+def test_a_drained_node_that_would_do_is_named():
+    sim = cluster([node("card", fpgas=[None]), node("plain")])
+    sim.cluster.set_drained("card", "repairs")
+    sim.submit("job", fpgas=1)
+    sim.advance()
+    assert sim.why("job").message.endswith("out of service: card")

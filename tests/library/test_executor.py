@@ -32,12 +32,21 @@ def test_an_exception_comes_back_with_its_traceback(cluster):
         plain = pool.submit(deep_inside, lambda: KeyError("k"))
         awkward = pool.submit(deep_inside, lambda: NeedsTwo(1, 2))
         dead = pool.submit(os._exit, 7)
+        silent = pool.submit(os._exit, 0)
 
     assert isinstance(plain.exception(), KeyError)
     assert "deep_inside" in str(plain.exception().__cause__)
     assert "NeedsTwo" in str(awkward.exception())
     with pytest.raises(treadle.JobFailed, match="exited with code 7"):
         dead.result()
+    with pytest.raises(treadle.JobFailed, match="exited before its call returned"):
+        silent.result()
+
+
+@pytest.mark.parametrize("options", [{"max_workers": 4}, {"cluster": 4}, {"memory": "lots"}])
+def test_a_bad_option_is_refused_before_the_first_call(options):
+    with pytest.raises(treadle.InputError):
+        treadle.Executor(**options)
 
 
 def test_a_quick_call_is_not_kept_behind_a_slow_one_and_cancelling_stops_the_job(cluster):

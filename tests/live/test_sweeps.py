@@ -116,3 +116,14 @@ def test_top_shows_use_queues_and_jobs(site):
     site.start(until_exists("go"), name="busy\x1b[2J")
     shown = site("top").stdout
     assert ("25% of 4 vcores" in shown, "busy\\x1b" in shown, "\x1b" in shown) == (True, True, False)
+
+
+def test_slips_that_would_pass_in_silence_are_pointed_out(site):
+    site.up("--queues", site.write("queues.toml", "[queues.vision]"))
+    done = site("submit", "--hold", "--queue", "visoin", "--grid", "lr=1,2", "--", "echo", "{lrr}", "{print}")
+    assert [line.rpartition("; ")[2] for line in done.stderr.splitlines()] == [
+        "did you mean 'lr'?",
+        "did you mean 'vision'?",
+    ]
+    assert "did you mean 'root.vision'" in site("move", 1, "visionn", code=2).stderr
+    assert site("submit", "--hold", "--queue", "vision", "--grid", "lr=1,2", "--", "echo", "{lr}").stderr == ""

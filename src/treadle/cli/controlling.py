@@ -104,7 +104,9 @@ def release(api: Api, jobs: list[JobReport]) -> None:
 
 @click.command()
 @click.option("--time", "time_limit_s", type=DURATION, help="Each task's time limit, for those that run too.")
-@click.option("--priority", type=int, help="Within its queue, higher starts first.")
+@click.option(
+    "--priority", type=click.IntRange(-(1 << 31) + 1, (1 << 31) - 1), help="Within its queue, higher starts first."
+)
 @click.option("--throttle", type=click.IntRange(0), help="How many tasks may run at once; 0 for any number.")
 @with_api()
 @with_jobs()
@@ -115,6 +117,8 @@ def update(
 
     Example: treadle update 7 --time 12h --throttle 8
     """
+    if time_limit_s == 0:
+        raise InputError("--time must be above 0")
     change = JobChange(time_limit_s=time_limit_s, priority=priority, throttle=throttle)
     if change == JobChange():
         raise InputError("say what to change: --time, --priority or --throttle")

@@ -18,7 +18,7 @@ from treadle.cli.daemon_options import (
 from treadle.cli.options import cluster_option, own_directory
 from treadle.cli.output import note
 from treadle.config.state_dir import StateDir
-from treadle.model.errors import TreadleError
+from treadle.model.errors import InputError, TreadleError
 
 STOP_TIMEOUT_S = 60.0
 BACKGROUND_IDLE_STOP_S = 3600.0
@@ -98,6 +98,8 @@ def down(path: Path | None, cluster: str | None, kill: bool) -> None:
             note(f"no cluster is running in {directory.path}")
             return
         ensure_running(directory, "--paused")  # Only an agent can take the tasks back and end them.
+    if not directory.token.exists():
+        raise InputError(f"{directory.path} is an agent's; stop its process with SIGTERM, and its tasks go on")
     Api(to_directory(directory)).shut_down(kill)
     deadline = time.monotonic() + STOP_TIMEOUT_S
     while directory.is_claimed():

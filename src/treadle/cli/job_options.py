@@ -11,8 +11,9 @@ from treadle.cli.job_files import read_job_file, read_list
 from treadle.cli.options import AMOUNT, DURATION, MEMORY, PAIR
 from treadle.cli.output import note
 from treadle.client.describing import BadOption, describe_job, passable_environment
-from treadle.model.errors import InputError
+from treadle.model.errors import InputError, suggestion
 from treadle.model.jobs import JobSpec
+from treadle.model.sweeps import placeholders
 
 TYPED = click.core.ParameterSource.COMMANDLINE
 _OPTIONS = [
@@ -89,12 +90,21 @@ def job_spec(options: dict[str, Any]) -> JobSpec:
     if isinstance(options["each"], str):
         options["each"] = read_list(options["each"])
     try:
-        return describe_job(command, options)
+        spec = describe_job(command, options)
     except BadOption as error:
         flag = next(
             (parameter.opts[0] for parameter in context.command.params if parameter.name == error.option), error.option
         )
         raise InputError(f"{flag}: {error.problem}") from None
+    _point_out_slips(spec)
+    return spec
+
+
+def _point_out_slips(spec: JobSpec) -> None:
+    """Braces that name no value stay in the command, so only one that is close to a name is remarked on."""
+    for name in dict.fromkeys(placeholders([*spec.command, spec.output or ""])):
+        if name and name not in spec.grid and (hint := suggestion(name, spec.grid)):
+            note(f"{{{name}}} names no value of the grid, and stays as it is{hint}")
 
 
 def _variable(setting: str) -> tuple[str, str]:

@@ -5,9 +5,9 @@ import sys
 
 import click
 
-from treadle import __version__
 from treadle.cli.output import printable
 from treadle.model.errors import Forbidden, InputError, TreadleError, suggestion
+from treadle.model.version import __version__
 
 MODULE_OF_COMMAND = {
     "run": "submitting",

@@ -54,7 +54,7 @@ def run(api: Api, /, pty: bool, forward: tuple[Ports, ...], **options: Any) -> N
         # A signal that comes meanwhile waits for the id, or the job would be left running with nobody to watch it.
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         try:
-            job_id = api.submit(spec)
+            job_id = api.submit(spec, note)
         finally:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
         wait_out_outages(api)
@@ -90,7 +90,7 @@ def submit(api: Api, /, dry_run: bool, as_json: bool, **options: Any) -> None:
     """
     spec = _spec(api, options)
     if not dry_run:
-        job_id = api.submit(spec)
+        job_id = api.submit(spec, note)
         print_json({"id": job_id}) if as_json else click.echo(job_id)
     elif as_json:
         print_json(api.dry_run(spec))

@@ -58,7 +58,7 @@ def _print_overview(api: Api, most_jobs: int) -> None:
     capacity, root = Resources.total(Resources.from_size(node.capacity) for node in up), queues["root"]
     click.echo(
         f"{time.strftime('%H:%M:%S')}  {len(up)} of {len(nodes)} nodes up; "
-        f"{root.jobs.running} jobs running, {root.jobs.pending} waiting"
+        f"jobs: {root.jobs.running} running, {root.jobs.pending} waiting"
     )
     for name, whole in capacity.amounts().items():
         part = Resources.from_size(root.allocated).get(name) / (whole or 1)

@@ -4,7 +4,7 @@ import math
 import os
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from urllib.parse import quote
 
 from msgspec.structs import replace
@@ -30,8 +30,11 @@ class Api:
     def twin(self) -> "Api":
         return Api(self.connection.twin())
 
-    def submit(self, spec: JobSpec) -> str:
-        return self._call("POST", "/jobs", api.Submitted, spec, headers=_once_only()).id
+    def submit(self, spec: JobSpec, on_notice: Callable[[str], None] = lambda notice: None) -> str:
+        answer = self._call("POST", "/jobs", api.Submitted, spec, headers=_once_only())
+        if answer.notice:
+            on_notice(answer.notice)
+        return answer.id
 
     def rerun(self, job_id: str, failed: bool) -> str:
         return self._call(

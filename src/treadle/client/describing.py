@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, Final, Literal, TypedDict
 
@@ -36,8 +37,8 @@ class JobOptions(TypedDict, total=False):
     after: Names
     hold: bool
     on_end: str
-    time: float | str
-    start_within: float | str
+    time: float | str | timedelta
+    start_within: float | str | timedelta
     retries: int
     max_failures: int
     priority: int
@@ -90,7 +91,8 @@ def describe_job(command: Sequence[str | os.PathLike[str]], options: Mapping[str
     fields = {name: value for name, value in given.items() if name in JobSpec.__struct_fields__}
     for name, (field, parse) in _WITH_UNITS.items():
         if name in given:
-            fields[field] = parse(given[name]) if isinstance(given[name], str) else given[name]
+            value = given[name].total_seconds() if isinstance(given[name], timedelta) else given[name]
+            fields[field] = parse(value) if isinstance(value, str) else value
     fields |= {name: _listed(given[name]) for name in _LISTS if name in given}
     fields |= {
         "command": [os.fspath(word) if isinstance(word, os.PathLike) else word for word in command],
@@ -139,7 +141,7 @@ def grid_values(text: str) -> list[str]:
 
 
 def _listed(given: Names) -> list[str]:
-    return [given] if isinstance(given, str | int) else list(given)
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
 def _grid(given: Mapping[str, Any]) -> dict[str, list[str]]:

@@ -54,7 +54,9 @@ def with_access(access: Access) -> Connection:
 def to_directory(directory: StateDir) -> Connection:
     """To the daemon that runs there, whether or not it leads."""
     command = "manager" if directory.join_file.exists() else "up"
-    advice = f"; start it with `treadle {command} --dir {directory.path}`"
+    advice = f"; start it with `treadle {command} --dir {directory.path}` and the options that it had"
+    if not directory.path.exists():
+        advice = ": there is no such folder, so check its name"
     return Connection(str(directory.path), partial(_dial, directory), advice)
 
 

@@ -148,8 +148,8 @@ class Cluster:
             return
         if not (who.is_admin or tree.config.may_administer(who, path)) and route(tree, who, path) != path:
             raise Refused(f"the placement rules do not let {who.user}'s jobs into {path}")
-        if path not in tree.by_path and route(tree, who, path) != path:
-            tree.get(path)  # Only the placement rules make queues.
+        if not tree.config.own_queues_only:
+            tree.get(path)  # As in YARN, a move makes no queue: a slip would take the job out of its limits.
         check_open(tree, who, path)
         self.scheduler.settle()
         self._check_fits(run.submission, path)

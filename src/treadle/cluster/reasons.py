@@ -1,6 +1,7 @@
 """Why a job waits: the reasons that lie outside the scheduler, then the scheduler's own."""
 
 from treadle.cluster.job_run import JobRun
+from treadle.model.constraints import ANY_TASK, cardinalities
 from treadle.model.jobs import JobState, Progress, Submission
 from treadle.model.reports import Why
 from treadle.scheduling.explain import Explainer
@@ -12,7 +13,8 @@ def why_waiting(run: JobRun, explainer: Explainer) -> Why | None:
     if progress.ending:
         return None
     if run.held_by and (run.unstarted or progress.state is JobState.WAITING):
-        return Why("held", f"{run.held_by} is held, until it is released", False)
+        command = f"release {run.id}" if progress.held else "queue release"
+        return Why("held", f"{run.held_by} is held, until it is released with `treadle {command}`", False)
     if progress.waiting_for:
         return Why("dependency", f"it runs after job {', '.join(progress.waiting_for[:10])}", True)
     if progress.restarting:
@@ -31,6 +33,8 @@ def why_it_would_wait(submission: Submission, progress: Progress, scheduler: Sch
     job = scheduler.add_job(submission.id, progress.queue, submission.user, now, priority=spec.priority)
     try:
         run = JobRun(submission, progress, job)
+        if any(t.tag == ANY_TASK and t.namespace.kind == "self" for t in cardinalities(run.task_ask.constraint)):
+            run.task_ask.tags += (ANY_TASK,)
         explainer = Explainer(scheduler, now)
         scheduler.order.rekey(job)
         job.asks, run.task_ask.count = [run.task_ask], run.unstarted

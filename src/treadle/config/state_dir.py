@@ -55,7 +55,9 @@ class StateDir:
             try:
                 fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except (BlockingIOError, PermissionError):
-                raise InputError(f"another Treadle daemon is already running on {self.path}") from None
+                advice = "; it may have started with your first job, and `treadle down` stops it"
+                advice *= self.path == self.personal().path
+                raise InputError(f"another Treadle daemon is already running on {self.path}{advice}") from None
             yield
 
     def write(self, file: Path, content: bytes) -> None:

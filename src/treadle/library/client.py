@@ -75,6 +75,10 @@ class Job:
     def __repr__(self) -> str:
         return f"<treadle.Job {self.id}>"
 
+    def __str__(self) -> str:
+        """Its id, so that a job can be given wherever an id can."""
+        return self.id
+
     def status(self) -> JobReport:
         return self._client._api.job(self.id)
 

@@ -12,7 +12,7 @@ from typing import Any, Final, ParamSpec, TypeVar, Unpack
 
 import cloudpickle
 
-from treadle.client.describing import JobOptions
+from treadle.client.describing import JobOptions, describe_job
 from treadle.library.client import Client, Job
 from treadle.library.connecting import ClusterName
 from treadle.model.errors import InputError, TreadleError
@@ -41,6 +41,9 @@ class Executor(concurrent.futures.Executor):
     def __init__(self, cluster: ClusterName = None, **options: Unpack[JobOptions]) -> None:
         for name in options.keys() & {"count", "array", "each", "grid", "gang", "input", "output"}:
             raise InputError(f"an executor runs one task for each call, so it takes no {name!r}")
+        if isinstance(cluster, int) or "max_workers" in options:
+            raise InputError("an executor has no max_workers: as many calls run at once as their queue has room for")
+        describe_job([sys.executable], options)  # So that a bad option is met here, and not at the first call.
         self._client = Client(cluster)
         self._options = options
         self._pending: dict[str, Future[Any]] = {}
@@ -113,7 +116,9 @@ def _result_of(job: Job) -> object:
         (piece.notice for piece in last if piece.notice and (piece.stream == "stdout" or piece is last[-1])), None
     ):
         raise JobFailed(f"the result of job {job.id} is not whole ({missing}); write a large result to a file")
-    told, value = pickle.loads(b"".join(piece.data for piece in last if piece.stream == "stdout"))
+    if not (result := b"".join(piece.data for piece in last if piece.stream == "stdout")):
+        raise JobFailed(f"the process of job {job.id} exited before its call returned")
+    told, value = pickle.loads(result)
     if told is not None:
         raise value from RemoteTraceback(f"in job {job.id}:\n{told}")
     return value

@@ -8,7 +8,6 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from treadle import __version__
 from treadle.manager.launching import live_applications
 from treadle.manager.log_relay import LogRelay
 from treadle.manager.manager import Manager
@@ -18,6 +17,7 @@ from treadle.manager.uploaded_logs import UploadedLogs
 from treadle.model.containers import Cause
 from treadle.model.errors import InputError, Refused, Unreachable
 from treadle.model.nodes import NodeState
+from treadle.model.version import __version__
 from treadle.protocol import agent as messages
 from treadle.protocol.agent import HEARTBEAT_S, OLDEST_PROTOCOL_VERSION, PROTOCOL_VERSION, ToManager
 from treadle.protocol.framing import MAX_FRAME_BYTES, Channel, Unreadable

@@ -43,8 +43,9 @@ class Health(Struct):
     version: str
 
 
-class Submitted(Struct):
+class Submitted(Struct, omit_defaults=True):
     id: str
+    notice: str | None = None
 
 
 class DryRun(Struct):

@@ -125,6 +125,7 @@ class Explainer:
         self._look_ahead(ask, why, always=True)
         if not why.waiting_helps:
             why.message = f"its {ask.count} tasks must start together, and would not fit even on empty nodes"
+            why.message += ", under its constraint" * bool(ask.constraint)
         return why
 
     def _fits(self, ask: Ask) -> Why:
@@ -165,6 +166,9 @@ class Explainer:
             if Rejection.NO_ROOM <= furthest <= Rejection.NUMA:
                 largest = max(nodes, key=lambda node: (node.capacity.memory, node.capacity.millicores))
                 why.message += f", nor would when empty; {largest.name} has {largest.capacity}"
+            away = (n.name for n in index.by_name.values() if not n.usable and shape.size.fits_in(n.capacity))
+            if names := _some(away):
+                why.message += f"; large enough, but out of service: {names}"
         elif furthest is Rejection.CONSTRAINT:
             why.waiting_helps = bool(tags)
         if why.waiting_helps and self._detailed:
@@ -179,7 +183,8 @@ class Explainer:
         if reservation is not None and reservation.start < math.inf:
             why.estimated_start_s = reservation.start
         if reservation is None and (always or (ask.gang and allowed)):
-            why.waiting_helps = any(cardinalities(ask.constraint))
+            # The trial has counted the job's own tags; those of other jobs may yet come or go.
+            why.waiting_helps = any(test.namespace.kind != "self" for test in cardinalities(ask.constraint))
 
     def _holders(self, containers: Iterable[Container]) -> list[Holder]:
         held: dict[Job, Resources] = defaultdict(Resources)

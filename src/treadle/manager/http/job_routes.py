@@ -12,7 +12,7 @@ from treadle.cluster.reports import job_report, run_report
 from treadle.manager.http.routing import Call, Routes
 from treadle.manager.output import read_output
 from treadle.manager.rerun import spec_to_rerun
-from treadle.model.errors import Forbidden, InputError, Refused
+from treadle.model.errors import Forbidden, InputError, Refused, suggestion
 from treadle.model.jobs import JobSpec, JobState, Progress, Submission
 from treadle.model.queues import ROOT, full_path
 from treadle.model.reports import JobReport
@@ -28,7 +28,14 @@ routes = Routes()
 @routes.add("POST", "/jobs", Action.SUBMIT, status=201)
 async def submit(call: Call, body: JobSpec) -> api.Submitted:
     """Submit a job. The answer comes once it is on disk. With an Idempotency-Key header, a repeat gives the same id."""
-    return api.Submitted(await call.manager.submit(body, call.who, _request_key(call)))
+    job_id = await call.manager.submit(body, call.who, _request_key(call))
+    run, config = call.cluster.jobs.by_id.get(job_id), call.cluster.scheduler.tree.config
+    if run is None or body.queue is None or config.own_queues_only or run.progress.queue in config.queues:
+        return api.Submitted(job_id)
+    hint = suggestion(run.progress.queue.removeprefix("root."), (path.removeprefix("root.") for path in config.queues))
+    return api.Submitted(
+        job_id, f"job {job_id} is in {run.progress.queue}, which is not in the queue file{hint}" if hint else None
+    )
 
 
 @routes.add("POST", "/dry-run", Action.SUBMIT)
@@ -125,8 +132,10 @@ async def rerun(call: Call, job: str, body: api.Rerun) -> api.Submitted:
     submission, progress = await call.manager.job(job)
     if submission.user != call.who.user:
         raise Forbidden(f"job {job} is {submission.user}'s, and its command would run as you")
-    if not progress.state.is_final or submission.application or submission.follows:
-        raise Refused(f"job {job} has not ended, or was not submitted as a command")
+    if not progress.state.is_final:
+        raise Refused(f"job {job} has not ended")
+    if submission.application or submission.follows:
+        raise Refused(f"job {job} is a YARN application or an --on-end command, and cannot be run again from here")
     await call.manager.committed()
     spec = await call.manager.store.call(spec_to_rerun, job, body.failed)
     return api.Submitted(await call.manager.submit(spec, call.who, _request_key(call)))

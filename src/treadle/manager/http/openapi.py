@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from treadle import __version__
 from treadle.manager.http.routing import Route
+from treadle.model.version import __version__
 from treadle.protocol.api import PREFIX, Problem
 
 

@@ -10,7 +10,6 @@ from typing import Any, Final
 import msgspec
 from aiohttp import web
 
-from treadle import __version__
 from treadle.manager.http import cluster_routes, job_routes, node_routes, people_routes, session_routes
 from treadle.manager.http.limits import parse, read_body, serving
 from treadle.manager.http.openapi import openapi_page
@@ -19,6 +18,7 @@ from treadle.manager.http.strangers import Strangers
 from treadle.manager.term import Term
 from treadle.model.errors import TreadleError
 from treadle.model.principal import Principal
+from treadle.model.version import __version__
 from treadle.protocol.api import PREFIX, STATUS_OF_ERROR, Health, Problem
 
 ROUTES: Final = [

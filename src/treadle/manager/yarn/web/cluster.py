@@ -9,7 +9,6 @@ from typing import Final
 from aiohttp import web
 from msgspec import Struct
 
-from treadle import __version__
 from treadle.cluster.reports import queue_reports
 from treadle.config.values import parse_choice
 from treadle.hadoop.messages import Message, name_of, pb
@@ -20,6 +19,7 @@ from treadle.model.errors import NotFound
 from treadle.model.queues import ROOT, parent_path
 from treadle.model.reports import QueueReport
 from treadle.model.resources import MEMORY, VCORES, Size
+from treadle.model.version import __version__
 
 HADOOP_VERSION: Final = "3.5.0"
 """The release whose clients are tested. Some callers choose their calls by it."""
