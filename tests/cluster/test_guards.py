@@ -5,6 +5,7 @@ import math
 import pytest
 
 from tests.support.clusters import Sim, cluster, config, job_spec, node, queue
+from treadle.cluster.changes import check_delays_nobody
 from treadle.cluster.cluster import Rules
 from treadle.model.applications import Application
 from treadle.model.arrays import TaskArray
@@ -115,3 +116,29 @@ def test_an_order_to_stop_outlasts_a_restart():
     sim.join(node("n0"))
 
     assert [(stop.container, stop.message) for stop in sim.cluster.step(0).stops] == [(attempt.container, "released")]
+
+
+def test_a_job_that_filled_a_gap_cannot_keep_the_reserved_room():
+    sim = cluster(1, 4)
+    sim.submit("early", slots=2, time_limit_s=100)
+    sim.advance()
+    sim.submit("large", "a", slots=4, user="bob")
+    sim.advance()
+    sim.submit("filler", slots=2, time_limit_s=10)
+    sim.advance()
+    assert sim.run("filler").running
+    check_delays_nobody(sim.cluster, sim.run("filler"), 100, sim.now)
+    with pytest.raises(Refused, match="job large has reserved"):
+        check_delays_nobody(sim.cluster, sim.run("filler"), 101, sim.now)
+
+
+def test_a_users_jobs_hold_a_bounded_amount_of_input():
+    sim, heavy = cluster(1, 4), bytes(8 << 20)
+    for number in range(128):
+        sim.submit(f"j{number}", input=heavy)
+    with pytest.raises(Refused, match="1024 MiB of input"):
+        sim.submit("more", input=heavy)
+    sim.submit("other", input=heavy, user="bob")
+    sim.cancel("j0")
+    sim.cluster.jobs.forget(sim.run("j0"))
+    sim.submit("more", input=heavy)

@@ -1,5 +1,7 @@
 """Sweeps, job files, and changing one's mind."""
 
+import sys
+
 import pytest
 
 from tests.support.live import eventually, lines, until_exists
@@ -127,3 +129,12 @@ def test_slips_that_would_pass_in_silence_are_pointed_out(site):
     ]
     assert "did you mean 'root.vision'" in site("move", 1, "visionn", code=2).stderr
     assert site("submit", "--hold", "--queue", "vision", "--grid", "lr=1,2", "--", "echo", "{lr}").stderr == ""
+
+
+def test_a_rerun_and_an_output_file_leave_the_environment_as_it_was(site):
+    site.up()
+    show = "from os import environ as e; print(e['a.b'], e['TREADLE_TASK_COUNT']); exit(int(e['TREADLE_TASK_INDEX']))"
+    site("run", "--count", 2, "--env", "a.b=c", "--output", "out{job}", "--", sys.executable, "-c", show, code=1)
+    site.ended(site("rerun", 1, "--failed").stdout.strip())
+    assert lines(site.folder / "out2") == ["c 2"]
+    assert "cannot write the output to '.'" in site("run", "--output", ".", "--", "true", code=126).stderr

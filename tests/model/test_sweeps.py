@@ -5,8 +5,9 @@ import pytest
 
 from treadle.cli.job_files import read_list
 from treadle.client.describing import grid_values
+from treadle.model.arrays import TaskArray
 from treadle.model.errors import InputError
-from treadle.model.sweeps import check_grid, command_for, values_at
+from treadle.model.sweeps import check_grid, check_scripts, command_for, values_at
 
 NASTY = """a b  'c' "d" $(echo run) `echo run` $HOME; * \\ é {} {x}"""
 
@@ -20,6 +21,7 @@ def test_the_last_name_of_a_grid_changes_fastest():
     ("command", "filled"),
     [
         (["cp", "{}", "out/{}.{x}"], ["cp", NASTY, f"out/{NASTY}.7"]),
+        (["bash", "train.sh", "-c", "{}"], ["bash", "train.sh", "-c", NASTY]),
         (["gzip", "-9"], ["gzip", "-9", NASTY]),
         (["awk", "{print}", "${x}", "{}"], ["awk", "{print}", "${x}", NASTY]),
         (["python", "-c", "{x}", "{}"], ["python", "-c", "7", NASTY]),
@@ -29,7 +31,16 @@ def test_a_value_is_one_argument_and_is_not_filled_in_again(command, filled):
     assert command_for(command, {"": NASTY, "x": "7"}) == filled
 
 
-@pytest.mark.parametrize("shell", [["sh", "-c"], ["nice", "/bin/bash", "-e", "-uc"]])
+@pytest.mark.parametrize(
+    "shell",
+    [
+        ["sh", "-c"],
+        ["nice", "/bin/bash", "-e", "-uc"],
+        ["bash", "-c", "--"],
+        ["bash", "-c", "-e"],
+        ["bash", "--norc", "-Eeo", "pipefail", "-c"],
+    ],
+)
 @pytest.mark.parametrize(
     "script",
     [
@@ -39,6 +50,9 @@ def test_a_value_is_one_argument_and_is_not_filled_in_again(command, filled):
         """: "it's" \\" 'a\\'; printf '[%s]' {}""",
         '''printf '[%s]' "$(printf %s {})"''',
         """(printf '[%s]' "$(printf %s "{}")")""",
+        ": # don't\nprintf '[%s]' {}",
+        ": 'a #'; printf '[%s]' {}",
+        "printf '[%s]' \"`printf %s {}`\"",
         "# it's a comment\nprintf '[%s]' {}",
     ],
 )
@@ -92,3 +106,21 @@ def test_a_list_in_another_encoding_is_refused_with_its_line(tmp_path):
     (tmp_path / "list").write_bytes("one\ncafé\n".encode("cp1252"))
     with pytest.raises(InputError, match="line 2: this is not UTF-8"):
         read_list(str(tmp_path / "list"))
+
+
+def test_a_placeholder_in_a_here_document_is_refused():
+    check_scripts(["sh", "-c", "cat <<END >{}\ntext\nEND"], {"": ["a"]})
+    with pytest.raises(InputError, match="TREADLE_VALUE"):
+        check_scripts(["sh", "-c", "cat <<END\n{}\nEND"], {"": ["a"]})
+
+
+@pytest.mark.parametrize(
+    ("array", "done", "rest"),
+    [
+        ("0-9999999", {0, 5}, "1-4,6-9999999"),
+        ("0-8:2,1-9:2", {2, 3, 9}, "0-0:2,4-8:2,1-1:2,5-7:2"),
+        ("3", {3}, ""),
+    ],
+)
+def test_what_is_left_of_an_array(array, done, rest):
+    assert TaskArray.parse(array).without(done) == rest

@@ -39,6 +39,7 @@ class FirstProcess:
         self._program = plan.program or Program(accepted.launch.command, accepted.launch.cwd)
         self._cgroup = cgroup
         self._input = accepted.launch.input
+        self._output = None if guest else accepted.launch.output
         defaults = {"PATH": DEFAULT_PATH, "HOME": account.home, "USER": account.name, "LOGNAME": account.name}
         self._env = defaults | self._program.env | accepted.launch.env | plan.device_env | {MARKER: accepted.marker}
         if guest:
@@ -49,7 +50,7 @@ class FirstProcess:
         """Returns the pid. If the program cannot start, the reason is written to `complaints`."""
         if credentials := self._plan.account.credentials:
             for pipe in filter(None, (stdin, stdout, stderr)):
-                os.fchown(pipe, credentials.uid, credentials.gid)  # Or the task could not open /dev/stdout.
+                os.fchown(pipe, credentials.uid, -1)  # Or the task could not open /dev/stdout.
         if pid := os.fork():
             return pid
         exit_code = CANNOT_RUN
@@ -64,6 +65,7 @@ class FirstProcess:
             self._become_user()
             self._open_input()
             self._enter_directory()
+            self._open_output()
             self._execute()
         except Exception as error:
             exit_code = error.exit_code if isinstance(error, _CannotStart) else CANNOT_RUN
@@ -109,6 +111,17 @@ class FirstProcess:
             if cwd:
                 raise _CannotStart(f"cannot enter the directory {cwd!r}: {error.strerror}") from None
             # Like login, carry on in / for a user who has no home here.
+
+    def _open_output(self) -> None:
+        """It appends, so a file that tasks share loses no task's lines."""
+        if self._output is not None:
+            try:
+                Path(self._output).parent.mkdir(parents=True, exist_ok=True)
+                file = os.open(self._output, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+            except OSError as error:
+                raise _CannotStart(f"cannot write the output to {self._output!r}: {error.strerror}") from None
+            os.dup2(file, 1)
+            os.dup2(file, 2)
 
     def _execute(self) -> NoReturn:
         """Search PATH as a shell does."""

@@ -47,3 +47,18 @@ def hold_queue(cluster: Cluster, path: str, held: bool, now: float) -> None:
     for run in list(jobs.by_id.values()):
         if path in lineage(run.progress.queue):
             jobs.advance(run, now)
+
+
+def check_delays_nobody(cluster: Cluster, run: JobRun, time_limit_s: float, now: float) -> None:
+    """Or a job could enter reserved room with a short limit, and then keep it."""
+    cluster.scheduler.settle()
+    reservation = cluster.scheduler.reserver.current(now)
+    if reservation is None or reservation.ask.job.user is run.job.user:
+        return
+    for container in run.job.containers.values():
+        ends_later = container.started_at + time_limit_s > reservation.start >= container.ends_by
+        if ends_later and container.node in reservation.containers_on:
+            raise Refused(
+                f"job {reservation.ask.job.id} has reserved the room on {container.node.name} for when job {run.id} "
+                "reaches its time limit; only an administrator can delay it"
+            )

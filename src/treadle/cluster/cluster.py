@@ -6,6 +6,7 @@ The manager and the simulator both drive this class, so a simulation is the real
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Final
 
 from msgspec.structs import replace
 
@@ -27,6 +28,9 @@ from treadle.model.resources import MEMORY, VCORES, Resources, Size
 from treadle.model.units import MAX_MEMORY_MIB
 from treadle.scheduling.routing import check_open, route
 from treadle.scheduling.scheduler import Scheduler
+
+FOLLOWER_MIB: Final = 512
+MAX_CARRIED_BYTES: Final = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -92,6 +96,11 @@ class Cluster:
             raise Refused(
                 f"{who.user} has {count:,} jobs, which is max_jobs_per_user; an array or a sweep counts as one"
             )
+        if self.jobs.bytes_of[who.user] + spec.carried_bytes() > MAX_CARRIED_BYTES:
+            raise Refused(
+                f"{who.user}'s jobs would hold over {MAX_CARRIED_BYTES >> 20} MiB of input and lists; "
+                "pass the names of files, or let some jobs end first"
+            )
         tree = self.scheduler.tree
         path = route(tree, who, spec.queue)
         size = vetting.size_of(spec, self.roster)
@@ -122,9 +131,15 @@ class Cluster:
         leader = self.jobs.by_id[leader_id]
         its, size = leader.submission.spec, leader.submission.size
         spec = JobSpec(
-            ["sh", "-c", its.on_end or ""], f"on end of {leader_id}", cwd=its.cwd, env=its.env, after=(leader_id,)
+            ["sh", "-c", its.on_end or ""],
+            f"on end of {leader_id}",
+            cwd=its.cwd,
+            env=its.env,
+            after=(leader_id,),
+            labels=its.labels,
+            avoid_nodes=its.avoid_nodes,
         )
-        own_size = {MEMORY: size[MEMORY], VCORES: min(1, size[VCORES])}
+        own_size = {MEMORY: min(FOLLOWER_MIB, size[MEMORY]), VCORES: min(1, size[VCORES])}
         path, settings = leader.progress.queue, self.scheduler.tree.config.settings(leader.progress.queue)
         progress = Progress(path, time_limit_s=vetting.time_limit_in(path, settings, None))
         return self.jobs.add(

@@ -34,6 +34,7 @@ class Jobs:
         self.applications: dict[str, ApplicationRun] = {}
         """Those of the jobs that their masters drive, until they end."""
         self.applications_ended = 0
+        self.bytes_of: Counter[str] = Counter()
         self.held_queues: frozenset[str] = frozenset()
         self.masters_started = False
         self._unused_grants: list[StopOrder] = []
@@ -72,7 +73,8 @@ class Jobs:
             self.advance(run, now)
 
     def forget(self, run: JobRun) -> None:
-        self.by_id.pop(run.id, None)
+        if self.by_id.pop(run.id, None):
+            self.bytes_of[run.submission.user] -= run.submission.spec.carried_bytes()
 
     def cancel(self, run: JobRun, message: str, now: float) -> None:
         if not run.progress.ending:
@@ -177,6 +179,7 @@ class Jobs:
 
     def _enter(self, submission: Submission, progress: Progress, now: float) -> JobRun:
         spec = submission.spec
+        self.bytes_of[submission.user] += spec.carried_bytes()
         tags = tuple(dict.fromkeys(spec.job_tags))
         job = self._scheduler.add_job(
             submission.id, progress.queue, submission.user, now, priority=progress.priority, tags=tags

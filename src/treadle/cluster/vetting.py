@@ -10,7 +10,7 @@ from treadle.model.errors import InputError, Refused, suggestion
 from treadle.model.jobs import MAX_GANG, JobSpec
 from treadle.model.queues import QueueConfig, QueueSpec, lineage
 from treadle.model.resources import FPGAS, GPUS, MEMORY, VCORES, Resources, Size, describe_amount
-from treadle.model.sweeps import check_grid, combinations, placeholders
+from treadle.model.sweeps import check_grid, check_scripts, combinations, placeholders
 from treadle.model.units import format_duration
 from treadle.scheduling.feasibility import Rejection, shortage
 from treadle.scheduling.limits import exceeds
@@ -29,6 +29,7 @@ def check_spec(spec: JobSpec) -> None:
     if spec.count is not None and spec.array is not None:
         raise InputError("give a count or an array, not both")
     check_grid(spec.grid)
+    check_scripts(spec.command, spec.grid)
     array = array_of(spec)
     if spec.grid and (spec.count is not None or array.highest() >= combinations(spec.grid)):
         raise InputError(f"a sweep takes no count, and an array may pick its tasks 0 to {combinations(spec.grid) - 1}")

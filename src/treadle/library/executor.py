@@ -79,18 +79,23 @@ class Executor(concurrent.futures.Executor):
     def _watch(self) -> None:
         while watched := self._still_pending():
             try:
-                ended = self._client._api.first_ended(watched, WATCH_S)
-            except TreadleError:
-                ended = watched  # Each then fails with its own error, unless the manager is back by its turn.
-            for job_id in ended:
-                future = self._pending[job_id]
-                with suppress(InvalidStateError):
-                    try:
-                        future.set_result(None if future.cancelled() else _result_of(Job(self._client, job_id)))
-                    except BaseException as error:
-                        future.set_exception(error)
-                with self._lock:
-                    del self._pending[job_id]
+                for job_id in self._client._api.first_ended(watched, WATCH_S):
+                    self._settle(job_id)
+            except TreadleError as error:
+                for job_id in watched:
+                    self._settle(job_id, error)
+
+    def _settle(self, job_id: str, outage: TreadleError | None = None) -> None:
+        future = self._pending[job_id]
+        with suppress(InvalidStateError):
+            try:
+                if outage:
+                    raise outage
+                future.set_result(None if future.cancelled() else _result_of(Job(self._client, job_id)))
+            except BaseException as error:
+                future.set_exception(error)
+        with self._lock:
+            del self._pending[job_id]
 
     def _still_pending(self) -> list[str]:
         with self._lock:
@@ -111,7 +116,8 @@ def _result_of(job: Job) -> object:
         said = b"".join(piece.data for piece in pieces if piece.stream == "stderr")[-2000:].decode(errors="replace")
         raise JobFailed(f"job {job.id} {report.state}: {report.message}\n{said}".strip())
     # An earlier attempt may have been stopped halfway through its own result.
-    last = [piece for piece in pieces if piece.serial == pieces[-1].serial]
+    newest = max((piece.serial for piece in pieces), default=None)
+    last = [piece for piece in pieces if piece.serial == newest]
     if missing := next(
         (piece.notice for piece in last if piece.notice and (piece.stream == "stdout" or piece is last[-1])), None
     ):

@@ -6,13 +6,12 @@ from typing import Final
 from treadle.cluster.cluster import Cluster
 from treadle.cluster.job_run import JobRun
 from treadle.config.settings import ManagerSettings
-from treadle.model.jobs import Attempt
+from treadle.model.jobs import Attempt, Turn
 from treadle.model.sweeps import command_for, filled, values_at, variable_for
 from treadle.protocol.agent import Launch, LiveApplications
 
 # Below the ports that the kernel hands out by itself.
 GANG_PORTS: Final = range(20000, 30000)
-_INTO_FILE: Final = 'case $1 in ?*/*) mkdir -p -- "${1%/*}" || exit;; esac; exec >>"$1" 2>&1; shift; exec "$@"'
 CARD_VARIABLES: Final = ("TREADLE_FPGAS", "TREADLE_FPGA_NAMES")
 
 
@@ -31,19 +30,20 @@ def launches(run: JobRun, attempts: list[Attempt], address: str, settings: Manag
             task=attempt.turn.task,
             attempt=attempt.turn.number,
             user=submission.user,
-            command=_command(run, attempt),
+            command=command_for(spec.command, values_at(spec.grid, attempt.turn.task)) if spec.grid else spec.command,
             cwd=spec.cwd,
             env={
                 **inherited,
                 "TREADLE_JOB_ID": run.id,
                 "TREADLE_TASK_INDEX": str(attempt.turn.task),
-                "TREADLE_TASK_COUNT": str(submission.tasks),
+                "TREADLE_TASK_COUNT": str(spec.whole_count or submission.tasks),
                 "TREADLE_ATTEMPT": str(attempt.turn.number),
                 "TREADLE_NODE": attempt.node,
                 **{variable_for(name): value for name, value in values_at(spec.grid, attempt.turn.task).items()},
                 **extra,
             },
             input=spec.input,
+            output=_output(run, attempt.turn),
             attach=spec.attach,
             size=submission.size,
             memory_is_limit=spec.memory_mib is not None,
@@ -58,15 +58,10 @@ def launches(run: JobRun, attempts: list[Attempt], address: str, settings: Manag
     ]
 
 
-def _command(run: JobRun, attempt: Attempt) -> list[str]:
-    spec, turn = run.submission.spec, attempt.turn
-    values = values_at(spec.grid, turn.task)
-    command = command_for(spec.command, values) if values else spec.command
-    if spec.output is None:
-        return command
-    path = filled(spec.output, {"job": run.id, "task": str(turn.task), "attempt": str(turn.number), **values})
-    # The task's own shell opens the file, so it is opened as the user. A shared file loses no task's lines.
-    return ["/bin/sh", "-c", _INTO_FILE, "treadle", path, *command]
+def _output(run: JobRun, turn: Turn) -> str | None:
+    spec = run.submission.spec
+    own = {"job": run.id, "task": str(turn.task), "attempt": str(turn.number)}
+    return spec.output and filled(spec.output, own | values_at(spec.grid, turn.task))
 
 
 def live_applications(cluster: Cluster) -> LiveApplications:

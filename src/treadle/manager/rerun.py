@@ -1,7 +1,5 @@
 """An ended job as a new one."""
 
-from itertools import groupby
-
 from msgspec.structs import replace
 
 from treadle.cluster.job_run import array_of
@@ -17,12 +15,10 @@ def spec_to_rerun(records: Records, job_id: str, failed_only: bool) -> JobSpec:
         raise Refused(f"job {job_id} had its {spec.attach} from `treadle run`, which is not kept; use that again")
     if not failed_only:
         return spec
-    array, succeeded = array_of(spec), records.succeeded_tasks(job_id)
-    rest = sorted(index for index in map(array.index, range(array.count)) if index not in succeeded)
-    if not rest:
+    array = array_of(spec)
+    if not (rest := array.without(records.succeeded_tasks(job_id))):
         raise Refused(f"every task of job {job_id} succeeded")
     if spec.gang:
         return spec
-    runs = ([index for _, index in run] for _, run in groupby(enumerate(rest), key=lambda pair: pair[1] - pair[0]))
-    listed = ",".join(f"{run[0]}-{run[-1]}" for run in runs)
-    return replace(spec, count=None, array=listed, throttle=spec.throttle or array.throttle)
+    throttle, whole_count = spec.throttle or array.throttle, spec.whole_count or array.count
+    return replace(spec, count=None, array=rest, throttle=throttle, whole_count=whole_count)

@@ -1,7 +1,7 @@
 """The indexes of a job's tasks, kept as ranges, so that a million tasks cost no more than one."""
 
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from functools import lru_cache
 from heapq import merge
 from itertools import accumulate, pairwise
@@ -44,6 +44,18 @@ class TaskArray:
 
     def highest(self) -> int:
         return max(part[-1] for part in self._ranges)
+
+    def without(self, done: set[int]) -> str:
+        """The other indexes, as `parse` reads them. The cost follows `done`, and not the array's size."""
+        ordered, rest = sorted(done), []
+        for part in self._ranges:
+            first, end = bisect_left(ordered, part.start), bisect_left(ordered, part.stop)
+            candidates = part if len(part) < end - first else ordered[first:end]
+            gaps = [index for index in candidates if index in part and index in done]
+            for before, after in pairwise([part.start - part.step, *gaps, part[-1] + part.step]):
+                if after - before > part.step:
+                    rest.append(f"{before + part.step}-{after - part.step}" + f":{part.step}" * (part.step > 1))
+        return ",".join(rest)
 
     def _repeated(self) -> int | None:
         ordered = sorted(self._ranges, key=lambda part: part.start)

@@ -48,6 +48,8 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
 
     count: Annotated[int, Meta(ge=1, le=MAX_TASKS)] | None = None
     array: str | None = None
+    whole_count: Annotated[int, Meta(ge=1, le=MAX_TASKS)] | None = None
+    """Where these are some of another job's tasks: how many that had, so that they divide their work as before."""
     grid: Annotated[dict[str, list[str]], Meta(max_length=64)] = {}
     """A task for each combination. `{NAME}` in the command stands for a value; an array picks some of the tasks."""
     throttle: Annotated[int, Meta(ge=1, le=MAX_TASKS)] | None = None
@@ -81,6 +83,10 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     prefer_nodes: Names = ()
     prefer_racks: Names = ()
     avoid_nodes: Names = ()
+
+    def carried_bytes(self) -> int:
+        """About what its input and its sweep's values take of the manager's memory."""
+        return len(self.input) + sum(64 * len(values) + sum(map(len, values)) for values in self.grid.values())
 
 
 class JobState(StrEnum):

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Final
 
 from treadle.model.arrays import MAX_TASKS
@@ -12,7 +12,10 @@ EACH: Final = ""
 """The name of the values that `{}` stands for."""
 MAX_VALUE_LENGTH: Final = 30_000
 _PLACEHOLDER: Final = re.compile(r"(?<!\$)\{(\w*)\}")
-_SHELLS: Final = ("sh", "bash", "dash", "zsh", "ksh")
+_SHELLS: Final = ("sh", "ash", "bash", "dash", "zsh", "ksh", "mksh")
+_HERE_DOCUMENT: Final = re.compile(r"""(?<!<)<<-?[ \t]*['"\\]?[A-Za-z_].*\n""")
+_CLOSED_BY: Final = {"(": ")", "'": "'", '"': '"', "`": "`", "#": "\n"}
+_OPENS_WITHIN: Final = {"'": (), "#": (), '"': ("$(", "`")}
 
 Grid = Mapping[str, list[str]]
 
@@ -56,22 +59,34 @@ def filled(text: str, values: Mapping[str, str]) -> str:
     return _PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), text)
 
 
+def check_scripts(command: list[str], grid: Grid) -> None:
+    for at in _script_positions(command):
+        here = _HERE_DOCUMENT.search(command[at])
+        for name in placeholders([command[at][here.end() :]] if here else []):
+            if name in grid:
+                raise InputError(f"{{{name}}} cannot be quoted after a here-document's <<; write ${variable_for(name)}")
+
+
 def command_for(command: list[str], values: Mapping[str, str]) -> list[str]:
     """With no `{}` in the command, the list's value is its last argument, as with xargs."""
-    script = _script_position(command)
-    words = [_in_script(word, values) if at == script else filled(word, values) for at, word in enumerate(command)]
+    scripts = set(_script_positions(command))
+    words = [_in_script(word, values) if at in scripts else filled(word, values) for at, word in enumerate(command)]
     return [*words, values[EACH]] if EACH in values and EACH not in placeholders(command) else words
 
 
-def _script_position(command: list[str]) -> int | None:
-    """Of the text in `sh -c TEXT`, also behind a wrapper such as `env` or `nice`."""
-    for at, word in enumerate(command):
-        if word.rpartition("/")[2] in _SHELLS:
-            options = (
-                after for after in range(at + 1, len(command)) if re.fullmatch(r"-[a-z]*c[a-z]*", command[after])
-            )
-            return next((after + 1 for after in options), None)
-    return None
+def _script_positions(command: list[str]) -> Iterator[int]:
+    """Of the text in `sh -c TEXT`, also behind a wrapper such as `env` or `nice`. It is the shell's first operand."""
+    words = enumerate(command)
+    for _, program in words:
+        has_c = False
+        for at, word in words if program.rpartition("/")[2] in _SHELLS else ():
+            if not re.fullmatch(r"[-+][-A-Za-z]*", word):
+                yield from [at] * has_c
+                break
+            is_long = word.startswith("--")
+            has_c |= not is_long and "c" in word
+            for _ in range(word in ("--rcfile", "--init-file") if is_long else word.lower().count("o")):
+                next(words, None)  # The option's own argument.
 
 
 def _in_script(script: str, values: Mapping[str, str]) -> str:
@@ -79,14 +94,14 @@ def _in_script(script: str, values: Mapping[str, str]) -> str:
     inside: list[str] = []
 
     def rewrite(found: re.Match[str]) -> str:
-        mark, name, quote = found[0], found[1], inside[-1] if inside else ""
+        mark, name, place = found[0], found[1], inside[-1] if inside else ""
         if name in values:
             variable = f"${{{variable_for(name)}}}"
-            return {'"': variable, "'": f"'\"{variable}\"'"}.get(quote, f'"{variable}"')
-        if mark == (")" if quote == "(" else quote) or (quote == "'" and mark == "\\'"):
+            return {'"': variable, "'": f"'\"{variable}\"'"}.get(place, f'"{variable}"')
+        if mark == _CLOSED_BY.get(place) or (place == "'" and mark == "\\'"):
             inside.pop()
-        elif quote != "'" and (mark == "$(" or (mark in ("'", '"', "(") and quote != '"')):
+        elif mark in _OPENS_WITHIN.get(place, ("$(", *_CLOSED_BY)):
             inside.append(mark[-1])
         return mark
 
-    return re.sub(rf"""{_PLACEHOLDER.pattern}|\\.|^\s*#.*|\$\(|['"()]""", rewrite, script, flags=re.MULTILINE)
+    return re.sub(rf"""{_PLACEHOLDER.pattern}|\\.|(?<![^\s;&|])#|\$\(|['"`()\n]""", rewrite, script)

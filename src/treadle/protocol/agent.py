@@ -105,6 +105,8 @@ class Launch(Message, frozen=True):
     may_be_root: bool = False
     """Whether `user` may turn out to have the uid 0."""
     input: bytes = b""
+    output: str | None = None
+    """A file to append both streams to, in place of the log."""
     attach: Attachment | None = None
     yarn: YarnContext | None = None
     """For a YARN container, in place of `command` and `cwd`."""

@@ -5,7 +5,7 @@ from heapq import nsmallest
 
 from msgspec.structs import asdict, replace
 
-from treadle.cluster.changes import change_job
+from treadle.cluster.changes import change_job, check_delays_nobody
 from treadle.cluster.job_run import JobRun
 from treadle.cluster.reasons import why_it_would_wait
 from treadle.cluster.reports import job_report, run_report
@@ -119,6 +119,8 @@ async def move(call: Call, job: str, body: api.Move) -> JobReport:
 @routes.add("POST", "/jobs/{job}/update", Action.CHANGE_JOB)
 async def update(call: Call, job: str, body: api.JobChange) -> JobReport:
     """Hold or release a job, or change its time limit, priority or throttle."""
+    if body.time_limit_s is not None and not call.who.is_admin:
+        check_delays_nobody(call.cluster, _live(call, job), body.time_limit_s, time.time())
     change_job(call.cluster, _live(call, job), time.time(), **asdict(body))
     said = ", ".join(f"{name} = {value}" for name, value in asdict(body).items() if value is not None)
     call.manager.audit(call.who.user, f"updated job {job}: {said}")
