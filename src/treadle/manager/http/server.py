@@ -20,6 +20,7 @@ from treadle.model.errors import TreadleError
 from treadle.model.principal import Principal
 from treadle.model.version import __version__
 from treadle.protocol.api import PREFIX, STATUS_OF_ERROR, Health, Problem
+from treadle.security.authorize import Action
 
 ROUTES: Final = [
     *job_routes.routes,
@@ -47,7 +48,11 @@ class HttpServer:
 
     def running(self) -> AbstractAsyncContextManager[Callable[[], asyncio.Protocol]]:
         """Gives the protocol factory to listen with."""
-        routes = [web.get("/healthz", self._health), web.get("/openapi.json", _openapi)]
+        routes = [
+            web.get("/healthz", self._health),
+            web.get("/metrics", self._metrics),
+            web.get("/openapi.json", _openapi),
+        ]
         routes += [web.route(route.method, PREFIX + route.path, partial(self._serve, route)) for route in ROUTES]
         return serving(routes, _errors_as_json, self._strangers)
 
@@ -55,15 +60,32 @@ class HttpServer:
         self._term()
         return _json(Health("ok", __version__))
 
-    async def _serve(self, route: Route, request: web.Request) -> web.Response:
+    async def _metrics(self, request: web.Request) -> web.Response:
+        from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+        from treadle.manager.http.metrics import ClusterMetrics
+
+        who = self._caller(request)
+        await self._is_open.wait()
+        term = self._term()
+        term.authorize(who, Action.LOOK, None)
+        await term.manager.committed()
+        text = generate_latest(ClusterMetrics(term, time.time()))
+        return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    def _caller(self, request: web.Request) -> Principal:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         who = self._identify(token.strip()) if scheme.lower() == "bearer" else None
         if who is None:
-            problem = Problem(
-                "the token is missing, wrong, expired or revoked; it is sent as `Authorization: Bearer TOKEN`"
+            raise web.HTTPUnauthorized(
+                text="the token is missing, wrong, expired or revoked; it is sent as `Authorization: Bearer TOKEN`",
+                headers={"WWW-Authenticate": "Bearer"},
             )
-            return _json(problem, 401, {"WWW-Authenticate": "Bearer"})
         self._strangers.recognise(request.protocol)
+        return who
+
+    async def _serve(self, route: Route, request: web.Request) -> web.Response:
+        who = self._caller(request)
         self.last_request_at = time.monotonic()
         arguments: dict[str, Any] = dict(request.match_info)
         if route.query:
@@ -87,8 +109,8 @@ async def _errors_as_json(
     try:
         return await handler(request)
     except web.HTTPException as error:
-        allowed = {"Allow": error.headers["Allow"]} if "Allow" in error.headers else None
-        return _json(Problem(error.text or error.reason), error.status, allowed)
+        kept = {name: error.headers[name] for name in ("Allow", "WWW-Authenticate") if name in error.headers}
+        return _json(Problem(error.text or error.reason), error.status, kept)
     except TreadleError as error:
         status = next((status for kind, status in STATUS_OF_ERROR.items() if isinstance(error, kind)), 503)
         return _json(Problem(str(error).encode(errors="backslashreplace").decode()), status)

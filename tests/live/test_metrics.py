@@ -1,0 +1,52 @@
+"""`/metrics`, and the alert rules that read it."""
+
+import json
+import re
+import subprocess
+
+import requests
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support.needs import PROJECT, program
+
+RULES = PROJECT / "packaging/prometheus-alerts.yml"
+
+
+def scrape(site, token=None):
+    url = json.loads((site.state / "endpoints.json").read_text())["http"]
+    token = token or (site.state / "token").read_text().strip()
+    return requests.get(f"{url}/metrics", headers={"Authorization": f"Bearer {token}"}, timeout=60)
+
+
+def test_metrics_need_a_token_and_say_what_the_queues_hold(site):
+    queues = site.write("queues.toml", "[queues.etl]\nmax = { vcores = 2 }\n")
+    site.up("--queues", queues, "--resource", "licences=3")
+    site.ended(site.start("false", queue="etl"))
+    site.start("sleep 600", queue="etl", count=3, memory_mib=100, resources={"licences": 1})
+    site.api.job(site.start("true", queue="etl"))
+
+    families = text_string_to_metric_families(scrape(site).text)
+    found = {(s.name, *sorted(s.labels.values())): s.value for family in families for s in family.samples}
+    expected = {
+        ("treadle_cluster_vcores",): 4,
+        ("treadle_cluster_resources", "licences"): 3,
+        ("treadle_queue_allocated_memory_bytes", "root.etl", "true"): 200 << 20,
+        ("treadle_queue_allocated_resources", "false", "licences", "root"): 2,
+        ("treadle_queue_pending_vcores", "root.etl", "true"): 2,
+        ("treadle_queue_max_vcores", "root.etl", "true"): 2,
+        ("treadle_queue_jobs", "root.etl", "true", "waiting"): 1,
+        ("treadle_queue_jobs_ended_total", "failed", "root.etl", "true"): 1,
+        ("treadle_nodes", "up"): 1,
+        ("treadle_queue_file_refused",): 0,
+    }
+    assert {key: found.get(key) for key in expected} == expected
+    assert found["treadle_longest_wait_seconds",] > 0
+    assert scrape(site, "wrong").status_code == 401
+
+
+def test_promtool_accepts_the_metrics_and_the_rules(cluster):
+    fetched, text = PROJECT / ".cache/promtool", scrape(cluster).text
+    promtool = fetched if fetched.exists() else program("promtool")
+    subprocess.run([promtool, "check", "metrics"], input=text, text=True, check=True)
+    subprocess.run([promtool, "check", "rules", RULES], check=True)
+    assert set(re.findall(r"treadle_\w+", RULES.read_text())) <= set(re.findall(r"^treadle_\w+", text, re.MULTILINE))
