@@ -33,7 +33,9 @@ def test_a_task_starts_clean_whatever_the_agent_inherited(rig):
     rig.start(prefix=["sh", "-c", 'trap "" HUP INT; umask 077; exec env SECRET=1 "$@" 7</dev/null', "sh"])
     rig.run("true")  # The next has a supervisor that was used before.
     assert rig.output(["ls", "/proc/self/fd"]).split() == ["0", "1", "2", "3"]  # 3 is the listing itself.
-    assert rig.output(["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"]).split()[1::2] == ["0" * 16] * 2
+    masks = rig.output(["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"]).split()[1::2]
+    # glibc keeps 32 and 33 for itself. Its posix_spawn, which make uses, leaves them ignored.
+    assert [int(mask, 16) & ~(0b11 << 31) for mask in masks] == [0, 0]
     assert rig.output("umask; readlink /proc/self/fd/0; pwd").split() == ["0022", "/dev/null", str(rig.work)]
     env = dict(line.split("=", 1) for line in rig.output(["env"], env={"A": "é b", "HOME": "/h"}).splitlines())
     assert env.pop("TREADLE_CONTAINER").startswith("treadle-")

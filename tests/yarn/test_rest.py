@@ -8,7 +8,7 @@ from tests.support.postgres import postgres as postgres
 from tests.support.yarn_web import Web, submission
 from tests.support.yarn_web import web as web
 from tests.support.yarn_web import yarn_site as yarn_site
-from treadle.protocol.api import TokenRequest
+from treadle.protocol.api import MAX_BODY_BYTES, TokenRequest
 
 pytestmark = pytest.mark.slow
 
@@ -103,7 +103,7 @@ def test_filters_choose_among_live_and_ended_applications(web, client):
         ("POST", "apps", submission("application_1_0001", "true"), 400, "was not issued"),
         ("POST", "apps", submission("application_1_0001", []), 400, "needs commands"),
         ("POST", "apps", {"am-container-spec": {"environment": {"A": "b"}}}, 400, "unknown field `A`"),
-        ("POST", "apps", {"application-name": "x" * (5 << 20)}, 413, "size"),
+        ("POST", "apps", {"application-name": "x" * MAX_BODY_BYTES}, 413, "size"),
     ],
 )
 def test_a_bad_request_gets_hadoops_form_of_error(web, method, path, body, status, said):

@@ -38,19 +38,19 @@ class Place(NamedTuple):
             raise self.error(str(error)) from None
 
 
-def read_source(path: Path) -> bytes:
+def read_source(path: Path, most_mib: int = MAX_FILE_MIB) -> bytes:
     try:
         # Without O_NONBLOCK, opening a FIFO waits for a writer.
         with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
             if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
                 raise InputError(f"cannot read {path}: not a regular file")
-            content = file.read((MAX_FILE_MIB << 20) + 1)
+            content = file.read((most_mib << 20) + 1)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except ValueError as error:
         raise InputError(f"cannot read {str(path)!r}: {error}") from None
-    if len(content) > MAX_FILE_MIB << 20:
-        raise InputError(f"{path} is larger than {MAX_FILE_MIB} MiB")
+    if len(content) > most_mib << 20:
+        raise InputError(f"{path} is larger than {most_mib} MiB")
     return content
 
 

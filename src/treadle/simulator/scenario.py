@@ -111,7 +111,8 @@ class ScenarioSettings(Part, frozen=True, kw_only=True):
 
 
 class Scenario(Part, frozen=True, kw_only=True):
-    until_s: Instant
+    until_s: Instant | None
+    """`None` is until nothing more can happen."""
     nodes: tuple[NodeGroup, ...] = ()
     jobs: tuple[ScenarioJob, ...] = ()
     events: tuple[ScenarioEvent, ...] = ()

@@ -1,11 +1,12 @@
 """Drives the same `Cluster` as the manager does, with a list of things to come in place of clocks and agents."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from enum import IntEnum
 from functools import partial
 from heapq import heappop, heappush
-from itertools import count
+from itertools import count, pairwise
 from pathlib import Path
 
 from msgspec import Struct
@@ -21,8 +22,11 @@ from treadle.model.jobs import Attempt, JobState, Progress, Submission
 from treadle.model.principal import Principal
 from treadle.model.queues import QueueConfig
 from treadle.model.reports import JobReport, QueueReport
+from treadle.model.resources import VCORES
+from treadle.model.units import MAX_DURATION_S
 from treadle.scheduling.explain import Explainer
 from treadle.simulator.scenario import NodeGroup, Scenario, ScenarioEvent, ScenarioJob
+from treadle.simulator.summary import Course, Stretch
 
 
 class Phase(IntEnum):
@@ -67,6 +71,9 @@ class Simulation:
         self._refused_reloads = 0
         self._agenda: list[tuple[float, Phase, int, Callable[[], None]]] = []
         self._serials = count()
+        self._used: defaultdict[str, list[Stretch]] = defaultdict(list)
+        self._capacities = [(0.0, 0.0)]
+        """From each time on, the cluster's vcores."""
         for group in scenario.nodes:
             self._plan(group.join_s, Phase.NODE_JOINS, partial(self._join, group))
         for job in scenario.jobs:
@@ -74,15 +81,18 @@ class Simulation:
         for event in scenario.events:
             self._plan(event.at_s, Phase.EVENT, partial(self._happen, event))
 
-    def run_until(self, until_s: float, after_step: Callable[[Effects], None] = lambda effects: None) -> None:
-        while (next_s := min(self._agenda[0][0] if self._agenda else math.inf, self.cluster.next_step())) <= until_s:
+    def run_until(self, until_s: float | None, after_step: Callable[[Effects], None] = lambda effects: None) -> None:
+        """`None` is until nothing more can happen."""
+        last_s = MAX_DURATION_S if until_s is None else until_s
+        while (next_s := min(self._agenda[0][0] if self._agenda else math.inf, self.cluster.next_step())) <= last_s:
             self.now = max(self.now, next_s)
             while self._agenda and self._agenda[0][0] <= self.now:
                 heappop(self._agenda)[-1]()
             effects = self.cluster.step(self.now)
             self._carry_out(effects)
+            self._record(effects)
             after_step(effects)
-        self.now = until_s
+        self.now = self.now if until_s is None else until_s
 
     def result(self) -> Result:
         explainer = Explainer(self.cluster.scheduler, self.now, detailed=len(self.cluster.scheduler.jobs) <= 100)
@@ -94,6 +104,24 @@ class Simulation:
             totals=Totals(preempted, self.cluster.scheduler.reprogrammed, self._refused_reloads),
             warnings=self.warnings,
         )
+
+    def course(self, result: Result) -> Course:
+        used = defaultdict(list, {leaf: list(stretches) for leaf, stretches in self._used.items()})
+        for attempt in self.cluster.jobs.attempts.values():
+            self._enter_use(used, attempt)
+        changes = pairwise([*self._capacities, (self.now, 0.0)])
+        capacity = [Stretch(start_s, end_s, vcores) for (start_s, vcores), (end_s, _) in changes]
+        return Course(self.now, capacity, dict(used), list(result.jobs.values()))
+
+    def _record(self, effects: Effects) -> None:
+        for attempt in effects.ended:
+            self._enter_use(self._used, attempt)
+        if (vcores := self.cluster.scheduler.index.capacity.millicores / 1000) != self._capacities[-1][1]:
+            self._capacities.append((self.now, vcores))
+
+    def _enter_use(self, used: defaultdict[str, list[Stretch]], attempt: Attempt) -> None:
+        run = self.cluster.jobs.by_id[attempt.job]
+        used[run.progress.queue].append(Stretch(attempt.started_at, self.now, run.size_of(attempt)[VCORES]))
 
     def _plan(self, at_s: float, phase: Phase, action: Callable[[], None]) -> None:
         heappush(self._agenda, (at_s, phase, next(self._serials), action))
@@ -174,9 +202,13 @@ class Simulation:
         self._stop_at_once()
 
 
-def simulate(scenario: Scenario, folder: Path, on_progress: Callable[[float], None] = lambda now_s: None) -> Result:
+def play(scenario: Scenario, folder: Path, on_progress: Callable[[float], None] = lambda now_s: None) -> Simulation:
     queue_file = None if scenario.queues is None else read_queue_file(folder / scenario.queues)
     simulation = Simulation(scenario, queue_file.config if queue_file else QueueConfig.per_user(), folder)
     simulation.warnings += queue_file.warnings if queue_file else []
     simulation.run_until(scenario.until_s, lambda effects: on_progress(simulation.now))
-    return simulation.result()
+    return simulation
+
+
+def simulate(scenario: Scenario, folder: Path) -> Result:
+    return play(scenario, folder).result()

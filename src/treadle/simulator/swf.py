@@ -1,0 +1,108 @@
+"""A log in the Standard Workload Format, as a scenario. It knows no nodes, so the machine is one pool of processors."""
+
+import math
+import re
+from pathlib import Path
+from typing import Final, NamedTuple
+
+import msgspec
+
+from treadle.config.source import Place, read_source
+from treadle.model.errors import InputError
+from treadle.model.resources import MEMORY, VCORES
+from treadle.simulator.scenario import NodeGroup, Scenario, ScenarioJob
+
+MAX_LOG_MIB: Final = 128
+MIB_PER_PROCESSOR: Final = 1024
+PARTS_OF_A_JOB: Final = (2, 3, 4)
+"""The statuses of lines that repeat one stretch of a job, which has a line of its own."""
+
+
+class _Line(NamedTuple):
+    """The format's eighteen fields. Each is -1 where it is not known."""
+
+    number: float
+    submit_s: float
+    wait_s: float
+    run_s: float
+    processors: float
+    cpu_s: float
+    memory: float
+    asked_processors: float
+    asked_s: float
+    asked_memory: float
+    status: float
+    user: float
+    group: float
+    program: float
+    queue: float
+    partition: float
+    preceding_job: float
+    think_s: float
+
+
+def read_swf(path: Path) -> tuple[Scenario, list[str]]:
+    """With warnings."""
+    text = read_source(path, MAX_LOG_MIB).decode("utf-8-sig", errors="replace")
+    jobs: dict[str, ScenarioJob] = {}
+    left_out = 0
+    for number, written in enumerate(text.splitlines(), 1):
+        if not (fields := written.partition(";")[0].split()):
+            continue
+        with Place(path, number).blamed():
+            line = _parse(fields)
+            if line.status in PARTS_OF_A_JOB:
+                continue
+            if (job := _job(line)) is None:
+                left_out += 1
+            elif jobs.setdefault(job.id, job) is not job:
+                raise InputError(f"there is already a job {job.id}")
+    if not jobs:
+        raise InputError(f"{path} has no job with a submit time, a run time and processors")
+    warnings = [f"jobs left out, for want of a submit time, a run time or processors: {left_out:,}"] * bool(left_out)
+    largest = int(max(job.vcores for job in jobs.values()))
+    stated = _header(text, "MaxProcs") or _header(text, "MaxNodes")
+    if stated < largest:
+        warnings.append(f"no MaxProcs line covers the largest job, so the machine has that job's {largest} processors")
+    processors = max(stated, largest)
+    machine = NodeGroup(name="machine", memory_mib=processors * MIB_PER_PROCESSOR, vcores=processors)
+    return Scenario(until_s=None, nodes=(machine,), jobs=tuple(jobs.values())), warnings
+
+
+def _header(text: str, name: str) -> int:
+    found = re.search(rf";\s*{name}:\s*([0-9]{{1,6}})\b", text, re.IGNORECASE)
+    return int(found[1]) if found else 0
+
+
+def _parse(fields: list[str]) -> _Line:
+    if len(fields) != len(_Line._fields):
+        raise InputError(f"a job has {len(_Line._fields)} numbers with spaces between them, and here are {len(fields)}")
+    try:
+        line = _Line._make(map(float, fields))
+    except ValueError as error:
+        raise InputError(f"{str(error).partition(': ')[2]} is not a number") from None
+    if not all(map(math.isfinite, line)):
+        raise InputError("a number is not finite")
+    return line
+
+
+def _job(line: _Line) -> ScenarioJob | None:
+    processors = math.ceil(line.processors if line.processors > 0 else line.asked_processors)
+    if min(line.submit_s, line.run_s) < 0 or processors <= 0:
+        return None
+    job = {
+        "id": f"{line.number:.0f}",
+        "submit_s": line.submit_s,
+        "duration_s": line.run_s,
+        # A job that was let overrun in the log is not failed for it here.
+        "time_limit_s": max(line.asked_s, line.run_s) if line.asked_s > 0 else None,
+        "user": f"u{line.user:.0f}" if line.user >= 0 else "user",
+        "groups": [f"g{line.group:.0f}"] if line.group >= 0 else [],
+        "queue": f"q{line.queue:.0f}" if line.queue >= 0 else None,
+        MEMORY: processors * MIB_PER_PROCESSOR,
+        VCORES: processors,
+    }
+    try:
+        return msgspec.convert(job, ScenarioJob)
+    except msgspec.ValidationError as error:
+        raise InputError(f"a number is out of range ({error})") from None
