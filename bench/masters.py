@@ -6,6 +6,7 @@ The baseline is ten such masters, on a manager that is otherwise idle.
 
 import argparse
 import asyncio
+import gc
 import resource
 import statistics
 import sys
@@ -52,6 +53,7 @@ def main() -> None:
     parser.add_argument("--masters", type=int, default=1000)
     parser.add_argument("--seconds", type=int, default=20)
     options = parser.parse_args()
+    gc.disable()  # A real master does not wait for the collections of a thousand others.
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with tempfile.TemporaryDirectory() as folder:
