@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 from click.core import ParameterSource
 
-from treadle.cli.daemon_options import FILE, store_option
-from treadle.cli.options import cluster_option, own_directory
+from treadle.cli.daemon_options import store_option
+from treadle.cli.options import FILE, cluster_option, own_directory
 from treadle.cli.output import note
 from treadle.config.json_file import read_json
 from treadle.config.state_dir import StateDir

@@ -8,7 +8,7 @@ import click
 from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle.cli.options import AMOUNT, DURATION, MEMORY, PAIR
+from treadle.cli.options import AMOUNT, DURATION, FILE, MEMORY, PAIR
 from treadle.cli.output import note
 from treadle.config.settings import Settings
 from treadle.config.state_dir import config_home
@@ -16,7 +16,6 @@ from treadle.model.errors import InputError
 
 Command = Callable[..., None]
 S = TypeVar("S", bound=Struct)
-FILE = click.Path(path_type=Path)
 
 
 def _all_of(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:

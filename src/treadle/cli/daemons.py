@@ -7,7 +7,6 @@ from typing import Any
 import click
 
 from treadle.cli.daemon_options import (
-    FILE,
     agent_options,
     config_option,
     manager_options,
@@ -15,7 +14,7 @@ from treadle.cli.daemon_options import (
     settings_from,
     store_option,
 )
-from treadle.cli.options import cluster_option, own_directory
+from treadle.cli.options import FILE, cluster_option, own_directory
 from treadle.cli.output import note
 from treadle.config.state_dir import StateDir
 from treadle.model.errors import InputError, TreadleError

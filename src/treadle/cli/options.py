@@ -12,6 +12,7 @@ from treadle.model.errors import InputError
 from treadle.model.units import parse_duration_s, parse_memory_mib
 
 T = TypeVar("T")
+FILE = click.Path(path_type=Path)
 
 
 class Parsed(click.ParamType[T]):

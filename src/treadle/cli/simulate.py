@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 from msgspec.structs import asdict, replace
 
+from treadle.cli.options import FILE
 from treadle.cli.output import json_option, note, print_json, print_table
 from treadle.cli.progress import progress_bars
 from treadle.cli.tables import print_jobs, print_queues
@@ -16,8 +17,6 @@ from treadle.simulator.scenario import Scenario, read_scenario
 from treadle.simulator.simulation import Result, play
 from treadle.simulator.summary import Course
 from treadle.simulator.swf import read_swf
-
-FILE = click.Path(path_type=Path)
 
 
 @click.command()

@@ -8,8 +8,8 @@ from typing import Final, TypeVar
 import msgspec
 from msgspec import Struct
 
+from treadle.agent.versioned import read_versioned
 from treadle.config.state_dir import write_private
-from treadle.model.errors import TreadleError
 
 FORMAT_VERSION: Final = 1
 
@@ -51,14 +51,8 @@ class Applications:
 def load(path: Path, kind: type[Stored]) -> Stored | None:
     """`None` if it is missing or damaged."""
     with suppress(FileNotFoundError):
-        content = path.read_bytes()
         try:
-            version = msgspec.json.decode(content, type=Versioned).version
-            if version > FORMAT_VERSION:
-                raise TreadleError(
-                    f"{path} has format {version}, from a newer Treadle; this one reads {FORMAT_VERSION}"
-                )
-            return msgspec.json.decode(content, type=kind)
+            return read_versioned(path, kind, FORMAT_VERSION)
         except msgspec.DecodeError as error:
             log.warning("passing over %s, which is damaged: %s", path, error)
     return None
