@@ -1,7 +1,7 @@
 """One real manager and many simulated agents on the real protocol: `python bench/cluster.py [--agents N]`.
 
-The agents live in a second process. Each enrols, holds both its connections over mutual TLS, redials as a real agent
-does, sends heartbeats, and ends each task when its `sleep` would. Everything stays on loopback.
+The agents live in a second process. Each enrols, keeps its connection over mutual TLS with the real agent's `Link`,
+and ends each task when its `sleep` would. Everything stays on loopback.
 
 Handshakes are most of the cost of a restart. Treadle leaves their curve to the machine's OpenSSL settings, and P-384
 costs three times what X25519 does, so the simulated agents offer one named curve, unless given `--curve system`.
@@ -20,7 +20,6 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
 
 import uvloop
@@ -29,9 +28,8 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from tests.support.live import Daemon
 from tests.support.postgres import PostgresServer
-from treadle.agent.daemon import SILENT_HEARTBEATS
-from treadle.agent.dialling import first_to_answer
-from treadle.agent.redialling import Dial, keep_dialling
+from treadle.agent.dialling import Streams, first_to_answer
+from treadle.agent.link import Dial, Link
 from treadle.client.api import Api
 from treadle.client.locate import connect
 from treadle.config.json_file import read_json
@@ -45,7 +43,7 @@ from treadle.protocol.tasks import first_to_end
 from treadle.protocol.tls import dialling_context
 from treadle.security.certificates import new_agent_key
 
-SILENCE_S = SILENT_HEARTBEATS * messages.HEARTBEAT_S
+IDLE_S = 10
 PATIENCE_S = 150
 CLIENTS = 4
 JOBS_PER_S = 20
@@ -78,7 +76,11 @@ class Joining:
         context = dialling_context(self.file.authority, certificate)
         if self.curve != "system":
             context.set_ecdh_curve(self.curve)
-        return partial(first_to_answer, self.file.managers, context)
+
+        async def dial() -> Streams:
+            return (await first_to_answer(self.file.managers, context))[1]
+
+        return dial
 
 
 class SimulatedAgent:
@@ -94,8 +96,8 @@ class SimulatedAgent:
         async with joining.turn:
             certificate = joining.folder / f"{self.spec.name}.pem"
             certificate.write_text(await self.enrol(joining))
-        self.dial = joining.dialler(certificate)
-        await keep_dialling(self.dial, self.serve, SILENCE_S)
+        self.link = Link(joining.dialler(certificate))
+        await self.link.keep(self.serve)
 
     async def enrol(self, joining: Joining) -> str:
         channel = Channel(*await joining.as_stranger(), messages.ToAgent)
@@ -108,25 +110,13 @@ class SimulatedAgent:
     async def serve(self, channel: Channel[messages.ToAgent]) -> None:
         known = [*self.running, *self.ended]
         hello = messages.Hello(messages.PROTOCOL_VERSION, self.spec, self.spec.name, "boot", None, known)
-        await self.greet(channel, hello)
-        self.manager, self.unanswered = channel, 0
+        await self.link.greet(channel, hello)
+        self.counts.welcomes.value += 1
+        self.manager = channel
         for container, outcome in self.ended.items():
             channel.send(messages.Ended(container, outcome))
         with self.counted():
-            logs = keep_dialling(self.dial, self.serve_logs, SILENCE_S)
-            await first_to_end(self.obey(channel), self.beat(channel), logs)
-
-    async def serve_logs(self, channel: Channel[messages.ToAgent]) -> None:
-        await self.greet(channel, messages.LogsHello(self.spec.name))
-        with self.counted():
-            while True:
-                await channel.receive()
-
-    async def greet(self, channel: Channel[messages.ToAgent], hello: messages.Message) -> None:
-        channel.send(hello)
-        answer = await channel.receive(SILENCE_S)
-        assert isinstance(answer, messages.Welcome), answer
-        self.counts.welcomes.value += 1
+            await first_to_end(self.link.listen(channel, self.obey), self.link.beat(channel, self.heartbeat))
 
     @contextmanager
     def counted(self) -> Iterator[None]:
@@ -136,27 +126,21 @@ class SimulatedAgent:
         finally:
             self.counts.connections.value -= 1
 
-    async def beat(self, channel: Channel[messages.ToAgent]) -> None:
-        while self.unanswered < SILENT_HEARTBEATS:
-            channel.send(messages.Heartbeat(self.running))
-            self.unanswered += 1
-            await asyncio.sleep(messages.HEARTBEAT_S)
-        raise ConnectionError
+    async def heartbeat(self) -> messages.Heartbeat:
+        return messages.Heartbeat(self.running)
 
-    async def obey(self, channel: Channel[messages.ToAgent]) -> None:
-        while True:
-            message, self.unanswered = await channel.receive(), 0
-            match message:
-                case messages.Launch(container=container, command=[_, seconds]):
-                    self.running[container] = Usage(1.5, 100, 120)
-                    self.counts.running.value += 1
-                    asyncio.get_running_loop().call_later(float(seconds), self.end, container, Outcome(Cause.EXITED, 0))
-                case messages.Stop(container, cause):
-                    self.counts.stopped.value += 1
-                    self.end(container, Outcome(cause))
-                case messages.Acknowledged(containers):
-                    for container in containers:
-                        self.ended.pop(container, None)
+    def obey(self, message: messages.ToAgent) -> None:
+        match message:
+            case messages.Launch(container=container, command=[_, seconds]):
+                self.running[container] = Usage(1.5, 100, 120)
+                self.counts.running.value += 1
+                asyncio.get_running_loop().call_later(float(seconds), self.end, container, Outcome(Cause.EXITED, 0))
+            case messages.Stop(container, cause):
+                self.counts.stopped.value += 1
+                self.end(container, Outcome(cause))
+            case messages.Acknowledged(containers):
+                for container in containers:
+                    self.ended.pop(container, None)
 
     def end(self, container: str, outcome: Outcome) -> None:
         if self.running.pop(container, None) and self.manager:
@@ -199,7 +183,7 @@ class Bench:
         )
         self.fleet.start()
         self.cleanup.callback(self.fleet.kill)
-        self.until(lambda: self.counts.connections.value == 2 * self.agents)
+        self.until(lambda: self.counts.connections.value == self.agents)
         return time.monotonic() - began
 
     def occupy(self) -> int:
@@ -210,14 +194,13 @@ class Bench:
         return tasks
 
     def replace(self, manager: Daemon, successor: Callable[[], object]) -> tuple[float, float]:
-        """From `kill -9` until a job is accepted, and until every agent has both its connections again."""
+        """From `kill -9` until a job is accepted, and until every agent is back."""
         welcomes, began = self.counts.welcomes.value, time.monotonic()
         manager.kill()
         successor()
         self.api().submit(JobSpec(["sleep", "0"]))
         accepted_s = time.monotonic() - began
-        both = 2 * self.agents
-        self.until(lambda: self.counts.welcomes.value - welcomes >= both and self.counts.connections.value == both)
+        self.until(lambda: self.counts.welcomes.value - welcomes >= self.agents == self.counts.connections.value)
         return accepted_s, time.monotonic() - began
 
     def interrupted(self) -> int:
@@ -230,7 +213,7 @@ class Bench:
         while not condition():
             if time.monotonic() > deadline or not self.fleet.is_alive():
                 last_words = "".join(log.read_text()[-1000:] for log in self.folder.glob("*.log"))
-                sys.exit(f"gave up with {self.counts.connections.value} of {2 * self.agents} connections\n{last_words}")
+                sys.exit(f"gave up with {self.counts.connections.value} of {self.agents} connections\n{last_words}")
             time.sleep(0.02)
 
 
@@ -270,8 +253,8 @@ def one_manager(agents: int, curve: str, seconds: float) -> None:
         row("long tasks running", f"{bench.occupy():,}")
 
         before_s = cpu_s(manager)
-        time.sleep(2 * messages.HEARTBEAT_S)
-        row("manager's CPU, heartbeats alone", f"{(cpu_s(manager) - before_s) / (2 * messages.HEARTBEAT_S):.0%}")
+        time.sleep(IDLE_S)
+        row("manager's CPU, heartbeats alone", f"{(cpu_s(manager) - before_s) / (IDLE_S):.0%}")
 
         before_s, began = cpu_s(manager), time.monotonic()
         with ThreadPoolExecutor(CLIENTS) as clients:
@@ -321,7 +304,7 @@ def main() -> None:
     parser.add_argument("--curve", choices=["X25519", "prime256v1", "secp384r1", "system"], default="X25519")
     options = parser.parse_args()
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if most_files < (needed := 3 * max(options.agents, options.failover_agents) + 100):
+    if most_files < (needed := 2 * max(options.agents, options.failover_agents) + 100):
         sys.exit(f"this needs {needed:,} open files, and `ulimit -Hn` allows {most_files:,}; try fewer --agents")
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     one_manager(options.agents, options.curve, options.seconds)

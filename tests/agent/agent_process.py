@@ -12,8 +12,10 @@ import msgspec
 import uvloop
 
 from treadle.agent import daemon
+from treadle.agent.link import Link
 from treadle.config.settings import AgentSettings
 from treadle.model.errors import TreadleError
+from treadle.protocol.agent import Pace
 
 
 def die_after(function_name):
@@ -29,14 +31,15 @@ def die_after(function_name):
 
 
 async def main(options):
-    daemon.HEARTBEAT_S = options["heartbeat_s"]
+    link = Link(lambda: asyncio.open_unix_connection(options["socket"]))
+    link.pace = Pace(options["heartbeat_s"])
     if options["die_after"]:
         die_after(options["die_after"])
     settings = msgspec.convert(options["settings"], AgentSettings, dec_hook=lambda kind, text: kind(text))
     agent = daemon.Agent(
         Path(options["directory"]),
         settings,
-        lambda: asyncio.open_unix_connection(options["socket"]),
+        link,
         options["owner_only"],
     )
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, asyncio.current_task().cancel)

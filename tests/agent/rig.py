@@ -22,7 +22,6 @@ from treadle.agent.cgroup_home import own_cgroups
 from treadle.agent.processes import ProcessTable
 from treadle.model.containers import Cause
 from treadle.protocol.agent import (
-    HEARTBEAT_S,
     Acknowledged,
     Ended,
     Heartbeat,
@@ -129,7 +128,7 @@ class Rig:
                 case LogChunk():
                     self._chunks[message.request] = message
 
-    def spawn(self, prefix=(), owner_only=False, die_after=None, heartbeat_s=HEARTBEAT_S, **settings):
+    def spawn(self, prefix=(), owner_only=False, die_after=None, heartbeat_s=2, **settings):
         options = {
             "directory": str(self.directory),
             "socket": str(self.root / "socket"),

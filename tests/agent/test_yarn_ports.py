@@ -17,6 +17,7 @@ from treadle.agent.yarn import relay
 from treadle.hadoop.wire import string
 from treadle.protocol.agent import LiveApplications, ServingYarn
 from treadle.protocol.files import Address
+from treadle.protocol.tasks import within
 from treadle.protocol.yarn import YarnService
 
 
@@ -96,7 +97,7 @@ def test_the_relay_hangs_up_on_the_idle_and_on_too_many(monkeypatch, limit, valu
                 await asyncio.open_connection(*server.sockets[0].getsockname()) for _ in "12"
             ]
             with closing(first), closing(second):
-                return await asyncio.wait_for(answers.read(), 30)
+                return await within(answers.read(), 30)
 
     with socket.create_server(("127.0.0.1", 0)) as silent:
         assert asyncio.run(call_twice(Address(*silent.getsockname()))) == b""

@@ -63,11 +63,12 @@ def test_run_and_wait_ride_out_a_failover_and_the_dead_managers_files_find_the_l
 
 def test_a_frozen_leader_is_replaced_and_does_nothing_when_it_wakes(site, store):
     first, second = site.manager(*store), other_manager(site, *store)
-    site.agent("n1")
+    node = site.agent("n1")
     job, _ = hold_a_task(site)
     first.process.send_signal(signal.SIGSTOP)
     second.expect("ready")
     later = leader_from(site.state).submit(JobSpec(["sleep", "600"]))
+    eventually(lambda: "another manager leads" in node.log.read_text())
     first.process.send_signal(signal.SIGCONT)
     deposed = Api(to_directory(StateDir(site.state)))
     deposed.connection.patience_s = 0

@@ -14,7 +14,17 @@ from treadle.agent.dialling import Dialler, first_to_answer
 from treadle.client.remote import ManagerConnection
 from treadle.config.json_file import read_json
 from treadle.model.nodes import NodeSpec
-from treadle.protocol.agent import PROTOCOL_VERSION, Hello, LogsHello, ToAgent, Vouch, Welcome
+from treadle.protocol.agent import (
+    PROTOCOL_VERSION,
+    Acknowledged,
+    Heartbeat,
+    Hello,
+    LogsHello,
+    Pace,
+    ToAgent,
+    Vouch,
+    Welcome,
+)
 from treadle.protocol.files import Address, JoinFile
 from treadle.protocol.framing import Channel
 from treadle.protocol.tls import dialling_context, listening_context
@@ -57,8 +67,8 @@ def test_a_certificate_is_good_for_one_name_and_none_for_none(join, dial):
         assert "was revoked, removed or replaced" in answer_to(dial, greeting).reason
     assert isinstance(answer_to(dial, hello("mine")), Welcome)
 
-    def anonymously():
-        return first_to_answer(join.managers, dialling_context(join.authority))
+    async def anonymously():
+        return (await first_to_answer(join.managers, dialling_context(join.authority)))[1]
 
     assert "was revoked, removed or replaced" in answer_to(anonymously, hello("mine")).reason
     with pytest.raises(OSError):
@@ -67,7 +77,29 @@ def test_a_certificate_is_good_for_one_name_and_none_for_none(join, dial):
 
 @pytest.mark.parametrize(("version", "older"), [(PROTOCOL_VERSION + 1, "manager"), (0, "agent")])
 def test_another_protocol_version_is_refused_with_advice(dial, version, older):
-    assert answer_to(dial, hello("mine", version=version)).reason.endswith(f"upgrade the {older}")
+    assert answer_to(dial, hello("mine", version=version, newest_version=version)).reason.endswith(
+        f"upgrade the {older}"
+    )
+
+
+@pytest.mark.parametrize(("newest", "agreed"), [(1, 1), (2, 2), (PROTOCOL_VERSION + 1, PROTOCOL_VERSION)])
+def test_the_newest_version_that_both_speak_is_used(dial, newest, agreed):
+    assert answer_to(dial, hello("mine", version=1, newest_version=newest)).version == agreed
+
+
+def test_an_agent_of_the_first_version_is_sent_nothing_that_it_cannot_read(dial):
+    async def kinds_after_heartbeats(version):
+        channel = Channel(*await dial(), ToAgent)
+        for message in (hello("mine", version=version), Heartbeat(), Heartbeat()):
+            channel.send(message)
+        kinds = []
+        while kinds.count(Acknowledged) < 2:
+            kinds.append(type(await channel.receive(30)))
+        channel.abort()
+        return kinds
+
+    assert Pace in asyncio.run(kinds_after_heartbeats(2))
+    assert Pace not in asyncio.run(kinds_after_heartbeats(1))
 
 
 def test_a_greeting_that_was_overtaken_is_not_believed(dial):
@@ -108,8 +140,8 @@ def test_an_agent_finds_a_new_leader_while_another_manager_hangs(cluster, join, 
             for tls in (None, context)
         ]
         addresses = [Address(*server.sockets[0].getsockname()) for server in (frozen, standby)]
-        _, writer = await first_to_answer(addresses, dialling_context(join.authority))
-        assert Address(*writer.get_extra_info("peername")) == addresses[1]
+        leader, (_, writer) = await first_to_answer(addresses, dialling_context(join.authority))
+        assert Address(*writer.get_extra_info("peername")) == leader == addresses[1]
         for each in (writer, *held, frozen, standby):
             each.close()
 

@@ -5,7 +5,7 @@ import hashlib
 import logging
 import os
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager
 from itertools import chain
 from pathlib import Path
@@ -19,11 +19,11 @@ from treadle.agent.cgroup_home import CgroupHome
 from treadle.agent.containers import Containers
 from treadle.agent.hardware.inventory import Inventory
 from treadle.agent.health import Health
+from treadle.agent.link import Link
 from treadle.agent.log_store import LogStore, is_plain_name
 from treadle.agent.membership import Membership
 from treadle.agent.preparation import Preparer
 from treadle.agent.processes import descends_from
-from treadle.agent.redialling import Dial, keep_dialling
 from treadle.agent.sessions import answer_knock
 from treadle.agent.supervisor_pool import SupervisorPool
 from treadle.agent.uploads import Uploads
@@ -34,7 +34,7 @@ from treadle.model.errors import TreadleError
 from treadle.model.hardware import Hardware
 from treadle.model.nodes import NodeSpec
 from treadle.protocol.agent import (
-    HEARTBEAT_S,
+    OLDEST_PROTOCOL_VERSION,
     PROTOCOL_VERSION,
     Acknowledged,
     DropLogs,
@@ -46,10 +46,8 @@ from treadle.protocol.agent import (
     Launch,
     ListLogs,
     LiveApplications,
-    LogsHello,
     Managers,
     ReadLog,
-    Rejected,
     Retime,
     ServingYarn,
     Stop,
@@ -59,22 +57,23 @@ from treadle.protocol.agent import (
 )
 from treadle.protocol.files import Address
 from treadle.protocol.framing import Channel
+from treadle.protocol.tasks import first_to_end
 from treadle.protocol.yarn import YarnService
 
-SILENT_HEARTBEATS: Final = 5
+RETIRING_S: Final = 2.0
 
 log = logging.getLogger(__name__)
 
 
 class Agent:
-    def __init__(self, directory: Path, settings: AgentSettings, dial: Dial, owner_only: bool) -> None:
+    def __init__(self, directory: Path, settings: AgentSettings, link: Link, owner_only: bool) -> None:
         self.on_managers: Callable[[list[Address]], None] = lambda addresses: None
-        self._voucher = Voucher()
+        self._voucher = Voucher(link.logs_wanted.set)
         self.joined = asyncio.Event()
         self._directory = directory.absolute()
         self._membership_file = self._directory / "agent.json"
         self._settings = settings
-        self._dial = dial
+        self._link = link
         self._accounts = Accounts(owner_only)
         self._name = machine.node_name(settings)
         self._rack: str | None = None
@@ -91,7 +90,6 @@ class Agent:
         self._missing_cards: dict[str, list[str]] = {}
         """Warnings, by container."""
         self._heartbeat = Heartbeat()
-        self._unanswered_heartbeats = 0
 
     async def run(self) -> None:
         """Until cancelled. Tasks go on running, and the next agent on this directory takes them back."""
@@ -112,7 +110,7 @@ class Agent:
                     tasks.create_task(self._voucher.serve(self._settings.user_socket))
                 tasks.create_task(self._keep_scanning())
                 tasks.create_task(self._retire_idle_supervisors())
-                await self._keep_dialling(self._serve_manager)
+                await self._link.keep(self._serve_manager)
 
     def _open(self, tasks: asyncio.TaskGroup) -> None:
         directory, settings, self._tasks = self._directory, self._settings, tasks
@@ -133,9 +131,6 @@ class Agent:
         )
         self._containers.recover()
 
-    async def _keep_dialling(self, serve: Callable[[Channel[ToAgent]], Awaitable[None]]) -> None:
-        await keep_dialling(self._dial, serve, SILENT_HEARTBEATS * HEARTBEAT_S)
-
     async def _serve_manager(self, channel: Channel[ToAgent]) -> None:
         settings, containers, membership = self._settings, self._containers, self._membership
         self._rack = self._rack or await machine.rack(settings, channel.own_host)
@@ -143,25 +138,33 @@ class Agent:
         node = NodeSpec(self._name, self._size, self._rack, settings.labels, hardware)
         node = replace(node, enforced=self._cgroups.enforced, only_user=self._accounts.only_user)
         known = [*containers.live, *containers.ended]
-        hello = Hello(PROTOCOL_VERSION, node, membership.agent_id, machine.boot_id(), membership.cluster_id, known)
-        answer = await _greet(channel, replace(hello, problem=self._health.problem, sent_at=time.monotonic()))
-        if isinstance(answer, Rejected):
-            raise TreadleError(f"the manager refused this agent: {answer.reason}")
+        hello = Hello(
+            OLDEST_PROTOCOL_VERSION,
+            node,
+            membership.agent_id,
+            machine.boot_id(),
+            membership.cluster_id,
+            known,
+            self._health.problem,
+            time.monotonic(),
+            PROTOCOL_VERSION,
+        )
+        answer = await self._link.greet(channel, hello)
         await self._accept(answer)
         if answer.yarn:
             await self._serve_yarn(answer.yarn, channel)
-        self._manager, self._unanswered_heartbeats = channel, 0
+        self._manager = channel
         try:
             self._report_health()
             self._report_hardware()
             for name, outcome in containers.ended.items():
                 channel.send(Ended(name, outcome))
             self.joined.set()
-            async with _first_failure() as session:
-                session.create_task(self._beat(channel))
-                session.create_task(self._keep_dialling(self._serve_logs))
-                while True:
-                    self._obey(await channel.receive())
+            await first_to_end(
+                self._link.listen(channel, self._obey),
+                self._link.beat(channel, self._measure),
+                self._link.keep_logs(self._name, self._serve_logs),
+            )
         finally:
             self._manager = None
 
@@ -207,7 +210,6 @@ class Agent:
                 self._health.note_fault(problem)
 
     def _obey(self, message: ToAgent) -> None:
-        self._unanswered_heartbeats = 0
         match message:
             case Launch():
                 self._containers.launch(message)
@@ -217,7 +219,7 @@ class Agent:
                 self._containers.retime(message)
             case Knock():
                 live = self._containers.live
-                self._tasks.create_task(answer_knock(message, self._name, self._dial, self._accounts, live))
+                self._tasks.create_task(answer_knock(message, self._name, self._link.dial, self._accounts, live))
             case Acknowledged():
                 self._containers.acknowledge(message.containers)
             case DropLogs():
@@ -226,35 +228,26 @@ class Agent:
                 self._preparer.yarn.launcher.keep_only(message.jobs)
             case Managers():
                 self.on_managers(message.addresses)
-            case Rejected():
-                raise TreadleError(f"the manager dismissed this agent: {message.reason}")
 
-    async def _beat(self, channel: Channel[ToAgent]) -> None:
-        """Silence is counted in heartbeats and not by the clock, so a pause of this process is not held against it."""
-        while self._unanswered_heartbeats < SILENT_HEARTBEATS:
-            usage = await self._containers.usage()
-            held = {uuid for container in self._containers.live.values() for uuid in container.launch.assignment.gpus}
-            self._heartbeat = Heartbeat(usage, sorted(held - self._inventory.busy_gpus), self._health.problem)
-            channel.send(self._heartbeat)
-            self._unanswered_heartbeats += 1
-            await asyncio.sleep(HEARTBEAT_S)
-            await self._save_membership()
-        raise ConnectionError(f"it has not answered {SILENT_HEARTBEATS} heartbeats")
+    async def _measure(self) -> Heartbeat:
+        await self._save_membership()
+        usage = await self._containers.usage()
+        held = {uuid for container in self._containers.live.values() for uuid in container.launch.assignment.gpus}
+        self._heartbeat = Heartbeat(usage, sorted(held - self._inventory.busy_gpus), self._health.problem)
+        return self._heartbeat
 
     async def _serve_logs(self, channel: Channel[ToAgent]) -> None:
-        if isinstance(answer := await _greet(channel, LogsHello(self._name)), Rejected):
-            raise ConnectionError(answer.reason)  # The other connection says whether the agent itself is wanted.
-        self._voucher.manager = channel
-        while True:
-            match message := await channel.receive():
-                case Vouched():
-                    self._voucher.deliver(message)
-                case ReadLog():
-                    channel.send(await self._logs.read(message))
-                case ListLogs():
-                    channel.send(await self._logs.list_files(message))
-                case DropLogs():
-                    self._logs.drop_jobs(message.jobs)
+        with self._voucher.connected(channel):
+            while True:
+                match message := await channel.receive():
+                    case Vouched():
+                        self._voucher.deliver(message)
+                    case ReadLog():
+                        channel.send(await self._logs.read(message))
+                    case ListLogs():
+                        channel.send(await self._logs.list_files(message))
+                    case DropLogs():
+                        self._logs.drop_jobs(message.jobs)
 
     def _on_end(self, launch: Launch, outcome: Outcome) -> None:
         """The outcome goes last, so that the manager knows the state of the node when it gives the room away."""
@@ -298,7 +291,7 @@ class Agent:
 
     async def _retire_idle_supervisors(self) -> None:
         while True:
-            await asyncio.sleep(HEARTBEAT_S)
+            await asyncio.sleep(RETIRING_S)
             self._pool.retire_idle()
 
     def _find_missing_cards(self) -> None:
@@ -313,15 +306,6 @@ class Agent:
                 if name not in known:
                     log.warning("%s", warning)
             unclaimed -= set(assignment.fpgas)
-
-
-async def _greet(channel: Channel[ToAgent], hello: Hello | LogsHello) -> Welcome | Rejected:
-    channel.send(hello)
-    async with asyncio.timeout(SILENT_HEARTBEATS * HEARTBEAT_S):
-        answer = await channel.receive()
-    if not isinstance(answer, Welcome | Rejected):
-        raise ConnectionError(f"it sent {type(answer).__name__} before a welcome")
-    return answer
 
 
 @asynccontextmanager

@@ -15,7 +15,7 @@ from treadle.config.state_dir import write_private
 from treadle.model.errors import InputError, TreadleError
 from treadle.protocol.agent import Enrol, Enrolled, Rejected, ToAgent
 from treadle.protocol.files import Address, JoinFile, Version
-from treadle.protocol.framing import Channel
+from treadle.protocol.framing import Channel, peer_certificate
 from treadle.protocol.tls import MANAGER_NAME, dialling_context
 from treadle.store.lookup import ask_store
 
@@ -46,6 +46,7 @@ class Dialler:
         self._node = node
         self._context: ssl.SSLContext | None = None
         self._from_store: list[Address] = []
+        self._leader: Address | None = None
         self._ask_store_at: float | None = None
         self._enrolment = read_json(self._record, Enrolment) if self._record.exists() else None
         self._join = read_json(join_file, JoinFile) if join_file.exists() or not self._enrolment else None
@@ -59,6 +60,19 @@ class Dialler:
             self._enrolment = await self._enrol()
         self._context = self._context or dialling_context(self._enrolment.authority, self._certificate)
         return await self._reach_leader(self._context)
+
+    async def is_deposed(self, channel: Channel[ToAgent]) -> bool:
+        """Whether another manager finishes a handshake. The present one, which may just be busy, is not dialled."""
+        others = [manager for manager in self._managers() if manager != self._leader]
+        if not others or self._context is None:
+            return False
+        try:
+            _, (_, writer) = await first_to_answer(others, self._context)
+        except OSError:
+            return False
+        certificate = peer_certificate(writer)
+        writer.transport.abort()
+        return certificate != channel.peer_certificate  # One manager may have two addresses.
 
     def learn(self, managers: list[Address]) -> None:
         if self._enrolment is not None and set(managers) != set(self._enrolment.managers):
@@ -87,10 +101,13 @@ class Dialler:
         write_private(self._record, msgspec.json.encode(enrolment))
         return enrolment
 
-    async def _reach_leader(self, context: ssl.SSLContext) -> Streams:
+    def _managers(self) -> list[Address]:
         known = [*(self._enrolment.managers if self._enrolment else ()), *(self._join.managers if self._join else ())]
+        return list(dict.fromkeys([*known, *self._from_store]))
+
+    async def _reach_leader(self, context: ssl.SSLContext) -> Streams:
         try:
-            streams = await first_to_answer(list(dict.fromkeys([*known, *self._from_store])), context)
+            self._leader, streams = await first_to_answer(self._managers(), context)
         except OSError:
             await asyncio.to_thread(self._look_further)
             raise
@@ -106,7 +123,7 @@ class Dialler:
             self._ask_store_at = None
 
 
-async def first_to_answer(managers: list[Address], context: ssl.SSLContext) -> Streams:
+async def first_to_answer(managers: list[Address], context: ssl.SSLContext) -> tuple[Address, Streams]:
     """All are dialled at once, so a frozen or vanished manager delays nobody. Only the leader finishes a handshake."""
 
     async def call_after(pause_s: float, manager: Address) -> Streams:
@@ -125,7 +142,7 @@ async def first_to_answer(managers: list[Address], context: ssl.SSLContext) -> S
             for call in done:
                 if (error := call.exception()) is None:
                     winner = call
-                    return call.result()
+                    return calls[call], call.result()
                 # It may come to lead while we wait for one that will never answer.
                 failures[calls[call]] = _in_words(error)
                 again = asyncio.create_task(call_after(REDIAL_S, calls[call]))

@@ -15,8 +15,8 @@ import msgspec
 from treadle.agent.accounts import Accounts
 from treadle.agent.container import Container
 from treadle.agent.door import END_OF_INPUT, peer_of
+from treadle.agent.link import Dial
 from treadle.agent.record import MAX_MESSAGE_LENGTH, Record, Started
-from treadle.agent.redialling import Dial
 from treadle.model.errors import TreadleError
 from treadle.protocol.agent import Knock, SessionHello
 from treadle.protocol.framing import Channel

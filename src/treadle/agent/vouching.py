@@ -4,7 +4,8 @@ import asyncio
 import socket
 import struct
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Final
@@ -23,8 +24,9 @@ _CREDENTIALS: Final = struct.Struct("iII")
 
 
 class Voucher:
-    def __init__(self) -> None:
-        self.manager: Channel[ToAgent] | None = None
+    def __init__(self, dial_manager: Callable[[], None]) -> None:
+        self._dial_manager = dial_manager
+        self._manager = asyncio.Future[Channel[ToAgent]]()
         self._answers: dict[int, asyncio.Future[Vouched]] = {}
         self._calls: Counter[int] = Counter()
         self._numbers = count()
@@ -44,6 +46,14 @@ class Voucher:
         finally:
             server.close()
 
+    @contextmanager
+    def connected(self, manager: Channel[ToAgent]) -> Iterator[None]:
+        self._manager.set_result(manager)
+        try:
+            yield
+        finally:
+            self._manager = asyncio.Future()
+
     def deliver(self, vouched: Vouched) -> None:
         answer = self._answers.get(vouched.request)
         if answer is not None and not answer.done():
@@ -59,12 +69,13 @@ class Voucher:
         try:
             if self._calls[uid] <= MAX_CALLS_PER_USER:
                 who = await asyncio.to_thread(unix_user, uid)
-                if self.manager is not None:
-                    self.manager.send(Vouch(number, who.user, who.groups))
-                    with suppress(TimeoutError):
-                        vouched = await asyncio.wait_for(self._answers[number], ANSWER_TIMEOUT_S)
-                        if not writer.is_closing():
-                            writer.write(msgspec.json.encode(vouched.access))
+                self._dial_manager()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(ANSWER_TIMEOUT_S):
+                        (await asyncio.shield(self._manager)).send(Vouch(number, who.user, who.groups))
+                        vouched = await self._answers[number]
+                    if not writer.is_closing():
+                        writer.write(msgspec.json.encode(vouched.access))
         finally:
             del self._answers[number]
             self._calls[uid] -= 1

@@ -16,6 +16,7 @@ import uvloop
 
 from treadle.agent.daemon import Agent
 from treadle.agent.dialling import Dialler
+from treadle.agent.link import Link
 from treadle.agent.machine import node_name
 from treadle.config.settings import Settings
 from treadle.config.state_dir import StateDir, short_path
@@ -41,7 +42,7 @@ def serve(
 
 async def both(directory: StateDir, settings: Settings, paused: bool) -> None:
     manager = ManagerDaemon(directory, settings.manager, networked=False)
-    agent = Agent(directory.agent, settings.agent, partial(_dial, directory.agent_socket), owner_only=True)
+    agent = Agent(directory.agent, settings.agent, Link(partial(_dial, directory.agent_socket)), owner_only=True)
 
     async def run_agent() -> None:
         await manager.in_charge.wait()
@@ -57,7 +58,7 @@ async def both(directory: StateDir, settings: Settings, paused: bool) -> None:
 
 
 async def manager_alone(directory: StateDir, settings: Settings) -> None:
-    # Each agent takes two connections.
+    # Each agent takes up to two connections.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     manager = ManagerDaemon(directory, settings.manager, networked=True)
@@ -70,7 +71,7 @@ async def manager_alone(directory: StateDir, settings: Settings) -> None:
 async def agent_alone(directory: StateDir, settings: Settings, join: Path) -> None:
     name, stop = node_name(settings.agent), asyncio.Event()
     dialler = Dialler(directory.agent, join, name)
-    agent = Agent(directory.agent, settings.agent, dialler.dial, owner_only=False)
+    agent = Agent(directory.agent, settings.agent, Link(dialler.dial, dialler.is_deposed), owner_only=False)
     agent.on_managers = dialler.learn
     _stop_on_signals(stop)
     await first_to_end(agent.run(), _once(agent.joined, partial(_announce, f"ready as the node {name}")), stop.wait())

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from treadle.manager.launching import live_applications
 from treadle.manager.log_relay import LogRelay
 from treadle.manager.manager import Manager
+from treadle.manager.pacing import Line, hang_up_on_the_silent, pace_for
 from treadle.manager.presence import Presence
 from treadle.manager.switchboard import Switchboard
 from treadle.manager.uploaded_logs import UploadedLogs
@@ -19,12 +20,12 @@ from treadle.model.errors import InputError, Refused, Unreachable
 from treadle.model.nodes import NodeState
 from treadle.model.version import __version__
 from treadle.protocol import agent as messages
-from treadle.protocol.agent import HEARTBEAT_S, OLDEST_PROTOCOL_VERSION, PROTOCOL_VERSION, ToManager
+from treadle.protocol.agent import OLDEST_PROTOCOL_VERSION, PROTOCOL_VERSION, ToManager
 from treadle.protocol.framing import MAX_FRAME_BYTES, Channel, Unreadable
 from treadle.protocol.yarn import YarnService
 from treadle.security.credentials import Credentials
 
-SILENCE_S: Final = 5 * HEARTBEAT_S
+GREETING_S: Final = 10.0
 STRANGERS_FRAME_BYTES: Final = 8192
 
 log = logging.getLogger(__name__)
@@ -33,12 +34,13 @@ log = logging.getLogger(__name__)
 class Agents:
     def __init__(self, manager: Manager, credentials: Credentials, presence: Presence | None) -> None:
         """With no `presence` the only way in is a socket in the private directory, and no certificate is asked for."""
-        self.logs = LogRelay()
+        self.logs = LogRelay(self._ask_for_logs)
         self.switchboard = Switchboard()
         self.uploaded_logs = UploadedLogs(manager)
         self._manager = manager
         self._credentials = credentials
         self._presence = presence
+        self._lines: dict[str, Line] = {}
         self._greeted_at: dict[tuple[str, str], float] = {}
         self._welcome = messages.Welcome(
             manager.identity.cluster_id,
@@ -49,10 +51,10 @@ class Agents:
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         channel: Channel[ToManager] = Channel(reader, writer, ToManager)
-        tls = writer.get_extra_info("ssl_object")
-        certificate = tls and tls.getpeercert(binary_form=True)
+        certificate = channel.peer_certificate
+        is_stranger = self._presence is not None and certificate is None
         try:
-            match await _greeting(channel, STRANGERS_FRAME_BYTES if tls and not certificate else MAX_FRAME_BYTES):
+            match await _greeting(channel, STRANGERS_FRAME_BYTES if is_stranger else MAX_FRAME_BYTES):
                 case messages.Enrol() as request:
                     await self._enrol(channel, request)
                 case messages.Hello() as hello:
@@ -73,6 +75,9 @@ class Agents:
             log.debug("an agent's connection ended: %s", error)
         finally:
             channel.close()
+
+    async def run(self) -> None:
+        await hang_up_on_the_silent(self._lines)
 
     def offer_yarn(self, service: YarnService) -> None:
         self._welcome = replace(self._welcome, yarn=service)
@@ -127,7 +132,8 @@ class Agents:
 
     async def _serve_node(self, channel: Channel[ToManager], hello: messages.Hello) -> None:
         manager, name = self._manager, hello.node.name
-        if not OLDEST_PROTOCOL_VERSION <= hello.version <= PROTOCOL_VERSION:
+        version = min(PROTOCOL_VERSION, max(hello.version, hello.newest_version))
+        if version < max(OLDEST_PROTOCOL_VERSION, hello.version):
             older = "manager" if hello.version > PROTOCOL_VERSION else "agent"
             raise Refused(
                 f"{name} speaks protocol {hello.version}, and the manager (Treadle {__version__}) speaks "
@@ -143,15 +149,20 @@ class Agents:
         manager.cluster.set_problem(name, hello.problem)
         if earlier := manager.agents.get(name):
             earlier.abort()
+            self.logs.disconnect(name)
         manager.agents[name] = channel
-        channel.send(self._welcome)
+        line = self._lines[name] = Line(channel, version)
+        channel.send(replace(self._welcome, version=version))
         self.tell_of_managers(name)
         manager.wake_soon()
         log.info("node %s is up", name)
         try:
-            while (message := await channel.receive(SILENCE_S)) and manager.agents.get(name) is channel:
+            while (message := await channel.receive()) and manager.agents.get(name) is channel:
+                line.silent_s = 0
                 self._handle(name, message)
         finally:
+            if self._lines.get(name) is line:
+                del self._lines[name]
             if manager.agents.get(name) is channel and not manager.retired:
                 log.warning("node %s is out of touch", name)
                 del manager.agents[name]
@@ -176,6 +187,7 @@ class Agents:
                     log.warning("node %s is %s", name, f"out of service: {problem!r}" if problem else "well again")
                     manager.wake()
                 manager.send(name, messages.Acknowledged([]))
+                self._lines[name].set_pace(pace_for(len(cluster.roster.by_name), manager.settings.node_timeout_s))
             case messages.ServingYarn(ports):
                 cluster.set_yarn_ports(name, ports)
                 manager.send(name, live_applications(cluster))
@@ -183,6 +195,13 @@ class Agents:
             case messages.HardwareChanged(hardware):
                 cluster.hardware_changed(name, hardware)
                 manager.wake()
+
+    def _ask_for_logs(self, name: str) -> bool:
+        """Whether its second connection may be expected."""
+        line = self._lines.get(name)
+        if line is not None and line.version > 1:
+            line.channel.send(messages.OpenLogs())
+        return line is not None
 
     async def _serve_logs(self, channel: Channel[ToManager], name: str) -> None:
         credentials = self._credentials
@@ -198,7 +217,7 @@ class Agents:
 
 async def _greeting(channel: Channel[ToManager], limit_bytes: int) -> ToManager:
     try:
-        return await channel.receive(SILENCE_S, limit_bytes)
+        return await channel.receive(GREETING_S, limit_bytes)
     except Unreadable as error:
         raise Refused(
             f"the manager (Treadle {__version__}) cannot read its greeting; upgrade managers first. {error}"

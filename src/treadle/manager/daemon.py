@@ -19,7 +19,7 @@ from treadle.manager.term import Term, begin_term
 from treadle.model.errors import InputError, Unreachable
 from treadle.model.principal import Principal
 from treadle.protocol.files import Endpoints
-from treadle.protocol.tasks import first_to_end
+from treadle.protocol.tasks import first_to_end, within
 from treadle.security.identity import digest_of, owner, owner_token
 from treadle.store.database import Database, StoreFailed
 from treadle.store.log_archive import check_driver
@@ -120,7 +120,7 @@ class ManagerDaemon:
                 self._trouble = str(error)
                 self._take_role("standby")
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self.stop.wait(), STORE_RETRY_S)
+                    await within(self.stop.wait(), STORE_RETRY_S)
         self._trouble = "it is stopping"
 
     async def _win_and_serve(self, seat: Seat) -> None:

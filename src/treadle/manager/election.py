@@ -11,6 +11,7 @@ from typing import Final, TypeVar
 from msgspec.structs import replace
 
 from treadle.manager.presence import Presence
+from treadle.protocol.tasks import within
 from treadle.store.database import Database, StoreFailed
 
 from treadle.store.postgres import Postgres  # isort: skip  # It names the extra if the driver is missing.
@@ -88,7 +89,7 @@ class Election:
         # Connecting has a timeout of its own, and may have to make the tables.
         patience_s = self._lease_s if self._lease else 30
         try:
-            return await asyncio.wait_for(asyncio.wrap_future(self._thread.submit(ask)), patience_s)
+            return await within(asyncio.wrap_future(self._thread.submit(ask)), patience_s)
         except (StoreFailed, TimeoutError) as error:
             self._disconnect()
             raise StoreFailed(str(error) or "the PostgreSQL store does not answer") from None

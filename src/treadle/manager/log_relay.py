@@ -1,7 +1,7 @@
 """Asking agents for pieces of their logs."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from typing import Final, TypeVar
@@ -10,6 +10,7 @@ from treadle.model.errors import Unreachable
 from treadle.model.jobs import Attempt
 from treadle.protocol.agent import ListLogs, LogChunk, LogListing, ReadLog, Stream, ToManager
 from treadle.protocol.framing import Channel
+from treadle.protocol.tasks import within
 from treadle.protocol.yarn import LogFile
 
 Answer = TypeVar("Answer", LogChunk, LogListing)
@@ -17,7 +18,10 @@ ANSWER_TIMEOUT_S: Final = 10.0
 
 
 class LogRelay:
-    def __init__(self) -> None:
+    def __init__(self, ask_to_dial: Callable[[str], bool]) -> None:
+        """`ask_to_dial` says whether the node is in touch."""
+        self._ask_to_dial = ask_to_dial
+        self._awaited: dict[str, asyncio.Event] = {}
         self.channels: dict[str, Channel[ToManager]] = {}
         self._requests: dict[tuple[Channel[ToManager], int], asyncio.Future[LogChunk | LogListing | None]] = {}
         self._numbers = count()
@@ -35,18 +39,24 @@ class LogRelay:
 
     async def _ask(self, node: str, request: ReadLog | ListLogs, kind: type[Answer]) -> Answer:
         found = None
-        if channel := self.channels.get(node):
+        if channel := await self._channel_to(node):
             key = channel, request.request
             answer = self._requests[key] = asyncio.Future[LogChunk | LogListing | None]()
             channel.send(request)
             try:
                 with suppress(TimeoutError):
-                    found = await asyncio.wait_for(answer, ANSWER_TIMEOUT_S)
+                    found = await within(answer, ANSWER_TIMEOUT_S)
             finally:
                 del self._requests[key]
         if not isinstance(found, kind):
             raise Unreachable(f"its output is on {node}, which is out of touch")
         return found
+
+    async def _channel_to(self, node: str) -> Channel[ToManager] | None:
+        if node not in self.channels and self._ask_to_dial(node):
+            with suppress(TimeoutError):
+                await within(self._awaited.setdefault(node, asyncio.Event()).wait(), ANSWER_TIMEOUT_S)
+        return self.channels.get(node)
 
     def deliver(self, channel: Channel[ToManager], found: LogChunk | LogListing) -> None:
         answer = self._requests.get((channel, found.request))
@@ -67,5 +77,8 @@ class LogRelay:
                     answer.set_result(None)
 
     def disconnect(self, node: str) -> None:
+        """Whoever waits for its connection looks again."""
         if channel := self.channels.pop(node, None):
             channel.abort()
+        if awaited := self._awaited.pop(node, None):
+            awaited.set()

@@ -27,6 +27,7 @@ from treadle.model.jobs import Attempt, JobSpec, Progress, Submission
 from treadle.model.principal import Principal
 from treadle.protocol.agent import Acknowledged, Launch, Message, Retime, Stop, ToManager
 from treadle.protocol.framing import Channel
+from treadle.protocol.tasks import within
 from treadle.store.batch import Batch
 from treadle.store.records import Records
 from treadle.store.store import Store
@@ -159,7 +160,7 @@ class Manager:
                 self._ends[job_id].add(event)
             try:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(event.wait(), timeout_s)
+                    await within(event.wait(), timeout_s)
             finally:
                 for job_id in job_ids:
                     self._ends.get(job_id, set()).discard(event)

@@ -9,7 +9,7 @@ from typing import Final
 
 from treadle.model.errors import Refused, Unreachable
 from treadle.protocol.session import CHUNK_BYTES
-from treadle.protocol.tasks import first_to_end
+from treadle.protocol.tasks import first_to_end, within
 
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 DIAL_BACK_S: Final = 15.0
@@ -38,7 +38,7 @@ class Switchboard:
         answer = self._expected[node, session] = asyncio.Future[Streams]()
         try:
             knock(session)
-            agent = await asyncio.wait_for(answer, DIAL_BACK_S)
+            agent = await within(answer, DIAL_BACK_S)
         except TimeoutError:
             raise Unreachable(f"the task is on {node}, which is out of touch") from None
         finally:

@@ -55,7 +55,9 @@ class Term:
         """Until `stop` is set, or the store fails."""
         housekeeping = keep_house(self.manager, self.credentials)
         uploads = self.agents.uploaded_logs.run()
-        await first_to_end(self.manager.run(), self.queue_file.run(), housekeeping, uploads, self._finish(stop))
+        await first_to_end(
+            self.manager.run(), self.agents.run(), self.queue_file.run(), housekeeping, uploads, self._finish(stop)
+        )
 
     async def _finish(self, stop: asyncio.Event) -> None:
         await stop.wait()

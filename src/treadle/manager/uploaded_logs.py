@@ -11,6 +11,7 @@ from treadle.manager.manager import Manager
 from treadle.model.errors import TreadleError, Unreachable
 from treadle.model.jobs import Attempt
 from treadle.protocol.agent import LogChunk, LogPlace, Stream
+from treadle.protocol.tasks import within
 from treadle.store.database import StoreFailed
 from treadle.store.log_archive import Key, LogArchive
 from treadle.store.records import Records
@@ -38,7 +39,7 @@ class UploadedLogs:
             return None
         key = Key(attempt.job, attempt.turn.task, attempt.turn.number, attempt.container)
         try:
-            found = await asyncio.wait_for(_in_thread(self._archive.read, key, stream, offset), READ_TIMEOUT_S)
+            found = await within(_in_thread(self._archive.read, key, stream, offset), READ_TIMEOUT_S)
         except (TreadleError, TimeoutError) as error:
             log.warning("cannot read the uploaded logs of job %s: %s", attempt.job, str(error) or "no answer")
             raise Unreachable(f"neither {attempt.node} nor the upload place can give its output now") from None

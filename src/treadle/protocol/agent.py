@@ -1,11 +1,12 @@
 """The messages between a manager and an agent.
 
-The agent dials two connections. The first opens with `Hello` and carries launches and outcomes. The second opens with
-`LogsHello` and carries logs and vouching, so that they never delay a heartbeat. Each is answered by `Welcome` or
-`Rejected`. Any message may come twice, or late, after a reconnect.
+The agent's first connection opens with `Hello` and carries launches and outcomes. Its second, dialled when it is first
+needed, opens with `LogsHello` and carries logs and vouching, so that they never delay a heartbeat. Each is answered by
+`Welcome` or `Rejected`. Any message may come twice, or late, after a reconnect.
 
 A new field with a default needs no new version, since a reader passes over fields that it does not know. Anything
-else raises `PROTOCOL_VERSION`, and a manager goes on speaking the version of the release before it.
+else raises `PROTOCOL_VERSION`. Both sides go on speaking the version of the release before, and use the newest that
+they share. Version 2 adds `Pace` and `OpenLogs`.
 """
 
 from typing import Final, Literal
@@ -21,9 +22,10 @@ from treadle.protocol.files import Access, Address
 from treadle.protocol.session import Wish
 from treadle.protocol.yarn import LogFile, YarnContext, YarnService
 
-PROTOCOL_VERSION: Final = 1
+PROTOCOL_VERSION: Final = 2
 OLDEST_PROTOCOL_VERSION: Final = 1
-HEARTBEAT_S: Final = 2.0
+SILENT_HEARTBEATS: Final = 5
+"""After so many, each side gives the connection up."""
 MAX_LOG_CHUNK_BYTES: Final = 1 << 20
 
 Stream = Literal["stdout", "stderr"]
@@ -47,6 +49,7 @@ class Enrolled(Message, frozen=True):
 
 class Hello(Message, frozen=True):
     version: int
+    """The oldest that the agent speaks."""
     node: NodeSpec
     agent_id: str
     """Made once per state directory. It tells a returning agent from another that took the same name."""
@@ -58,6 +61,7 @@ class Hello(Message, frozen=True):
     problem: str | None = None
     sent_at: float = 0.0
     """By the machine's monotonic clock. A network may deliver a greeting after a later one, on another connection."""
+    newest_version: int = 1
 
 
 class LogsHello(Message, frozen=True):
@@ -77,6 +81,19 @@ class Welcome(Message, frozen=True):
     yarn: YarnService | None = None
     keep_logs_s: float | None = None
     """An agent that was away has missed the `DropLogs` of jobs that are older."""
+    version: int = 1
+
+
+class Pace(Message, frozen=True):
+    """The larger the cluster, the less often each agent may call."""
+
+    heartbeat_s: float = 2.0
+    redial_s: float = 0.75
+    """The time over which agents that have lost their manager spread their calls."""
+
+
+class OpenLogs(Message, frozen=True):
+    """Asks for the second connection."""
 
 
 class Rejected(Message, frozen=True):
@@ -251,6 +268,8 @@ ToAgent = (
     | ListLogs
     | Enrolled
     | Welcome
+    | Pace
+    | OpenLogs
     | Rejected
     | Launch
     | Stop

@@ -33,6 +33,10 @@ class Channel(Generic[Incoming]):
         address = self._writer.get_extra_info("sockname")
         return str(address[0]) if isinstance(address, tuple) else "127.0.0.1"
 
+    @property
+    def peer_certificate(self) -> bytes | None:
+        return peer_certificate(self._writer)
+
     def send(self, message: msgspec.Struct) -> None:
         """On a closed channel the message is dropped: both sides catch up when they next connect."""
         if self._writer.is_closing():
@@ -79,3 +83,8 @@ class Channel(Generic[Incoming]):
 
     def abort(self) -> None:
         self._writer.transport.abort()
+
+
+def peer_certificate(writer: asyncio.StreamWriter) -> bytes | None:
+    tls = writer.get_extra_info("ssl_object")
+    return tls.getpeercert(binary_form=True) if tls else None

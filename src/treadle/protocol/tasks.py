@@ -1,8 +1,10 @@
 """Running the parts of a daemon side by side."""
 
 import asyncio
-from collections.abc import Coroutine
-from typing import Any
+from collections.abc import Awaitable, Coroutine
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 async def first_to_end(*parts: Coroutine[Any, Any, object]) -> None:
@@ -15,3 +17,9 @@ async def first_to_end(*parts: Coroutine[Any, Any, object]) -> None:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
     next(task for task in tasks if task in done).result()
+
+
+async def within(result: Awaitable[T], timeout_s: float) -> T:
+    """Python 3.11's `wait_for` swallows a cancellation that comes together with the result, and its caller lives on."""
+    async with asyncio.timeout(timeout_s):
+        return await result

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from treadle.model.errors import InputError, TreadleError
 from treadle.model.units import format_duration
+from treadle.protocol.tasks import within
 
 MAX_LISTING_BYTES = 8 << 20
 _KILL_WAIT_S = 2.0
@@ -81,7 +82,7 @@ async def run_tool(*command: str | Path) -> Output:
             os.killpg(process.get_pid(), signal.SIGKILL)
         # A process that is stuck in a driver never dies.
         with suppress(TimeoutError):
-            await asyncio.wait_for(capture.exited.wait(), _KILL_WAIT_S)
+            await within(capture.exited.wait(), _KILL_WAIT_S)
         raise
     finally:
         process.close()

@@ -1,6 +1,5 @@
 """One request to YARN's HTTP ports, from a caller who is known."""
 
-import asyncio
 from collections.abc import AsyncIterable, Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -16,6 +15,7 @@ from treadle.manager.yarn.client_protocol import ClientProtocol
 from treadle.manager.yarn.gateway import Gateway
 from treadle.model.jobs import Progress, Submission
 from treadle.model.principal import Principal
+from treadle.protocol.tasks import within
 from treadle.security.authorize import Action, Target
 
 T = TypeVar("T")
@@ -63,7 +63,7 @@ class Call:
                 await response.prepare(self.request)
                 if self.request.method != "HEAD":
                     async for piece in pieces:
-                        await asyncio.wait_for(response.write(piece), WRITE_TIMEOUT_S)
+                        await within(response.write(piece), WRITE_TIMEOUT_S)
                 is_whole = True
         finally:
             if not is_whole and self.request.transport is not None:
