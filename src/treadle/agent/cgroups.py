@@ -38,7 +38,7 @@ class Cgroup(Struct, frozen=True, tag=True):
 
     def create(self, limits: Limits) -> None:
         for directory in self._distinct():
-            Path(directory).mkdir()
+            os.mkdir(directory)  # noqa: PTH102  # On every launch's path, where pathlib costs as much as the call.
         controllers = self.directories
         if "memory" in controllers:
             self._limit_memory(limits.memory_mib << 20)
@@ -57,6 +57,10 @@ class Cgroup(Struct, frozen=True, tag=True):
         for door in self.doors():
             write_setting(door, 0)
 
+    def leave(self, home: dict[str, str]) -> None:
+        """Undo `join`. `home` has the directories that the process came from, by controller."""
+        type(self)({controller: home[controller] for controller in self.directories if controller in home}).join()
+
     def doors(self) -> list[str]:
         """The files to which a process writes `0` to move in."""
         raise NotImplementedError
@@ -74,9 +78,10 @@ class Cgroup(Struct, frozen=True, tag=True):
         busy = [directory for directory in self._distinct() if not _remove(directory)]
         return not busy or all(map(_remove, self._with_nested()))
 
-    def usage(self) -> Usage:
-        """Memory in use leaves out the cache that the kernel would drop first. The peak counts it."""
-        raise NotImplementedError
+    def usage(self, in_use: bool = True) -> Usage:
+        """Memory in use leaves out the cache that the kernel would drop first, and is slow to ask for."""
+        in_use_bytes = max(0, self._memory_in_use()) if in_use else 0
+        return Usage(self._cpu_s(), in_use_bytes >> 20, self._memory_peak() >> 20)
 
     def oom_kills(self) -> int:
         raise NotImplementedError
@@ -88,6 +93,15 @@ class Cgroup(Struct, frozen=True, tag=True):
     def oom_alarm(self) -> int | None:
         """A descriptor that becomes readable just before the kernel kills one process and spares the rest."""
         return None
+
+    def _cpu_s(self) -> float:
+        raise NotImplementedError
+
+    def _memory_in_use(self) -> int:
+        raise NotImplementedError
+
+    def _memory_peak(self) -> int:
+        raise NotImplementedError
 
     def _limit_memory(self, limit_bytes: int) -> None:
         raise NotImplementedError
@@ -122,7 +136,7 @@ class Cgroup(Struct, frozen=True, tag=True):
 
 def _remove(directory: str) -> bool:
     try:
-        Path(directory).rmdir()
+        os.rmdir(directory)  # noqa: PTH106
     except OSError as error:
         return error.errno != errno.EBUSY
     return True
@@ -133,10 +147,14 @@ class CgroupV1(Cgroup, frozen=True):
         # Unlike cgroup.procs, this file takes no machine-wide lock, for which a quiet kernel waits 25 ms.
         return [f"{directory}/tasks" for directory in self._distinct()]
 
-    def usage(self) -> Usage:
-        in_use = self._count("memory.usage_in_bytes") - self._count("memory.stat", "total_inactive_file")
-        peak = self._count("memory.max_usage_in_bytes")
-        return Usage(self._count("cpuacct.usage") / 1e9, max(0, in_use) >> 20, peak >> 20)
+    def _cpu_s(self) -> float:
+        return self._count("cpuacct.usage") / 1e9
+
+    def _memory_in_use(self) -> int:
+        return self._count("memory.usage_in_bytes") - self._count("memory.stat", "total_inactive_file")
+
+    def _memory_peak(self) -> int:
+        return self._count("memory.max_usage_in_bytes")
 
     def oom_kills(self) -> int:
         return self._count("memory.oom_control", "oom_kill")
@@ -177,10 +195,14 @@ class CgroupV2(Cgroup, frozen=True):
     def doors(self) -> list[str]:
         return [self._path("cgroup.procs")]
 
-    def usage(self) -> Usage:
-        in_use = self._count("memory.current") - self._count("memory.stat", "inactive_file")
-        cpu_us = self._count("cpu.stat", "usage_usec")
-        return Usage(cpu_us / 1e6, max(0, in_use) >> 20, self._count("memory.peak") >> 20)
+    def _cpu_s(self) -> float:
+        return self._count("cpu.stat", "usage_usec") / 1e6
+
+    def _memory_in_use(self) -> int:
+        return self._count("memory.current") - self._count("memory.stat", "inactive_file")
+
+    def _memory_peak(self) -> int:
+        return self._count("memory.peak")
 
     def oom_kills(self) -> int:
         return self._count("memory.events", "oom_kill")

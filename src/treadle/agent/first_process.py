@@ -29,19 +29,24 @@ class _CannotStart(Exception):
         self.exit_code = exit_code
 
 
+def environment(accepted: Accepted, plan: Plan) -> dict[str, str]:
+    account = plan.account
+    defaults = {"PATH": DEFAULT_PATH, "HOME": account.home, "USER": account.name, "LOGNAME": account.name}
+    own = plan.program.env if plan.program else {}
+    return defaults | own | accepted.launch.env | plan.device_env | {MARKER: accepted.marker}
+
+
 class FirstProcess:
     """All that can be worked out is, before the fork: each page that the child touches has to be copied."""
 
     def __init__(self, accepted: Accepted, plan: Plan, cgroup: Cgroup | None, guest: Enter | None = None) -> None:
         """With a `guest`, this is the first process of a session."""
-        account = plan.account
         self._plan = plan
         self._program = plan.program or Program(accepted.launch.command, accepted.launch.cwd)
         self._cgroup = cgroup
         self._input = accepted.launch.input
         self._output = None if guest else accepted.launch.output
-        defaults = {"PATH": DEFAULT_PATH, "HOME": account.home, "USER": account.name, "LOGNAME": account.name}
-        self._env = defaults | self._program.env | accepted.launch.env | plan.device_env | {MARKER: accepted.marker}
+        self._env = environment(accepted, plan)
         if guest:
             self._program, self._input = replace(self._program, command=guest.command or self._program.command), b""
             self._env |= {"TERM": guest.terminal.kind} if guest.terminal else {}
@@ -76,7 +81,6 @@ class FirstProcess:
 
     def _confine(self) -> None:
         os.setsid()
-        os.umask(0o022)
         if self._cgroup:
             self._cgroup.join()
         limits = self._plan.limits
@@ -85,8 +89,8 @@ class FirstProcess:
                 os.sched_setaffinity(0, limits.cpus)
                 linux.bind_memory(limits.mems)
         if not limits.memory_mib:
-            with suppress(OSError):  # When the machine is full, tasks that named no amount go first.
-                linux.write_setting("/proc/self/oom_score_adj", 500)
+            with suppress(OSError):
+                linux.go_first_when_memory_is_out()
 
     def _become_user(self) -> None:
         if credentials := self._plan.account.credentials:

@@ -53,6 +53,11 @@ def die_with_parent() -> None:
     _checked(_prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0))
 
 
+def go_first_when_memory_is_out(pid: int | str = "self") -> None:
+    """For tasks that named no amount."""
+    write_setting(f"/proc/{pid}/oom_score_adj", 500)
+
+
 def bind_memory(numa_nodes: Iterable[int]) -> None:
     mask = _bit_set(numa_nodes)
     syscall("set_mempolicy", _MPOL_BIND, mask, 8 * len(mask) + 1)

@@ -31,7 +31,7 @@ class LogWriter:
         self._stream = stream
         self._head_bytes = limit_bytes // 2
         self._segment_bytes = max(1, limit_bytes // 8)
-        self._offset = offset
+        self.offset = offset
         self._fd: int | None = None
         self._path = ""
         self._segment_end = 0
@@ -42,13 +42,13 @@ class LogWriter:
         self._mid_line = not data.endswith(b"\n")
         try:
             while data:
-                fd = self._open_segment() if self._fd is None or self._offset == self._segment_end else self._fd
-                written = os.write(fd, data[: self._segment_end - self._offset])
-                self._offset += written
+                fd = self._open_segment() if self._fd is None or self.offset == self._segment_end else self._fd
+                written = os.write(fd, data[: self._segment_end - self.offset])
+                self.offset += written
                 data = data[written:]
         except OSError as error:
             self.close()
-            self._offset += len(data)
+            self.offset += len(data)
             self.lost_bytes += len(data)
             self.lost_because = error.strerror or str(error)
 
@@ -66,13 +66,13 @@ class LogWriter:
 
     def _open_segment(self) -> int:
         self.close()
-        in_head = self._offset < self._head_bytes
+        in_head = self.offset < self._head_bytes
         while not in_head and len(self._tail) >= 4:
             Path(self._tail.popleft()).unlink(missing_ok=True)
-        self._path = f"{self._directory}/{self._stream}.{self._offset}"
+        self._path = f"{self._directory}/{self._stream}.{self.offset}"
         Path(self._directory).mkdir(parents=True, exist_ok=True)
         self._fd = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
-        self._segment_end = self._head_bytes if in_head else self._offset + self._segment_bytes
+        self._segment_end = self._head_bytes if in_head else self.offset + self._segment_bytes
         if not in_head:
             self._tail.append(self._path)
         return self._fd

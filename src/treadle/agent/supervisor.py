@@ -21,7 +21,8 @@ from treadle.agent import linux
 from treadle.agent.blame import cause_of
 from treadle.agent.cgroups import Cgroup
 from treadle.agent.door import Door
-from treadle.agent.first_process import FirstProcess
+from treadle.agent.encore import Encore
+from treadle.agent.first_process import FirstProcess, environment
 from treadle.agent.log_files import LogWriter
 from treadle.agent.plan import Plan
 from treadle.agent.processes import ProcessTable, signal_all
@@ -47,8 +48,10 @@ _PIPE_BYTES: Final = 1 << 16
 def serve(agent: socket.socket) -> None:
     """Run containers until the agent hangs up, or the machine shuts down."""
     os.setsid()
+    os.umask(0o022)
     linux.adopt_orphans()
     signals = linux.SignalQueue({*_SHUTDOWN, DOORBELL, signal.SIGCHLD, signal.SIGPIPE, signal.SIGXFSZ})
+    encore = Encore()
     idle = select.poll()
     idle.register(agent, select.POLLIN)
     idle.register(signals.fd, select.POLLIN)
@@ -65,8 +68,10 @@ def serve(agent: socket.socket) -> None:
         with Record(fds[0]) as record:
             accepted = record.accepted()
             assert accepted, "the agent hands over only whole records"
-            run = Run(record, accepted, msgspec.msgpack.decode(message, type=Plan), signals)
+            run = Run(record, accepted, msgspec.msgpack.decode(message, type=Plan), signals, encore)
             outcome = run.to_the_end()
+            if outcome.is_success:
+                encore.note_success()
             with suppress(OSError):  # The agent, if it is there, still hears of it.
                 record.put(outcome)
         if run.shutting_down:
@@ -77,13 +82,16 @@ def serve(agent: socket.socket) -> None:
 class Run:
     """One container, from before its fork until its last process is gone."""
 
-    def __init__(self, record: Record, accepted: Accepted, plan: Plan, signals: linux.SignalQueue) -> None:
+    def __init__(
+        self, record: Record, accepted: Accepted, plan: Plan, signals: linux.SignalQueue, encore: Encore
+    ) -> None:
         self.shutting_down = False
         self._record = record
         self._accepted = accepted
         self._launch = accepted.launch
         self._plan = plan
         self._signals = signals
+        self._encore = encore
         self._stdout = LogWriter(plan.log_directory, "stdout", plan.log_limit_bytes)
         self._stderr = LogWriter(plan.log_directory, "stderr", plan.log_limit_bytes)
         self._pipes: dict[int, LogWriter] = {}
@@ -137,12 +145,17 @@ class Run:
                 stdin = self._door.open_input() if self._launch.attach else None
                 if stdin is not None:
                     write_ends.callback(os.close, stdin)
-                first = FirstProcess(self._accepted, self._plan, self._cgroup)
-                self._first_pid = first.start(stdin, to_stdout, to_stderr, to_complaints)
+                self._first_pid = self._start_first(stdin, to_stdout, to_stderr)
         self._pipes = {stdout: self._stdout, stderr: self._stderr}
         self._started_at = time.monotonic()
         self._read_orders()
         return complaints
+
+    def _start_first(self, stdin: int | None, stdout: int, stderr: int) -> int:
+        accepted, plan, cgroup = self._accepted, self._plan, self._cgroup
+        if pid := self._encore.start(self._launch, plan, environment(accepted, plan), cgroup, stdout, stderr):
+            return pid
+        return FirstProcess(accepted, plan, cgroup).start(stdin, stdout, stderr, self._to_complaints)
 
     def _await_terminal(self) -> bool:
         give_up_at = time.monotonic() + _AWAIT_TERMINAL_S
@@ -361,12 +374,14 @@ class Run:
             if log.lost_bytes and not message:
                 lost = self._stdout.lost_bytes + self._stderr.lost_bytes
                 message = f"{lost} bytes of output could not be kept: {log.lost_because}"
-        counted = self._cgroup.usage() if self._cgroup else Usage()
+        counted = self._cgroup.usage(in_use=False) if self._cgroup else Usage()
         # A child starts as a copy of the supervisor, so a peak no larger than that says nothing about the task.
         is_own = self._largest_process_kib > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         peak_mib = counted.peak_memory_mib or (self._largest_process_kib >> 10 if is_own else 0)
         usage = Usage(round(counted.cpu_s or self._cpu_s, 3), 0, peak_mib)
-        return Outcome(cause, self._exit_code, message, time.time(), usage)
+        return Outcome(
+            cause, self._exit_code, message, time.time(), usage, output_bytes=(self._stdout.offset, self._stderr.offset)
+        )
 
 
 def _clear_away(cgroup: Cgroup) -> None:

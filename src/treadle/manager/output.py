@@ -1,6 +1,7 @@
 """Reading a job's output from the agents that keep it. All that is remembered between reads is in the cursor."""
 
 import asyncio
+import math
 import time
 from typing import Final
 
@@ -20,6 +21,8 @@ BYTES_PER_ANSWER: Final = 4 << 20
 NEW_ATTEMPTS_PER_ANSWER: Final = 256
 FIRST_POLL_S: Final = 0.02
 LONGEST_POLL_S: Final = 0.25
+YOUNG_S: Final = 0.1
+"""A task that ends within this time is read once, at its end, and not at all if it said nothing."""
 STREAMS: Final[tuple[Stream, ...]] = ("stdout", "stderr")
 
 
@@ -28,16 +31,22 @@ async def read_output(manager: Manager, agents: Agents, job_id: str, request: Ou
     deadline, pause_s = time.monotonic() + request.wait_s, FIRST_POLL_S
     while True:
         time_is_up = time.monotonic() >= deadline
-        output = await _Reading(manager, agents, job_id, request, patient=request.follow or not time_is_up).read()
-        if output.pieces or output.done or output.cursor != request.cursor or time_is_up:
+        reading = _Reading(manager, agents, job_id, request, patient=request.follow or not time_is_up)
+        output = await reading.read()
+        if output.pieces or output.done or time_is_up:
             return output
-        await (manager.ended(job_id, pause_s) if job_id in manager.cluster.jobs.by_id else asyncio.sleep(pause_s))
-        pause_s = min(2 * pause_s, LONGEST_POLL_S)
+        if output.cursor != request.cursor:
+            request, pause_s = replace(request, cursor=output.cursor), FIRST_POLL_S
+        if not reading.is_behind:
+            await (manager.ended(job_id, pause_s) if job_id in manager.cluster.jobs.by_id else asyncio.sleep(pause_s))
+            pause_s = min(2 * pause_s, LONGEST_POLL_S)
 
 
 class _Reading:
     def __init__(self, manager: Manager, agents: Agents, job_id: str, request: OutputRequest, patient: bool) -> None:
         """A `patient` reading comes back for output on a node that is out of touch, as all are after a restart."""
+        self.is_behind = False
+        """There are more attempts than one reading takes."""
         self._patient = patient
         self._manager = manager
         self._agents = agents
@@ -51,7 +60,7 @@ class _Reading:
         # Looked at first: a job that had left memory by now has all its attempts in the store, and ended.
         has_ended = self._job_id not in self._manager.cluster.jobs.by_id
         bookmarks = {bookmark.serial: bookmark for bookmark in cursor.open}
-        known = await store.call(Records.attempts_at, self._job_id, list(bookmarks))
+        known = await store.call(Records.attempts_at, self._job_id, list(bookmarks)) if bookmarks else []
         new = await store.call(
             Records.attempts, self._job_id, cursor.next_serial, NEW_ATTEMPTS_PER_ANSWER, request.task
         )
@@ -59,16 +68,22 @@ class _Reading:
         for attempt in (*known, *new):
             if bookmark := await self._read_attempt(attempt, bookmarks.get(attempt.serial) or Bookmark(attempt.serial)):
                 still_open.append(bookmark)
-        done = not still_open and len(new) < NEW_ATTEMPTS_PER_ANSWER and (has_ended or not request.follow)
+        self.is_behind = len(new) == NEW_ATTEMPTS_PER_ANSWER
+        done = not still_open and not self.is_behind and (has_ended or not request.follow)
         return Output(self._pieces, Cursor(new[-1].serial + 1 if new else cursor.next_serial, still_open), done)
 
     async def _read_attempt(self, attempt: Attempt, bookmark: Bookmark) -> Bookmark | None:
         """Where to go on from, or `None` if there is no more to read."""
         if attempt.outcome is not None and attempt.outcome.cause is Cause.NEVER_STARTED:
             return None
+        if attempt.outcome is None and self._request.follow and 0 <= time.time() - attempt.started_at < YOUNG_S:
+            return bookmark
+        ends = (attempt.outcome and attempt.outcome.output_bytes) or (math.inf, math.inf)
         try:
-            for stream in STREAMS:
-                while self._room > 0 and (offset := await self._read_chunk(attempt, stream, getattr(bookmark, stream))):
+            for stream, end in zip(STREAMS, ends, strict=True):
+                while self._room > 0 and (offset := getattr(bookmark, stream)) < end:
+                    if not (offset := await self._read_chunk(attempt, stream, offset)):
+                        break
                     bookmark = replace(bookmark, **{stream: offset})
         except Unreachable as error:
             node = self._manager.cluster.roster.by_name.get(attempt.node)

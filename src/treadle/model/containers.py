@@ -35,6 +35,8 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     usage: Usage = Usage()
     node_lived: bool = False
     """It was lost although its machine ran on, so the task itself may have done it."""
+    output_bytes: tuple[int, int] | None = None
+    """Where its standard output and error end, if that is known. It spares a reader from asking the node for more."""
 
     @property
     def is_success(self) -> bool:

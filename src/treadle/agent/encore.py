@@ -1,0 +1,70 @@
+"""Starting a task without a fork, where it is much like the one before.
+
+Forking Python costs several times what a short program does, and `posix_spawn` next to nothing. But no code of ours
+runs in its child, so the supervisor steps into the task's cgroup and directory for the moment of the spawn, and the
+child inherits them. That is safe only where the supervisor takes on no other user, memory limit or CPUs; and it waits
+for the spawn, so only where the same directory and program have just answered, and are unlikely to hang.
+"""
+
+import os
+import shutil
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from typing import Final
+
+from treadle.agent import linux
+from treadle.agent.cgroup_home import own_cgroups
+from treadle.agent.cgroups import Cgroup
+from treadle.agent.plan import Plan
+from treadle.protocol.agent import Launch
+
+JUST_NOW_S: Final = 1.0
+
+
+class Encore:
+    """It lasts as long as its supervisor."""
+
+    def __init__(self) -> None:
+        self._home = {controller: str(path) for controller, path in own_cgroups().items()}
+        self._likeness: object = None
+        self._started_at = 0.0
+        self._succeeded = False
+        self._path: str | None = None
+
+    def start(
+        self, launch: Launch, plan: Plan, env: Mapping[str, str], cgroup: Cgroup | None, stdout: int, stderr: int
+    ) -> int | None:
+        """The pid, or `None` if the task is for `FirstProcess`, which can also say what is wrong with it."""
+        likeness, now = (launch.command[:1], launch.cwd, env["PATH"]), time.monotonic()
+        is_encore = self._succeeded and likeness == self._likeness and now < self._started_at + JUST_NOW_S
+        self._likeness, self._started_at, self._succeeded = likeness, now, False
+        if not (is_encore and _is_plain(launch, plan)):
+            self._path = None
+            return None
+        with ExitStack() as step_back:
+            try:
+                os.chdir(launch.cwd or plan.account.home)
+                step_back.callback(os.chdir, "/")
+                self._path = self._path or shutil.which(launch.command[0], path=env["PATH"])
+                if self._path is None:
+                    return None
+                if cgroup:
+                    step_back.callback(cgroup.leave, self._home)
+                    cgroup.join()
+                streams = [(os.POSIX_SPAWN_DUP2, stdout, 1), (os.POSIX_SPAWN_DUP2, stderr, 2)]
+                pid = os.posix_spawn(self._path, launch.command, env, file_actions=streams, setsid=True, setsigmask=())
+            except (OSError, ValueError):
+                return None
+        with suppress(OSError):
+            linux.go_first_when_memory_is_out(pid)
+        return pid
+
+    def note_success(self) -> None:
+        self._succeeded = True
+
+
+def _is_plain(launch: Launch, plan: Plan) -> bool:
+    limits = plan.limits
+    is_confined = plan.account.credentials or limits.memory_mib or limits.cpus
+    return not (is_confined or plan.program or launch.attach or launch.input or launch.output is not None)
