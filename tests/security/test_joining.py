@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from tests.machines.parts import agent, last_words
 from tests.support.live import eventually
 from treadle.agent.dialling import Dialler, first_to_answer
-from treadle.client.remote import ManagerConnection
+from treadle.client.remote import open_tls
 from treadle.config.json_file import read_json
 from treadle.model.nodes import NodeSpec
 from treadle.protocol.agent import (
@@ -123,7 +123,7 @@ def test_neither_agents_nor_clients_speak_to_an_impostor(cluster, join, tmp_path
             with pytest.raises(ConnectionError, match="not a manager of this cluster"):
                 await first_to_answer([address], dialling_context(join.authority))
             with pytest.raises(ssl.SSLCertVerificationError):
-                await asyncio.to_thread(ManagerConnection(address, join.authority, 30).connect)
+                await asyncio.to_thread(open_tls, address, join.authority, 30)
 
     asyncio.run(try_both())
 

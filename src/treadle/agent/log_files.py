@@ -9,7 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from treadle.protocol.agent import MAX_LOG_CHUNK_BYTES, Stream
+from treadle.model.containers import Stream
+from treadle.protocol.agent import MAX_LOG_CHUNK_BYTES
 
 _DROPPED: Final = ".dropped"
 _DROPPED_NOTICE: Final = b"treadle: this log was deleted to keep the node's logs within total_logs_mib\n"

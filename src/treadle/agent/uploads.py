@@ -14,8 +14,9 @@ from pathlib import Path
 from typing import Final, get_args
 
 from treadle.agent import log_files
+from treadle.model.containers import Stream
 from treadle.model.errors import TreadleError
-from treadle.protocol.agent import Stream, Welcome
+from treadle.protocol.agent import Welcome
 from treadle.store.log_archive import Key, LogArchive, Span
 
 AT_ONCE: Final = 4

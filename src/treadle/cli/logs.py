@@ -10,8 +10,8 @@ from treadle.cli.options import with_api
 from treadle.cli.output import note
 from treadle.cli.selecting import with_jobs
 from treadle.client.api import LONG_POLL_S, Api
+from treadle.model.containers import Stream
 from treadle.model.reports import JobReport
-from treadle.protocol.agent import Stream
 from treadle.protocol.api import Cursor, OutputRequest
 
 LONGEST_HELD_LINE = 1 << 16

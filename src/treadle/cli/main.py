@@ -1,5 +1,7 @@
 """The entry point. A command's module is imported only when it runs: start-up is part of every job's latency."""
 
+import atexit
+import gc
 import importlib
 import sys
 
@@ -79,6 +81,9 @@ def treadle(cluster: str | None) -> None:
 
 
 def main() -> None:
+    # A command makes next to no garbage, and the collector's walks at its start and end take a tenth of its time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         treadle(prog_name="treadle")
     except TreadleError as error:

@@ -8,6 +8,8 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, 
 
 
 def printable(text: str) -> str:
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
@@ -24,12 +26,10 @@ def note(text: str) -> None:
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """One line a row, never cut or wrapped, so that `grep` works."""
-    from rich.cells import cell_len
-
     lines = [list(headings), *([printable("-" if cell is None else str(cell)) for cell in row] for row in rows)]
-    widths = [max(cell_len(line[column]) for line in lines) for column in range(len(headings))]
+    widths = [max(_width(line[column]) for line in lines) for column in range(len(headings))]
     for number, line in enumerate(lines):
-        padded = (cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
+        padded = (cell + " " * (width - _width(cell)) for cell, width in zip(line, widths, strict=True))
         click.secho("  ".join(padded).rstrip(), bold=True if number == 0 else None)
 
 
@@ -39,3 +39,11 @@ def print_fields(fields: Iterable[tuple[str, object]]) -> None:
     width = max(len(name) for name, _ in shown)
     for name, value in shown:
         click.echo(f"{click.style(printable(name).ljust(width), bold=True)}  {printable(str(value))}")
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)

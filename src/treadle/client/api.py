@@ -5,19 +5,22 @@ import os
 import socket
 import time
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from msgspec.structs import replace
 
 from treadle.client.connection import Connection
-from treadle.client.session import Session
-from treadle.config.hadoop_conf import HadoopConf
 from treadle.model.errors import InputError
 from treadle.model.jobs import Attempt, JobSpec
 from treadle.model.principal import Principal
 from treadle.model.reports import JobReport, NodeReport, TagReport
 from treadle.protocol import api
-from treadle.protocol.session import UPGRADE, Wish
+
+if TYPE_CHECKING:  # What few commands need is imported late: start-up is part of every job's latency.
+    from treadle.client.session import Session
+    from treadle.config.hadoop_conf import HadoopConf
+    from treadle.protocol.session import Wish
 
 LONG_POLL_S = 10.0
 
@@ -85,7 +88,10 @@ class Api:
     def output(self, job_id: str, request: api.OutputRequest) -> api.Output:
         return self._call("POST", f"{_job(job_id)}/output", api.Output, request, held_s=request.wait_s)
 
-    def session(self, job_id: str, task: int | None, wish: Wish) -> Session:
+    def session(self, job_id: str, task: int | None, wish: "Wish") -> "Session":
+        from treadle.client.session import Session
+        from treadle.protocol.session import UPGRADE
+
         headers, query = {"Connection": "Upgrade", "Upgrade": UPGRADE}, api.SessionQuery(task)
         return Session(self._call("GET", f"{_job(job_id)}/session", socket.socket, None, query, headers), wish)
 
@@ -128,7 +134,9 @@ class Api:
     def create_token(self, request: api.TokenRequest) -> api.NewToken:
         return self._call("POST", "/tokens", api.NewToken, request)
 
-    def hadoop_conf(self, request: api.TokenRequest) -> HadoopConf:
+    def hadoop_conf(self, request: api.TokenRequest) -> "HadoopConf":
+        from treadle.config.hadoop_conf import HadoopConf
+
         return self._call("POST", "/hadoop-conf", HadoopConf, request)
 
     def tokens(self) -> api.TokenList:

@@ -1,16 +1,14 @@
 """One HTTP connection to a manager, which rides out a restart."""
 
-import http.client
 import socket
 import time
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Final, TypeVar, cast
 from urllib.parse import urlencode
 
 import msgspec
 
-from treadle.config.state_dir import short_path
+from treadle.client.exchange import exchange
 from treadle.model.errors import Forbidden, InputError, TreadleError, Unreachable
 from treadle.protocol.api import MAX_BODY_BYTES, PREFIX, STATUS_OF_ERROR, Problem
 
@@ -18,31 +16,23 @@ T = TypeVar("T")
 ANSWER_TIMEOUT_S: Final = 20.0
 ERROR_OF_STATUS: Final = {401: Forbidden} | {status: kind for kind, status in STATUS_OF_ERROR.items()}
 
+SWITCHING_PROTOCOLS: Final = 101
 
-class UnixConnection(http.client.HTTPConnection):
-    def __init__(self, path: Path) -> None:
-        super().__init__("localhost", timeout=ANSWER_TIMEOUT_S)
-        self._path = path
-
-    def connect(self) -> None:
-        self.sock = socket.socket(socket.AF_UNIX)
-        with short_path(self._path) as name:
-            self.sock.connect(name)
-        self.sock.settimeout(ANSWER_TIMEOUT_S)
+Dialled = tuple[socket.socket, str]
+"""A connection, and the token to send on it."""
 
 
 class Connection:
     """A call that gets no answer is made again. No route is the worse for that, though a spare token may be issued."""
 
-    def __init__(self, name: str, dial: Callable[[], tuple[http.client.HTTPConnection, str]], advice: str = "") -> None:
-        """`dial` gives a connection and the token to send on it."""
+    def __init__(self, name: str, dial: Callable[[], Dialled], advice: str = "") -> None:
         self.patience_s = 3.0
         """How long a manager may be away before a call fails."""
         self.on_outage: Callable[[str], None] = lambda problem: None
         self._name = name
         self._dial = dial
         self._advice = advice
-        self._open: tuple[http.client.HTTPConnection, str] | None = None
+        self._open: Dialled | None = None
 
     def call(
         self,
@@ -66,7 +56,7 @@ class Connection:
         while True:
             try:
                 return self._exchange(method, url, content, headers or {}, answer, held_s)
-            except (OSError, http.client.HTTPException, Unreachable) as error:
+            except (OSError, Unreachable) as error:
                 self.close()
                 # A manager's own word, such as that its store is away, says more than another's silence.
                 if isinstance(error, Unreachable) or not explained:
@@ -95,26 +85,21 @@ class Connection:
     ) -> T:
         was_open = self._open is not None
         connection, token = self._open = self._open or self._dial()
-        if connection.sock is None:
-            connection.connect()
-        connection.sock.settimeout(ANSWER_TIMEOUT_S + held_s)
-        connection.request(
-            method, url, content, {"Authorization": f"Bearer {token}", "Content-Type": "application/json", **headers}
-        )
-        response = connection.getresponse()
-        received = response.read()
-        if response.status == http.client.SWITCHING_PROTOCOLS and answer is socket.socket:
+        connection.settimeout(ANSWER_TIMEOUT_S + held_s)
+        headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json", **headers}
+        status, received = exchange(connection, method, url, headers, content or b"")
+        if status == SWITCHING_PROTOCOLS and answer is socket.socket:
             self._open = None
-            return cast(T, connection.sock)
-        if response.status == 401 and was_open:
+            return cast(T, connection)
+        if status == 401 and was_open:
             raise Unreachable("the token has run out")  # The next dial may bring a fresh one.
         try:
-            if response.status < 300:
+            if status < 300:
                 return msgspec.json.decode(received, type=answer)
             message = msgspec.json.decode(received, type=Problem).error
         except msgspec.DecodeError:
-            raise TreadleError(f"{self._name} gave an answer that is not Treadle's (HTTP {response.status})") from None
-        raise ERROR_OF_STATUS.get(response.status, InputError)(message)
+            raise TreadleError(f"{self._name} gave an answer that is not Treadle's (HTTP {status})") from None
+        raise ERROR_OF_STATUS.get(status, InputError)(message)
 
     def _describe(self, error: Exception) -> str:
         if isinstance(error, Unreachable):

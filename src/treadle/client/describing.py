@@ -1,6 +1,5 @@
 """From the options that people give, on a command line, in a job file or in Python, to a job."""
 
-import hashlib
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -114,9 +113,11 @@ def describe_job(command: Sequence[str | os.PathLike[str]], options: Mapping[str
 
 def passable_environment() -> dict[str, str]:
     """Ours, less what is not UTF-8."""
-    return {
-        name: value for name, value in os.environ.items() if name and not re.search("[\ud800-\udfff]", name + value)
-    }
+    return {name: value for name, value in os.environ.items() if name and _is_utf8(name + value)}
+
+
+def _is_utf8(text: str) -> bool:
+    return text.isascii() or not re.search("[\ud800-\udfff]", text)
 
 
 def job_ids(given: Names) -> list[str]:
@@ -159,6 +160,8 @@ def _absolute(path: str | os.PathLike[str]) -> str:
 
 
 def _bitstream(path: Path) -> dict[str, str]:
+    import hashlib
+
     try:
         with path.open("rb") as file:
             return {"path": _absolute(path), "sha256": hashlib.file_digest(file, "sha256").hexdigest()}

@@ -1,13 +1,13 @@
 """Finding the cluster that a command is for: the one named, else that of `treadle login`, else the site's."""
 
-import http.client
 import os
 from functools import partial
 from pathlib import Path
 from typing import Final
 from urllib.parse import urlsplit
 
-from treadle.client.connection import Connection, UnixConnection
+from treadle.client.connection import Connection, Dialled
+from treadle.client.exchange import open_tcp, open_unix
 from treadle.client.personal import ensure_running
 from treadle.client.remote import CONNECT_TIMEOUT_S, Rotation, Search, ask_agent
 from treadle.config.json_file import read_json
@@ -82,9 +82,10 @@ def _to_leader(name: str, rotation: Rotation) -> Connection:
     return connection
 
 
-def _dial(directory: StateDir) -> tuple[http.client.HTTPConnection, str]:
+def _dial(directory: StateDir) -> Dialled:
     try:
-        return UnixConnection(directory.api_socket), directory.token.read_text().strip()
+        token = directory.token.read_text().strip()
+        return open_unix(directory.api_socket), token
     except PermissionError:
         raise Forbidden(f"{directory.path} is another user's") from None
     except NotADirectoryError:
@@ -97,7 +98,7 @@ def _to_personal(create: bool) -> Connection:
         raise Unreachable("you have no cluster yet; `treadle run -- CMD` starts one, and --cluster names another")
     started = False
 
-    def dial() -> tuple[http.client.HTTPConnection, str]:
+    def dial() -> Dialled:
         # Only at first: a command that is waiting must not undo a `treadle down`.
         nonlocal started
         if not started:
@@ -124,7 +125,7 @@ def _to_url(url: str) -> Connection:
             raise InputError(f"{url} would send your token unencrypted; use the manager's https address")
         if not token:
             raise InputError("a cluster named by an http URL needs its token in TREADLE_TOKEN")
-        return Connection(url, lambda: (http.client.HTTPConnection(host, port, timeout=CONNECT_TIMEOUT_S), token))
+        return Connection(url, lambda: (open_tcp(host, port or 80, CONNECT_TIMEOUT_S), token))
     if token and authority_file:
         authority = read_source(Path(authority_file)).decode(errors="replace")
     elif login_file().exists():

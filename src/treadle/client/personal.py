@@ -7,7 +7,8 @@ import time
 from pathlib import Path
 from typing import Final
 
-from treadle.client.connection import UnixConnection
+from treadle.client.connection import ANSWER_TIMEOUT_S
+from treadle.client.exchange import exchange, open_unix
 from treadle.config.state_dir import StateDir
 from treadle.model.errors import TreadleError
 
@@ -36,14 +37,12 @@ def ensure_running(directory: StateDir, *options: str) -> None:
 
 
 def _is_listening(directory: StateDir) -> bool:
-    probe = UnixConnection(directory.api_socket)
     try:
-        probe.request("GET", "/healthz")
-        return probe.getresponse().status == 200
+        with open_unix(directory.api_socket) as probe:
+            probe.settimeout(ANSWER_TIMEOUT_S)
+            return exchange(probe, "GET", "/healthz", {})[0] == 200
     except OSError:
         return False
-    finally:
-        probe.close()
 
 
 def _spawn(directory: StateDir, log: int, options: tuple[str, ...]) -> int:

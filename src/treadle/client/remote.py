@@ -1,6 +1,5 @@
 """Reaching a manager over TLS, whichever of them leads."""
 
-import http.client
 import os
 import socket
 import struct
@@ -11,10 +10,11 @@ from typing import Final
 
 import msgspec
 
+from treadle.client.connection import Dialled
+from treadle.client.exchange import open_tcp
 from treadle.config.state_dir import short_path
 from treadle.model.errors import Forbidden, Unreachable
 from treadle.protocol.files import Access, Address
-from treadle.protocol.tls import MANAGER_NAME, dialling_context
 
 CONNECT_TIMEOUT_S: Final = 2.0
 SEARCH_INTERVAL_S: Final = 2.0
@@ -23,14 +23,11 @@ Search = Callable[[str], list[Address]]
 """Finds managers through the store that they share."""
 
 
-class ManagerConnection(http.client.HTTPConnection):
-    def __init__(self, address: Address, authority: str, timeout_s: float) -> None:
-        super().__init__(address.host, address.port, timeout=timeout_s)
-        self._authority = authority
+def open_tls(address: Address, authority: str, timeout_s: float) -> socket.socket:
+    from treadle.protocol.tls import MANAGER_NAME, dialling_context
 
-    def connect(self) -> None:
-        super().connect()
-        self.sock = dialling_context(self._authority).wrap_socket(self.sock, server_hostname=MANAGER_NAME)
+    context = dialling_context(authority)
+    return context.wrap_socket(open_tcp(address.host, address.port, timeout_s), server_hostname=MANAGER_NAME)
 
 
 class Rotation:
@@ -43,7 +40,7 @@ class Rotation:
         self._searched_at = time.monotonic()
         self._dials = 0
 
-    def dial(self) -> tuple[http.client.HTTPConnection, str]:
+    def dial(self) -> Dialled:
         access = self._access()
         if self._search and access.store and time.monotonic() - self._searched_at > SEARCH_INTERVAL_S:
             self._found, self._searched_at = self._search(access.store), time.monotonic()
@@ -52,7 +49,7 @@ class Rotation:
         timeout_s = CONNECT_TIMEOUT_S * (1 if self._dials < 2 * len(managers) else 2)
         address = managers[self._dials % len(managers)]
         self._dials += 1
-        return ManagerConnection(address, access.authority, timeout_s), access.token
+        return open_tls(address, access.authority, timeout_s), access.token
 
 
 def ask_agent(path: Path) -> Access:

@@ -10,9 +10,9 @@ from typing import Unpack
 from treadle.client.api import LONG_POLL_S, Api
 from treadle.client.describing import JobOptions, describe_job
 from treadle.library.connecting import ClusterName, api_of
+from treadle.model.containers import Stream
 from treadle.model.reports import JobReport, NodeReport, QueueReport
 from treadle.model.units import parse_duration_s
-from treadle.protocol.agent import Stream
 from treadle.protocol.api import Cursor, DryRun, JobChange, JobsQuery, OutputRequest, Piece, UsageQuery, UsageRow
 
 Command = Sequence[str | os.PathLike[str]]

@@ -6,9 +6,10 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from typing import Final, TypeVar
 
+from treadle.model.containers import Stream
 from treadle.model.errors import Unreachable
 from treadle.model.jobs import Attempt
-from treadle.protocol.agent import ListLogs, LogChunk, LogListing, ReadLog, Stream, ToManager
+from treadle.protocol.agent import ListLogs, LogChunk, LogListing, ReadLog, ToManager
 from treadle.protocol.framing import Channel
 from treadle.protocol.tasks import within
 from treadle.protocol.yarn import LogFile

@@ -46,7 +46,7 @@ class Manager:
     def __init__(self, store: Store, recovered: Recovered, settings: ManagerSettings) -> None:
         self.store = store
         self.settings = settings
-        self.cluster, self.identity, self.queues, self.job_ids = recovered
+        self.cluster, self.identity, self.queues, self.job_ids, self._request_keys = recovered
         self.agents: dict[str, Channel[ToManager]] = {}
         self.usage: dict[str, Usage] = {}
         """Of running containers, as last measured."""
@@ -57,8 +57,6 @@ class Manager:
         self.batch = Batch()
         """Goes into the next commit, beside the cluster's own records."""
         self._queues_stored = self.queues
-        self._request_keys: dict[str, str] = {}
-        self._job_with_key: dict[tuple[str, str], str] = {}
         self._unacknowledged: dict[str, list[str]] = defaultdict(list)
         self._ends: dict[str, set[asyncio.Event]] = defaultdict(set)
         self._ordered: list[tuple[Attempt, Launch]] = []
@@ -123,10 +121,7 @@ class Manager:
     async def submit(self, spec: JobSpec, who: Principal, request_key: str | None) -> str:
         """A repeated key gives the first job's id, so a client that got no answer can ask again."""
         before = await self.dependencies(spec)
-        job_id = None
-        if request_key is not None:
-            job_id = await self.store.call(Records.job_with_key, who.user, request_key)
-            job_id = job_id or self._job_with_key.get((who.user, request_key))
+        job_id = None if request_key is None else await self._job_with_key(who.user, request_key)
         if job_id is None:
             ended = {other: progress.state for other, progress in before.items()}
             job_id = self.cluster.submit(self.job_ids.peek(), spec, who, time.time(), ended=ended).id
@@ -135,9 +130,15 @@ class Manager:
             if spec.on_end is not None:
                 self.cluster.submit_follower(self.job_ids.take(), job_id, time.time())
             if request_key is not None:
-                self._request_keys[job_id], self._job_with_key[who.user, request_key] = request_key, job_id
+                self._request_keys.add(who.user, request_key, job_id)
         await self.committed()
         return job_id
+
+    async def _job_with_key(self, user: str, key: str) -> str | None:
+        keys = self._request_keys
+        if not keys.may_be_stored(user, key):
+            return None
+        return await self.store.call(Records.job_with_key, user, key) or keys.unstored_job(user, key)
 
     async def dependencies(self, spec: JobSpec) -> dict[str, Progress]:
         return {job_id: (await self.job(job_id))[1] for job_id in spec.after}
@@ -182,7 +183,7 @@ class Manager:
         acknowledged, self._unacknowledged = self._unacknowledged, defaultdict(list)
         ordered, self._ordered = self._ordered, []
         batch, self.batch = self.batch, Batch()
-        record(effects, self._request_keys, now, batch)
+        record(effects, self._request_keys.of_job, now, batch)
         self.job_ids.record(batch)
         self._record_queues(batch)
         if batch:
@@ -192,7 +193,7 @@ class Manager:
         for attempt in effects.ended:
             self.usage.pop(attempt.container, None)
         for run in effects.submitted:
-            self._job_with_key.pop((run.submission.user, self._request_keys.pop(run.id, "")), None)
+            self._request_keys.note_stored(run.submission.user, run.id)
         for run in finished:
             self.cluster.jobs.forget(run)
             for ended in self._ends.pop(run.id, ()):

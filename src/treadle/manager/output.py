@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 from treadle.manager.agents import Agents
 from treadle.manager.manager import Manager
-from treadle.model.containers import Cause
+from treadle.model.containers import Cause, Stream
 from treadle.model.errors import Unreachable
 from treadle.model.jobs import Attempt
 from treadle.model.nodes import NodeState
-from treadle.protocol.agent import LogChunk, Stream
+from treadle.protocol.agent import LogChunk
 from treadle.protocol.api import Bookmark, Cursor, Output, OutputRequest, Piece
 from treadle.store.records import Records
 

@@ -10,6 +10,7 @@ from msgspec import Struct
 from treadle.cluster.cluster import Cluster, Rules
 from treadle.cluster.effects import Effects
 from treadle.manager.job_ids import JobIds, Reservation
+from treadle.manager.request_keys import RequestKeys
 from treadle.model.containers import Cause
 from treadle.model.credentials import AgentIdentity, Authority, Grant
 from treadle.model.queues import QueueConfig, QueueSpec
@@ -36,6 +37,7 @@ class Recovered(NamedTuple):
     identity: Identity
     queues: AcceptedQueues
     job_ids: JobIds
+    request_keys: RequestKeys
 
 
 def recover(records: Records, rules: Rules) -> Recovered:
@@ -59,7 +61,7 @@ def recover(records: Records, rules: Rules) -> Recovered:
     batch = Batch()
     batch.put_fact("identity", identity)
     records.commit(batch)
-    return Recovered(cluster, identity, queues, job_ids)
+    return Recovered(cluster, identity, queues, job_ids, RequestKeys(records.request_keys()))
 
 
 def recover_credentials(records: Records, admins: tuple[str, ...], networked: bool) -> Credentials:

@@ -8,9 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Final, TypeVar
 
 from treadle.manager.manager import Manager
+from treadle.model.containers import Stream
 from treadle.model.errors import TreadleError, Unreachable
 from treadle.model.jobs import Attempt
-from treadle.protocol.agent import LogChunk, LogPlace, Stream
+from treadle.protocol.agent import LogChunk, LogPlace
 from treadle.protocol.tasks import within
 from treadle.store.database import StoreFailed
 from treadle.store.log_archive import Key, LogArchive

@@ -1,8 +1,11 @@
 """How a container ends."""
 
 from enum import StrEnum
+from typing import Literal
 
 from msgspec import Struct
+
+Stream = Literal["stdout", "stderr"]
 
 
 class Cause(StrEnum):

@@ -1,6 +1,5 @@
 """Failures that a user can act on. Their text is shown as it is, without a traceback."""
 
-import difflib
 from collections.abc import Iterable
 
 
@@ -30,6 +29,8 @@ class Unreachable(TreadleError):
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     """`; did you mean 'x'?` for the known word closest to a mistyped one, or nothing."""
+    import difflib  # Late, because every command imports this module.
+
     by_lower_case = {name.lower(): name for name in known}
     close = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.7)
     return f"; did you mean '{by_lower_case[close[0]]}'?" if close else ""

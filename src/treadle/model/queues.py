@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from fractions import Fraction
+from decimal import Decimal
 from typing import Final, Literal, TypeVar
 
 from msgspec import Struct
@@ -39,7 +39,7 @@ class Bound(Struct, frozen=True, omit_defaults=True):
         if (every := percents.pop(EVERY_RESOURCE, None)) is not None:
             percents = dict.fromkeys([MEMORY, VCORES, *cluster.named], every) | percents
         return {
-            name: math.floor(Fraction(str(percent)) * cluster.get(name) / 100 / scale_of(name)) * scale_of(name)
+            name: math.floor(Decimal(str(percent)) * cluster.get(name) / 100 / scale_of(name)) * scale_of(name)
             for name, percent in percents.items()
         } | self.amounts
 

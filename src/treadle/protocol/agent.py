@@ -9,11 +9,11 @@ else raises `PROTOCOL_VERSION`. Both sides go on speaking the version of the rel
 they share. Version 2 adds `Pace` and `OpenLogs`.
 """
 
-from typing import Final, Literal
+from typing import Final
 
 from msgspec import Struct
 
-from treadle.model.containers import Cause, Outcome, Usage
+from treadle.model.containers import Cause, Outcome, Stream, Usage
 from treadle.model.hardware import Assignment, Hardware
 from treadle.model.jobs import Attachment, Bitstream
 from treadle.model.nodes import NodeSpec, YarnPorts
@@ -27,8 +27,6 @@ OLDEST_PROTOCOL_VERSION: Final = 1
 SILENT_HEARTBEATS: Final = 5
 """After so many, each side gives the connection up."""
 MAX_LOG_CHUNK_BYTES: Final = 1 << 20
-
-Stream = Literal["stdout", "stderr"]
 
 
 class Message(Struct, tag=True, frozen=True):

@@ -5,13 +5,13 @@ from typing import Annotated, Final, Literal
 
 from msgspec import Meta, Struct
 
+from treadle.model.containers import Stream
 from treadle.model.credentials import AuditEntry
 from treadle.model.errors import Forbidden, InputError, NotFound, Refused, TreadleError, Unreachable
 from treadle.model.jobs import Attempt, Name, Names, Priority, Seconds
 from treadle.model.queues import QueueSpec
 from treadle.model.reports import JobReport, NodeReport, QueueReport, Why
 from treadle.model.resources import Size
-from treadle.protocol.agent import Stream
 
 PREFIX: Final = "/api/v1"
 IDEMPOTENCY_HEADER: Final = "Idempotency-Key"

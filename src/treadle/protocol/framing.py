@@ -8,6 +8,8 @@ from typing import Any, Final, Generic, TypeVar
 
 import msgspec
 
+from treadle.protocol.tasks import within
+
 MAX_FRAME_BYTES: Final = 16 << 20
 BUFFERED_BYTES: Final = 1 << 20
 Incoming = TypeVar("Incoming")
@@ -66,12 +68,13 @@ class Channel(Generic[Incoming]):
 
     async def receive(self, timeout_s: float | None = None, limit_bytes: int = MAX_FRAME_BYTES) -> Incoming:
         """Every failure, the end of the stream and a timeout too, is an `OSError`."""
+        if timeout_s is not None:
+            return await within(self.receive(None, limit_bytes), timeout_s)
         try:
-            async with asyncio.timeout(timeout_s):
-                length = int.from_bytes(await self._reader.readexactly(4))
-                if length > limit_bytes:
-                    raise Unreadable(f"a frame of {length} bytes is over the limit of {limit_bytes}")
-                return self._decoder.decode(await self._reader.readexactly(length))
+            length = int.from_bytes(await self._reader.readexactly(4))
+            if length > limit_bytes:
+                raise Unreadable(f"a frame of {length} bytes is over the limit of {limit_bytes}")
+            return self._decoder.decode(await self._reader.readexactly(length))
         except asyncio.IncompleteReadError:
             raise ConnectionError("the connection was closed") from None
         except (ValueError, RecursionError) as error:

@@ -18,8 +18,9 @@ from typing import Any, BinaryIO, Final, NamedTuple
 
 import msgspec
 
+from treadle.model.containers import Stream
 from treadle.model.errors import InputError, TreadleError
-from treadle.protocol.agent import MAX_LOG_CHUNK_BYTES, LogPlace, Stream
+from treadle.protocol.agent import MAX_LOG_CHUNK_BYTES, LogPlace
 
 FORMAT_VERSION: Final = 1
 _FORMAT_NAME: Final = b"treadle logs "

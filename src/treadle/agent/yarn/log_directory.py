@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Final
 
 from treadle.agent import linux
-from treadle.protocol.agent import MAX_LOG_CHUNK_BYTES, Stream
+from treadle.model.containers import Stream
+from treadle.protocol.agent import MAX_LOG_CHUNK_BYTES
 from treadle.protocol.yarn import LogFile
 
 MAX_FILES: Final = 1000
