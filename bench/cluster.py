@@ -14,6 +14,7 @@ import multiprocessing
 import os
 import random
 import resource
+import signal
 import sys
 import tempfile
 import time
@@ -51,6 +52,7 @@ TASKS_PER_JOB = 10
 VCORES = 64
 LONG_TASKS_PER_NODE = 2
 FAILOVER_AGENTS = 200
+MILLION_AGENTS = 8
 
 
 class Counts:
@@ -280,6 +282,24 @@ def one_manager(agents: int, curve: str, seconds: float) -> None:
         row("long tasks interrupted", str(bench.interrupted()), "0")
 
 
+def million(tasks: int, curve: str) -> None:
+    with ExitStack() as cleanup:
+        bench = Bench(cleanup, MILLION_AGENTS, curve)
+        manager = bench.manager("leader")
+        bench.join()
+        print(f"{tasks:,} tasks that end at once, on {MILLION_AGENTS} agents, through one manager on SQLite")
+        began, memory = time.monotonic(), []
+        job = bench.api().submit(JobSpec(["sleep", "0"], count=tasks))
+        for tenth in range(1, 11):
+            bench.until(lambda done=tasks * tenth // 10: bench.counts.ended.value >= done)
+            memory.append(memory_mib(manager))
+        assert bench.api().wait(job).tasks.succeeded == tasks
+        row("tasks a second", f"{tasks / (time.monotonic() - began):,.0f}")
+        row("manager's memory after a tenth, half and all", f"{memory[0]}, {memory[4]}, {memory[9]} MiB", "flat")
+        row("its store", f"{(bench.state / 'treadle.db').stat().st_size >> 20} MiB")
+        row("kill -9 and restart: a job accepted", f"{bench.replace(manager, manager.start)[0]:.1f} s", "5 s")
+
+
 def failover(agents: int, curve: str) -> None:
     with ExitStack() as cleanup:
         server = PostgresServer()
@@ -296,20 +316,43 @@ def failover(agents: int, curve: str) -> None:
         row("long tasks interrupted", str(bench.interrupted()), "0")
 
 
+def frozen_leader() -> None:
+    """With a real agent, and a real task."""
+    with ExitStack() as cleanup:
+        server = PostgresServer()
+        cleanup.callback(server.close)
+        os.environ["PGPASSWORD"] = server.PASSWORD
+        bench, store = Bench(cleanup, 1, "system"), ("--store", server.new_database())
+        leader = bench.manager("leader", *store)
+        bench.manager("standby", *store, expect="standby")
+        join = ("--join", bench.state / "join.json")
+        cleanup.callback(Daemon("agent", "--dir", bench.folder / "n1", *join, log=bench.folder / "n1.log").start().stop)
+        time.sleep(random.uniform(1, 3))  # Anywhere between two heartbeats.
+        leader.process.send_signal(signal.SIGSTOP)
+        began, api = time.monotonic(), bench.api()
+        assert api.wait(api.submit(JobSpec(["true"]))).state == "succeeded"
+        row("SIGSTOP of the leader: a new job has run", f"{time.monotonic() - began:.1f} s", "5 s")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--agents", type=int, default=5000)
+    parser.add_argument("--agents", type=int, default=5000, help="0 leaves them out")
     parser.add_argument("--seconds", type=float, default=20, help="of jobs flowing")
     parser.add_argument("--failover-agents", type=int, default=FAILOVER_AGENTS, help="0 leaves PostgreSQL out")
+    parser.add_argument("--tasks", type=int, default=10**6, help="through one manager; 0 leaves that out")
     parser.add_argument("--curve", choices=["X25519", "prime256v1", "secp384r1", "system"], default="X25519")
     options = parser.parse_args()
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     if most_files < (needed := 2 * max(options.agents, options.failover_agents) + 100):
         sys.exit(f"this needs {needed:,} open files, and `ulimit -Hn` allows {most_files:,}; try fewer --agents")
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    one_manager(options.agents, options.curve, options.seconds)
+    if options.agents:
+        one_manager(options.agents, options.curve, options.seconds)
+    if options.tasks:
+        million(options.tasks, options.curve)
     if options.failover_agents:
         failover(options.failover_agents, options.curve)
+        frozen_leader()
 
 
 if __name__ == "__main__":

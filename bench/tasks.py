@@ -1,59 +1,176 @@
-"""What a task costs, end to end, beside `xargs -P`: `python bench/tasks.py [--tasks N] [--slots N]`."""
+"""Short tasks end to end, beside `xargs`, HyperQueue and Slurm: `python bench/tasks.py [SECTION...]`.
+
+It moves into a network namespace with nothing but loopback, because HyperQueue listens on every address. That takes
+root; without it, only `xargs` runs beside Treadle. `bench/peers/install` installs the peers.
+"""
 
 import argparse
 import os
+import resource
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from statistics import median
 
+from peers import slurm
+
+import treadle
+
 TREADLE = str(Path(sys.executable).with_name("treadle"))
+HYPERQUEUE = Path(__file__).parents[1] / ".cache/hyperqueue/bin/python"
+ISOLATED = "TREADLE_BENCH_ISOLATED"
+SLOTS = 16
+TASKS = 10_000
+SLURM_TASKS = 500
+JOBS = 1000
 ROUNDS = 3
+IDLE_S = 20
+
+run = partial(subprocess.run, check=True, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
+has_hyperqueue = ISOLATED in os.environ and HYPERQUEUE.exists()
+has_slurm = ISOLATED in os.environ and slurm.is_installed()
+
+
+class Up:
+    """`treadle up`, which the commands and the client find through the environment."""
+
+    def __init__(self, folder: str) -> None:
+        os.environ["TREADLE_CLUSTER"] = folder
+        began = time.perf_counter()
+        command = [TREADLE, "up", "--dir", folder, "--vcores", str(SLOTS)]
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
+        if not self.process.stdout.readline().startswith("ready"):
+            sys.exit("`treadle up` did not start")
+        self.ready_s = time.perf_counter() - began
+
+    def cpu_s(self) -> float:
+        threads = Path(f"/proc/{self.process.pid}/task").glob("*/schedstat")
+        return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
+
+    def memory_mib(self) -> int:
+        """With the process that forks supervisors."""
+        children = Path(f"/proc/{self.process.pid}/task/{self.process.pid}/children").read_text().split()
+        pages = (int(Path(f"/proc/{pid}/statm").read_text().split()[1]) for pid in (self.process.pid, *children))
+        return sum(pages) * resource.getpagesize() >> 20
 
 
 @contextmanager
-def cluster(slots: int) -> Iterator[list[str]]:
-    """The words that run a job on it."""
+def cluster() -> Iterator[Up]:
     with tempfile.TemporaryDirectory() as folder:
-        up = [TREADLE, "up", "--dir", folder, "--vcores", str(slots)]
-        with subprocess.Popen(up, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as daemon:
-            try:
-                if not (daemon.stdout and daemon.stdout.readline().startswith("ready")):
-                    sys.exit("`treadle up` did not start")
-                yield [TREADLE, "run", "--cluster", folder]
-            finally:
-                subprocess.run([TREADLE, "down", "--kill", "--dir", folder], check=True)
+        up = Up(folder)
+        try:
+            yield up
+        finally:
+            run([TREADLE, "down", "--kill", "--dir", folder])
+            up.process.wait()
 
 
-def seconds(command: list[str], feed: bytes = b"") -> float:
+def seconds(work: Callable[[], object], rounds: int = ROUNDS) -> float:
     times = []
-    for _ in range(ROUNDS):
-        start = time.perf_counter()
-        subprocess.run(command, input=feed, check=True)
-        times.append(time.perf_counter() - start)
+    for _ in range(rounds):
+        began = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - began)
     return median(times)
 
 
+def row(what: str, value: str, beside: str = "") -> None:
+    print(f"{what:58}{value:>16}   {beside}".rstrip(), flush=True)
+
+
+def tasks() -> None:
+    with cluster():
+        ours = TASKS / seconds(lambda: run([TREADLE, "run", "--count", str(TASKS), "true"]))
+    row(f"{TASKS:,} tasks of `true` in one job, on {SLOTS} slots: Treadle", f"{ours:,.0f}/s")
+
+    def peer(name: str, rate: float, target: float) -> None:
+        row(f"  {name}", f"{rate:,.0f}/s", f"Treadle is {ours / rate:.2f}x; target {target:g}x")
+
+    xargs = ["xargs", "-P", str(SLOTS), "-n", "1", "true"]
+    peer("xargs -P", TASKS / seconds(lambda: subprocess.run(xargs, input=b"x\n" * TASKS, check=True)), 0.5)
+    if has_hyperqueue:
+        peer("HyperQueue, with no journal", TASKS / median(_hyperqueue_s() for _ in range(ROUNDS)), 1)
+    if has_slurm:
+        with slurm.running(SLOTS):
+            array = ["sbatch", f"--array=1-{SLURM_TASKS}", "--output=/dev/null", "--wrap=true"]
+            peer(f"Slurm, {SLURM_TASKS} tasks", SLURM_TASKS / seconds(lambda: (run(array), slurm.drain()), 1), 10)
+
+
+def _hyperqueue_s() -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        command = [HYPERQUEUE, Path(__file__).absolute().parent / "peers/hq.py", str(TASKS), str(SLOTS)]
+        return float(subprocess.check_output(command, cwd=folder, stderr=subprocess.DEVNULL).split()[-1])
+
+
+def jobs() -> None:
+    def rate(**options: bool) -> float:
+        with cluster(), treadle.Client() as client:
+            return JOBS / seconds(lambda: [client.submit(["true"], **options) for _ in range(JOBS)])
+
+    row(f"{JOBS:,} jobs from one Python client, which run meanwhile", f"{rate():,.0f}/s", "target 500/s")
+    row("  the same, held", f"{rate(hold=True):,.0f}/s")
+    with tempfile.TemporaryFile(buffering=0) as file:
+        file.write(bytes(1 << 20))
+        sync_s = seconds(lambda: (os.pwrite(file.fileno(), os.urandom(4096), 0), os.fdatasync(file.fileno())), JOBS)
+    row("  this disk: one page written and synced", f"{1 / sync_s:,.0f}/s")
+    if has_slurm:
+        with slurm.running(SLOTS):
+            each_s = seconds(lambda: run(["sbatch", "--hold", "--output=/dev/null", "--wrap=true"]), 200)
+        row("  sbatch, held; it answers before the job is on disk", f"{1 / each_s:,.0f}/s")
+
+
+def latency() -> None:
+    with cluster(), treadle.Client() as client:
+        ours_s = seconds(lambda: client.submit(["true"]).wait(), 50)
+        row("One `true` from the Python client, submit to result", f"{1000 * ours_s:.1f} ms")
+        python_s = seconds(lambda: run([sys.executable, "-c", "pass"]), 30)
+        commands = {name: seconds(partial(run, [TREADLE, *name.split()]), 30) for name in ("run -- true", "jobs")}
+    if has_slurm:
+        with slurm.running(SLOTS):
+            srun_s = seconds(lambda: run(["srun", "true"]), 20)
+        row("  srun", f"{1000 * srun_s:.1f} ms", f"Treadle takes {ours_s / srun_s:.2f}x; target 0.5x")
+    row("python -c pass", f"{1000 * python_s:.1f} ms")
+    commands = {f"treadle {name}": took_s for name, took_s in commands.items()}
+    commands["importing click and msgspec"] = seconds(lambda: run([sys.executable, "-c", "import click, msgspec"]), 30)
+    for name, took_s in commands.items():
+        row(f"  {name}", f"{1000 * took_s:.1f} ms", f"{took_s / python_s:.1f}x" + "; target 8x" * ("treadle" in name))
+
+
+def idle() -> None:
+    starts = []
+    for _ in range(ROUNDS):
+        with cluster() as up:
+            starts.append(up.ready_s)
+    row("treadle up, until ready", f"{median(starts):.2f} s", "target 1 s")
+    with cluster() as up:
+        before_s = up.cpu_s()
+        time.sleep(IDLE_S)
+        row("  idle: part of a core", f"{(up.cpu_s() - before_s) / IDLE_S:.2%}", "target 1%")
+        row("  idle: resident memory", f"{up.memory_mib()} MiB", "target 80 MiB")
+
+
+SECTIONS = {section.__name__: section for section in (tasks, jobs, latency, idle)}
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tasks", type=int, default=1000)
-    parser.add_argument("--slots", type=int, default=len(os.sched_getaffinity(0)))
-    options = parser.parse_args()
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
+    names = parser.parse_args().sections
+    if unknown := set(names) - set(SECTIONS):
+        parser.error(f"there is no section {min(unknown)}")
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each command would compile its source.
-    tasks, slots = options.tasks, options.slots
-    with cluster(slots) as run:
-        rows = [
-            (f"xargs -P {slots}", tasks, seconds(["xargs", "-P", str(slots), "-n", "1", "true"], b"x\n" * tasks)),
-            (f"treadle run --count {tasks}", tasks, seconds([*run, "--count", str(tasks), "true"])),
-            ("treadle run, one task", 1, seconds([*run, "true"])),
-        ]
-    print(f"`true` on {slots} slots; wall time, the median of {ROUNDS} rounds")
-    for name, count, took_s in rows:
-        print(f"{name:28}{took_s:8.2f} s{1000 * took_s / count:9.2f} ms a task")
+    if os.geteuid() == 0 and ISOLATED not in os.environ:
+        # Slurm cannot resolve a name on a machine whose only address is 127.0.0.1.
+        set_up = 'ip link set lo up && ip address add 127.0.0.2/8 dev lo && exec "$@"'
+        os.environ[ISOLATED] = "1"
+        os.execvp("unshare", ["unshare", "--net", "sh", "-c", set_up, "sh", sys.executable, *sys.argv])
+    for name in names or SECTIONS:
+        SECTIONS[name]()
 
 
 if __name__ == "__main__":

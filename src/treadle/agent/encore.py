@@ -10,7 +10,7 @@ import os
 import shutil
 import time
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Final
 
 from treadle.agent import linux
@@ -27,6 +27,8 @@ class Encore:
 
     def __init__(self) -> None:
         self._home = {controller: str(path) for controller, path in own_cgroups().items()}
+        self._knows_way_back = False
+        self._own_oom_score = linux.read_setting(linux.OOM_SCORE)
         self._likeness: object = None
         self._started_at = 0.0
         self._succeeded = False
@@ -49,16 +51,18 @@ class Encore:
                 self._path = self._path or shutil.which(launch.command[0], path=env["PATH"])
                 if self._path is None:
                     return None
+                linux.write_setting(linux.OOM_SCORE, linux.FIRST_TO_BE_KILLED)
+                step_back.callback(linux.write_setting, linux.OOM_SCORE, self._own_oom_score)
                 if cgroup:
+                    if not self._knows_way_back:
+                        cgroup.leave(self._home)
+                        self._knows_way_back = True
                     step_back.callback(cgroup.leave, self._home)
                     cgroup.join()
                 streams = [(os.POSIX_SPAWN_DUP2, stdout, 1), (os.POSIX_SPAWN_DUP2, stderr, 2)]
-                pid = os.posix_spawn(self._path, launch.command, env, file_actions=streams, setsid=True, setsigmask=())
+                return os.posix_spawn(self._path, launch.command, env, file_actions=streams, setsid=True, setsigmask=())
             except (OSError, ValueError):
                 return None
-        with suppress(OSError):
-            linux.go_first_when_memory_is_out(pid)
-        return pid
 
     def note_success(self) -> None:
         self._succeeded = True

@@ -90,7 +90,7 @@ class FirstProcess:
                 linux.bind_memory(limits.mems)
         if not limits.memory_mib:
             with suppress(OSError):
-                linux.go_first_when_memory_is_out()
+                linux.write_setting(linux.OOM_SCORE, linux.FIRST_TO_BE_KILLED)
 
     def _become_user(self) -> None:
         if credentials := self._plan.account.credentials:

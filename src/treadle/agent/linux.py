@@ -8,6 +8,10 @@ import struct
 from collections.abc import Collection, Iterable
 from typing import Final
 
+OOM_SCORE: Final = "/proc/self/oom_score_adj"
+FIRST_TO_BE_KILLED: Final = 500
+"""When the machine is full, tasks that named no amount go first."""
+
 _libc: Final = ctypes.CDLL(None, use_errno=True)
 _prctl: Final = _libc.prctl
 _prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
@@ -51,11 +55,6 @@ def adopt_orphans() -> None:
 
 def die_with_parent() -> None:
     _checked(_prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0))
-
-
-def go_first_when_memory_is_out(pid: int | str = "self") -> None:
-    """For tasks that named no amount."""
-    write_setting(f"/proc/{pid}/oom_score_adj", 500)
 
 
 def bind_memory(numa_nodes: Iterable[int]) -> None:
