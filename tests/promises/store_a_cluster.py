@@ -1,0 +1,56 @@
+"""Keeps a small cluster in today's formats: `python -m tests.promises.store_a_cluster NAME`.
+
+Run it once for each new format, and never again for an old one: every later version must open what it left.
+"""
+
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.support.live import Site, eventually
+from treadle.model.jobs import JobSpec
+
+STORED = Path(__file__).with_name("stored")
+QUEUES = '[queues.etl]\nweight = 2\n[queues.adhoc]\nmax = "50%"\n'
+SETTINGS = '[manager]\nkeep_jobs = "3000d"\nkeep_audit = "3000d"\n[agent]\ncgroups = false\n'
+KEPT = ["treadle.db", "agent/agent.json", "agent/containers", "agent/logs"]
+
+
+def start(site):
+    return site.up("--queues", site.write("queues.toml", QUEUES), "--config", site.write("settings.toml", SETTINGS))
+
+
+def fill(site):
+    api = site.api
+
+    def submit(script, **fields):
+        return api.submit(JobSpec(["sh", "-c", script], cwd="/", queue="etl", **fields))
+
+    api.wait(submit("echo out; echo err >&2", name="größe"))
+    api.wait(submit("exit 3", retries=1))
+    api.wait(submit("echo {lr}", grid={"lr": ["0.1", "0.01"]}))
+    held = submit("echo $GREETING", hold=True, env={"GREETING": "kept"})
+    submit("true", after=(held,))
+    api.label("n0", {"disk": "ssd"})
+    site.release("running")
+    submit("echo began; while [ -e $FLAG ]; do sleep 0.1; done; exit 7", env={"FLAG": str(site.folder / "running")})
+    eventually(lambda: list(site.state.glob("agent/logs/6/*/stdout*")))
+
+
+def main(name):
+    with tempfile.TemporaryDirectory() as folder:
+        site = Site(Path(folder))
+        daemon = start(site)
+        fill(site)
+        daemon.stop()
+        # This task ends while no daemon runs, so its outcome is in the agent's record alone.
+        (site.folder / "running").unlink()
+        eventually(lambda: any('"exit_code":7' in path.read_text() for path in site.state.glob("agent/containers/*")))
+        for part in KEPT:
+            (STORED / name / part).parent.mkdir(parents=True, exist_ok=True)
+            (shutil.copytree if (site.state / part).is_dir() else shutil.copy)(site.state / part, STORED / name / part)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,112 @@
+"""All that programs may rely on, one line each. `python -m tests.promises.surface` records it in `surface.txt`."""
+
+import inspect
+import pkgutil
+from pathlib import Path
+
+import click
+from msgspec import inspect as types
+
+import treadle
+from treadle.cli.main import treadle as root_command
+from treadle.config.settings import Settings
+from treadle.manager.http.server import ROUTES
+from treadle.simulator.scenario import Scenario
+from treadle.simulator.simulation import Result
+
+RECORD = Path(__file__).with_name("surface.txt")
+SCHEDULER = "treadle.scheduling.scheduler:Scheduler"
+AS_A_LIBRARY = [
+    "treadle.dask:TreadleCluster",
+    *(
+        f"{SCHEDULER}.{name}"
+        for name in ("__init__", "put_node", "add_job", "offer", "set_count", "schedule", "release")
+    ),
+    *(f"treadle.scheduling.work:{name}.__init__" for name in ("Ask", "Shape")),
+    *(f"treadle.scheduling.tags:TagCounts.{name}" for name in ("add", "remove", "query")),
+    *(f"treadle.model.resources:Resources.{name}" for name in ("__init__", "from_size")),
+    *(f"treadle.model.hardware:{name}" for name in ("Gpu", "Hardware", "Wants")),
+    "treadle.model.nodes:NodeSpec",
+    "treadle.model.queues:QueueConfig.per_user",
+    "treadle.topology.machine:Machine",
+    "treadle.topology.numa:NumaAllocator",
+    "treadle.topology.gpus:GpuAllocator",
+    "treadle.topology.fpgas:FpgaAllocator",
+]
+
+
+def commands(command, name):
+    yield f"command {name}"
+    for option in command.params:
+        if isinstance(option, click.Option) and not option.hidden:
+            yield from (f"command {name} {flag}" for flag in (*option.opts, *option.secondary_opts))
+    if isinstance(command, click.Group):
+        context = click.Context(command)
+        for child in command.list_commands(context):
+            yield from commands(command.get_command(context, child), f"{name} {child}")
+
+
+def fields(kind, path, within=()):
+    """Every path into a JSON value, and the values of its enumerations."""
+    match kind:
+        case types.StructType() if kind.cls not in within:
+            for field in kind.fields:
+                yield f"{path}.{field.encode_name}"
+                yield from fields(field.type, f"{path}.{field.encode_name}", (*within, kind.cls))
+        case types.UnionType():
+            for choice in kind.types:
+                yield from fields(choice, path, within)
+        case types.Metadata():
+            yield from fields(kind.type, path, within)
+        case types.CollectionType():
+            yield from fields(kind.item_type, f"{path}[]", within)
+        case types.DictType():
+            yield from fields(kind.value_type, f"{path}.*", within)
+        case types.EnumType():
+            yield from (f"{path} = {member.value}" for member in kind.cls)
+        case types.LiteralType():
+            yield from (f"{path} = {value}" for value in kind.values)
+
+
+def routes():
+    """A type that many routes share is spelled out once, under its own name."""
+    kinds = {}
+    for route in ROUTES:
+        for part in ("query", "body", "answer"):
+            if kind := getattr(route, part):
+                kinds[kind.__name__] = kind
+                yield f"route {route.method} {route.path} {route.status} {part} {kind.__name__}"
+    for name, kind in kinds.items():
+        yield from fields(types.type_info(kind), f"json {name}", tuple(set(kinds.values()) - {kind}))
+
+
+def python(thing, name):
+    yield f"python {name}"
+    if inspect.isclass(thing):
+        for field in getattr(thing, "__struct_fields__", None) or getattr(thing, "__optional_keys__", ()):
+            yield f"python {name}.{field}"
+        for member in vars(thing):
+            if inspect.isfunction(method := getattr(thing, member, None)) and (
+                member[0] != "_" or member == "__init__"
+            ):
+                yield from python(method, f"{name}.{member}")
+    elif inspect.isfunction(thing):
+        for place, parameter in enumerate(inspect.signature(thing).parameters.values()):
+            is_needed = parameter.default is parameter.empty
+            position = "*" if parameter.kind is parameter.KEYWORD_ONLY else place
+            yield f"python {name}({position}: {parameter.name}{'' if is_needed else '=...'})"
+
+
+def surface():
+    lines = {*commands(root_command, "treadle"), *routes()}
+    for kind in (Settings, Scenario, Result):
+        lines.update(fields(types.type_info(kind), f"file {kind.__name__}"))
+    for name in treadle.__all__:
+        lines.update(python(getattr(treadle, name), f"treadle.{name}"))
+    for name in AS_A_LIBRARY:
+        lines.update(python(pkgutil.resolve_name(name), name.replace(":", ".")))
+    return {line for line in lines if not line.endswith("(0: self)")}
+
+
+if __name__ == "__main__":
+    RECORD.write_text("".join(f"{line}\n" for line in sorted(surface())))

@@ -1,0 +1,31 @@
+"""What earlier versions stored opens whole."""
+
+import os
+import shutil
+
+import pytest
+
+from tests.promises.store_a_cluster import STORED, start
+from treadle.protocol.api import AuditQuery, JobsQuery
+
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize("stored", sorted(STORED.iterdir()), ids=lambda path: path.name)]
+
+
+def test_a_stored_cluster_has_its_jobs_logs_and_labels_and_goes_on(site, stored):
+    shutil.copytree(stored, site.state, copy_function=shutil.copyfile)
+    site.state.chmod(0o700)
+    start(site)
+    api = site.api
+    assert site.ended("6").exit_code == 7
+    assert [(job.state, job.queue, job.tasks.total) for job in api.jobs(JobsQuery(all=True))] == [
+        (state, "root.etl", 2 if number == 3 else 1)
+        for number, state in enumerate(["succeeded", "failed", "succeeded", "waiting", "waiting", "failed"], 1)
+    ]
+    assert api.job("1").name == "größe" and [attempt.outcome.exit_code for attempt in api.attempts("2")] == [3, 3]
+    assert [site("logs", job).stdout for job in (1, 3, 6)] == ["out\nerr\n", "0.1\n0.01\n", "began\n"]
+    assert api.nodes().nodes["n0"].labels == {"disk": "ssd"}
+    assert "submitted job 1" in [entry.action for entry in api.audit(AuditQuery()).entries]
+    assert site.start("true", queue="etl") == "7"
+    if os.geteuid() == 0:  # The stored jobs are root's.
+        site("release", 4)
+        assert site.ended("5").state == "succeeded" and site("logs", 4).stdout == "kept\n"
