@@ -291,6 +291,13 @@ def test_a_forwarded_port_joins_only_the_owners_sockets(lab):
     forward.communicate()
 
 
+def test_top_leaves_at_q(lab):
+    terminal = Terminal(lab, "top")
+    terminal.expect("nodes up")
+    terminal.type("q")
+    assert terminal.exit_code() == 0
+
+
 def audit_lines(site):
     return [f"{entry.user} {entry.action}" for entry in site.api.audit(AuditQuery()).entries]
 
@@ -342,6 +349,19 @@ def test_a_command_enters_as_the_jobs_user_who_may_open_its_terminal(lab):
     assert b"".join(shown) == b"nobody\r\nvt100\r\n"
     assert "root may not enter" in lab("exec", job_id, "true", code=2).stderr
     assert "root may not enter" in lab("forward", job_id, "0:8888", code=2).stderr
+
+
+@needs_root
+def test_revoking_a_token_closes_its_sessions(lab):
+    token = lab.api.create_token(TokenRequest("nobody"))
+    nobody = Api(with_access(Access.from_line(token.login)))
+    job_id = nobody.submit(JobSpec(["sleep", "1000"], cwd="/"))
+    eventually(lambda: nobody.job(job_id).running)
+    opened = nobody.session(job_id, None, Enter(["sleep", "1000"]))
+    lab.api.revoke_token(token.info.id)
+    with pytest.raises(TreadleError, match="connection to the task was lost"):
+        opened.relay(None, print)
+    assert lab.api.job(job_id).running == 1
 
 
 def test_a_task_whose_terminal_never_comes_can_be_cancelled(lab):

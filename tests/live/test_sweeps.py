@@ -11,6 +11,12 @@ pytestmark = pytest.mark.slow
 NAMES = ["plain.txt", "two words.txt", 'it\'s "quoted".txt', "café ü.txt", "$(touch ran).txt", "-n"]
 
 
+def test_a_script_given_as_a_job_file_and_a_mistyped_queue_are_named(cluster):
+    script = cluster.write("train.sh", "#!/bin/sh\necho hi\n")
+    assert f"to run it, end with: -- {script}" in cluster("submit", "-f", "train.sh", code=2).stderr
+    assert "there is no queue root.nowhere" in cluster("jobs", "-q", "nowhere").stderr
+
+
 def test_a_sweep_over_awkward_file_names_from_a_list_saved_on_windows(site):
     site.up()
     for name in NAMES:

@@ -160,7 +160,8 @@ class Containers:
                 )
             del self.live[name]
             peak_mib = max(outcome.usage.peak_memory_mib, self._peaks_mib.pop(name, 0))
-            self._logs.finished(container.log_directory)
+            if container.launch.yarn or outcome.output_bytes != (0, 0):
+                self._logs.finished(container.log_directory)
             usage = replace(outcome.usage, peak_memory_mib=peak_mib)
             node_lived = outcome.cause is Cause.LOST and container.accepted.boot_id == self._boot_id
             self._end(container.launch, replace(outcome, usage=usage, node_lived=node_lived))

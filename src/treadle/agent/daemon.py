@@ -254,7 +254,7 @@ class Agent:
         if outcome.cause is Cause.NEVER_STARTED:
             if outcome.message:
                 self._health.note_fault(outcome.message)
-        elif is_plain_name(launch.job) and is_plain_name(launch.container):
+        elif self._uploads.may_be_wanted and is_plain_name(launch.job) and is_plain_name(launch.container):
             self._uploads.add(self._logs.directory(launch), launch.container)
         if self._preparer.yarn:
             self._preparer.yarn.launcher.ended(launch)

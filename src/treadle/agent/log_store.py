@@ -17,13 +17,14 @@ from treadle.agent.yarn.log_directory import LogDirectory
 from treadle.protocol.agent import Launch, ListLogs, LogChunk, LogListing, ReadLog
 
 _BLOCK_BYTES: Final = 4096
+_PLAIN_NAME: Final = re.compile(r"\w[\w.:@+-]{0,127}", re.ASCII)
 
 log = logging.getLogger(__name__)
 
 
 def is_plain_name(name: str) -> bool:
     """Whether an id is safe as the name of a file or a cgroup."""
-    return re.fullmatch(r"\w[\w.:@+-]{0,127}", name, re.ASCII) is not None
+    return _PLAIN_NAME.fullmatch(name) is not None
 
 
 class LogStore:

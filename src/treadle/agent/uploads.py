@@ -42,15 +42,18 @@ class Uploads:
         self._archive = LogArchive(welcome.log_place, welcome.cluster_id) if welcome.log_place else None
         self._work.set()
 
-    def add(self, directory: Path, container: str) -> None:
+    @property
+    def may_be_wanted(self) -> bool:
         """Until a manager has said that there is no place, there may be one."""
-        if self._archive or self._welcome is None:
-            marker = directory / f"{container}{_SUFFIX}"
-            with suppress(OSError):  # On a full disk it is owed only for as long as this agent lives.
-                directory.mkdir(parents=True, exist_ok=True)
-                marker.touch()
-            self._owed[marker] = None
-            self._work.set()
+        return self._archive is not None or self._welcome is None
+
+    def add(self, directory: Path, container: str) -> None:
+        marker = directory / f"{container}{_SUFFIX}"
+        with suppress(OSError):  # On a full disk it is owed only for as long as this agent lives.
+            directory.mkdir(parents=True, exist_ok=True)
+            marker.touch()
+        self._owed[marker] = None
+        self._work.set()
 
     async def run(self) -> None:
         try:

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import msgspec
 
-from treadle.model.errors import TreadleError
+from treadle.model.errors import InputError
 
 T = TypeVar("T")
 
@@ -18,5 +18,5 @@ def read_versioned(path: Path, kind: type[T], newest: int) -> T:
     """What to do about a `msgspec.DecodeError` is the caller's choice."""
     content = path.read_bytes()
     if (version := msgspec.json.decode(content, type=_Header).version) > newest:
-        raise TreadleError(f"{path} has format {version}, from a newer Treadle; this one reads {newest}")
+        raise InputError(f"{path} has format {version}, from a newer Treadle; this one reads {newest}")
     return msgspec.json.decode(content, type=kind)

@@ -55,8 +55,13 @@ def read_job_file(path: Path, context: click.Context) -> dict[str, Any]:
         )
         if parameter.name in (*JobOptions.__annotations__, "command")
     }
+    content = read_source(path)
+    if content.startswith(b"#!") and path.suffix != ".toml" and b"treadle" not in content.partition(b"\n")[0]:
+        raise InputError(
+            f"{path} is a script, and --file takes options in TOML; to run it, end with: -- {path.absolute()}"
+        )
     values: dict[str, Any] = {}
-    for key, node in parse_toml(path, read_source(path)).table().items():
+    for key, node in parse_toml(path, content).table().items():
         parameter = parameters.get(key.replace("-", "_"))
         if parameter is None or parameter.name is None:
             raise node.unknown(key, parameters)

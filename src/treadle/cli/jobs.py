@@ -8,11 +8,11 @@ from typing import Any
 import click
 
 from treadle.cli.options import with_api
-from treadle.cli.output import json_option, print_fields, print_json, print_table, printable
+from treadle.cli.output import json_option, note, print_fields, print_json, print_table, printable
 from treadle.cli.selecting import filter_options, matching, with_jobs
 from treadle.cli.tables import local_time, print_jobs, size_text, why_fields
 from treadle.client.api import Api
-from treadle.model.errors import Forbidden
+from treadle.model.errors import Forbidden, NotFound
 from treadle.model.jobs import Attempt
 from treadle.model.reports import JobReport
 from treadle.model.units import format_duration, format_memory
@@ -74,6 +74,11 @@ def jobs(api: Api, ended_too: bool, as_json: bool, **filters: Any) -> None:
         print_json({"jobs": {job.id: job for job in found}})
     else:
         print_jobs(found, local_time)
+    if filters["queue"] and not found:
+        try:
+            api.queue(filters["queue"])
+        except NotFound as error:  # Not a failure: a queue that is made on demand goes with its last job.
+            note(str(error))
 
 
 def _print_job(api: Api, job: JobReport) -> None:

@@ -1,10 +1,15 @@
 """`treadle top` and `treadle completion`."""
 
 import io
+import os
+import select
 import shutil
 import sys
+import termios
 import time
-from contextlib import redirect_stdout, suppress
+import tty
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
 from itertools import islice
 
 import click
@@ -22,7 +27,7 @@ from treadle.protocol.api import JobsQuery
 @click.option("--interval", "interval_s", type=DURATION, default="2s", show_default=True)
 @with_api()
 def top(api: Api, interval_s: float) -> None:
-    """Watch the cluster, its busy queues and its jobs, until Ctrl-C. Off a terminal it prints once.
+    """Watch the cluster, its busy queues and its jobs, until q or Ctrl-C. Off a terminal it prints once.
 
     Example: treadle top
     """
@@ -32,12 +37,28 @@ def top(api: Api, interval_s: float) -> None:
     from rich.live import Live
     from rich.text import Text
 
-    with suppress(KeyboardInterrupt), Live(screen=True, auto_refresh=False, redirect_stdout=False) as screen:
+    live = Live(screen=True, auto_refresh=False, redirect_stdout=False)
+    with suppress(KeyboardInterrupt), _keyboard() as keys, live as screen:
         while True:
             with redirect_stdout(io.StringIO()) as page:
                 _print_overview(api, most_jobs=shutil.get_terminal_size().lines)
             screen.update(Text(page.getvalue(), no_wrap=True, overflow="ellipsis"), refresh=True)
-            time.sleep(max(0.2, interval_s))
+            if select.select(keys, [], [], max(0.2, interval_s))[0] and os.read(0, 1) in (b"q", b""):
+                return
+
+
+@contextmanager
+def _keyboard() -> Iterator[list[int]]:
+    """Standard input, if it is a terminal, which then gives each key as it is pressed."""
+    if not os.isatty(0):
+        yield []
+        return
+    usual = termios.tcgetattr(0)
+    tty.setcbreak(0)
+    try:
+        yield [0]
+    finally:
+        termios.tcsetattr(0, termios.TCSAFLUSH, usual)
 
 
 @click.command()

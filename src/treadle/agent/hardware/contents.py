@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from treadle.agent.versioned import read_versioned
 from treadle.config.state_dir import write_private
 from treadle.model.errors import InputError, TreadleError
 
@@ -19,11 +20,8 @@ class Loaded(Struct, frozen=True):
     sha256: str
 
 
-class _Versioned(Struct):
+class _Record(Struct):
     version: int
-
-
-class _Record(_Versioned):
     boot_id: str
     cards: dict[str, Loaded]
 
@@ -48,11 +46,7 @@ class Contents:
 
     def _read(self) -> dict[str, Loaded]:
         try:
-            content = self._path.read_bytes()
-            version = msgspec.json.decode(content, type=_Versioned).version
-            if version > VERSION:
-                raise InputError(f"{self._path} has format {version}, from a newer Treadle; this one reads {VERSION}")
-            record = msgspec.json.decode(content, type=_Record)
+            record = read_versioned(self._path, _Record, VERSION)
         except (FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):
             return {}
         except OSError as error:

@@ -2,6 +2,7 @@
 
 import asyncio
 import shlex
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Final
@@ -16,9 +17,12 @@ from treadle.protocol import api
 from treadle.protocol.agent import Knock
 from treadle.protocol.framing import Channel
 from treadle.protocol.session import MAX_WISH_BYTES, UPGRADE, Connect, Enter, Failed, Wish
+from treadle.protocol.tasks import first_to_end
 from treadle.security.authorize import Action
+from treadle.security.identity import digest_of
 
 PATIENCE_S: Final = 10.0
+TOKEN_CHECK_S: Final = 1.0
 _SWITCHING: Final = f"HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: {UPGRADE}\r\n\r\n".encode()
 
 routes = Routes()
@@ -39,14 +43,23 @@ async def open_session(call: Call, job: str, query: api.SessionQuery) -> api.Don
         try:
             # The task's launch has been sent by the time that this returns.
             await call.commit(f"entered task {attempt.turn.task} of job {job}: {_in_words(wish)}")
-            await switchboard.connect(
+            connected = switchboard.connect(
                 streams,
                 attempt.node,
                 lambda name: call.manager.send(attempt.node, Knock(name, attempt.container, wish)),
             )
+            await first_to_end(connected, _until_token_ends(call))
         except Unreachable as error:
             client.send(Failed(str(error)))
     return api.Done()
+
+
+async def _until_token_ends(call: Call) -> None:
+    """Only an issued token is followed. One that an agent vouched for is renewed every few minutes."""
+    credentials = call.term.credentials
+    digest = digest_of(call.headers.get("Authorization", "").partition(" ")[2].strip())
+    while call.who.proof != "token" or credentials.holder_of(digest, time.time()):
+        await asyncio.sleep(TOKEN_CHECK_S)
 
 
 def _running_attempt(call: Call, job: str, task: int | None) -> Attempt:
