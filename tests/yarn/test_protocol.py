@@ -20,6 +20,8 @@ from tests.support.yarn_rpc import (
     submit,
     token_in,
 )
+from tests.support.yarn_web import web as web
+from tests.support.yarn_web import yarn_site as yarn_site
 from treadle.hadoop.messages import name_of, pb
 from treadle.hadoop.tokens import TokenFile
 
@@ -133,6 +135,33 @@ def test_a_master_that_fails_gets_a_second_attempt_and_its_token_then_ends(site)
         Master(client.socket.getpeername(), token_in(first, "YARN_AM_RM_TOKEN")).register()
 
 
+def test_a_restart_remembers_that_a_master_was_failed_and_why(site):
+    manager, agent = site.manager("--yarn"), site.agent("n1")
+    client = Rpc.as_user(site.state / "hadoop-conf")
+    application_id = submit(client, f"touch {site.folder}/began; sleep 600", maxAppAttempts=1)
+    eventually((site.folder / "began").exists)
+    agent.kill()  # So the master's end is heard only after the restart.
+    client("failApplicationAttempt", application_attempt_id={"application_id": application_id, "attemptId": 1})
+
+    manager.kill()
+    manager.start()
+    agent.start()
+
+    job = site.ended(str(application_id.id))
+    assert (job.state.value, job.message.startswith("master 1: it was failed by")) == ("failed", True)
+
+
+def test_cancelling_stops_a_master_that_has_signed_off_and_its_verdict_stands(web):
+    application, master = web.with_master()
+    master.register()
+    master.call("finishApplicationMaster", final_application_status="APP_SUCCEEDED")
+
+    job = web.site.ended(web.site.api.cancel(str(int(application.rpartition("_")[2]))).id)
+
+    assert job.state.value == "succeeded"
+    assert next(web.site.api.attempts(job.id)).outcome.message.startswith("cancelled by")
+
+
 def test_a_silent_master_an_unused_grant_and_a_lifetime_run_out(site):
     _, client = start(site, '[manager.yarn]\nmaster_timeout = "4s"\ngrant_timeout = "1s"\nmax_master_attempts = 1')
     silent = submit(client, "sleep 600")
@@ -239,7 +268,7 @@ def test_people_sign_in_once_keep_to_their_own_and_can_be_revoked(site):
 
     application_id = submit(ann)
     assert (report(ann, application_id).user, report(bob, application_id).HasField("am_rm_token")) == ("ann", False)
-    with pytest.raises(Thrown, match="AccessControl"):
+    with pytest.raises(Thrown, match=r"^YarnException.*AccessControl"):
         bob("forceKillApplication", "KillApplication", application_id=application_id)
     with pytest.raises(Thrown, match="not issued to bob"):
         bob(

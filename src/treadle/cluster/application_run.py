@@ -23,8 +23,6 @@ class ApplicationRun(JobRun):
         self._restored: dict[object, Ask] = {}
         self.heard_at: float | None = None
         self.part_done = 0.0
-        self.master_fault: str | None = None
-        """Why its master is being stopped, where that counts against it."""
         if self.master_ask is not None:
             self.master_ask.shape, self.master_ask.priority = self.task_ask.shape, -(1 << 32)
 
@@ -79,10 +77,9 @@ class ApplicationRun(JobRun):
             self.master = None
             if not progress.ending:
                 progress.exit_code = outcome.exit_code
-            what = self.master_fault or outcome.message or f"exited with code {outcome.exit_code} before it signed off"
-            at_fault = (
-                self.master_fault is not None or outcome.node_lived or verdict in (Verdict.SUCCEEDED, Verdict.FAILED)
-            )
+            fault = state.master.fault
+            what = fault or outcome.message or f"exited with code {outcome.exit_code} before it signed off"
+            at_fault = fault is not None or outcome.node_lived or verdict in (Verdict.SUCCEEDED, Verdict.FAILED)
             self.end_master(what, at_fault, now)
             return
         del self.running[attempt.container]
@@ -98,7 +95,7 @@ class ApplicationRun(JobRun):
 
     def end_master(self, what: str, at_fault: bool, now: float) -> None:
         progress, state, master = self.progress, self.state, self.state.master
-        master.ended_at, self.heard_at, self.master_fault = now, None, None
+        master.ended_at, self.heard_at = now, None
         if progress.ending:
             return
         if master.verdict is not None:

@@ -80,7 +80,8 @@ class Applications:
     def fail_master(self, run: ApplicationRun, why: str, now: float) -> None:
         """It uses up one of the job's attempts."""
         if run.master is not None:
-            run.master_fault = run.master_fault or why
+            run.state.master.fault = run.state.master.fault or why
+            self._jobs.effects.changed[run.id] = run
             self._jobs.stop(run.master, Cause.CANCELLED, why)
         else:
             run.end_master(why, at_fault=True, now=now)

@@ -43,6 +43,8 @@ class Master(Struct, omit_defaults=True):
     """What it said of the job when it signed off."""
     diagnostics: str = ""
     ended_at: float | None = None
+    fault: str | None = None
+    """Why it is being stopped, where that counts against it."""
 
 
 class ApplicationProgress(Struct, omit_defaults=True):

@@ -6,10 +6,10 @@ from heapq import nsmallest
 from msgspec.structs import asdict, replace
 
 from treadle.cluster.changes import change_job, check_delays_nobody
-from treadle.cluster.job_run import JobRun
 from treadle.cluster.reasons import why_it_would_wait
 from treadle.cluster.reports import job_report, run_report
 from treadle.manager.http.routing import Call, Routes
+from treadle.manager.job_control import cancel_job, live_run, move_job
 from treadle.manager.output import read_output
 from treadle.manager.rerun import spec_to_rerun
 from treadle.model.errors import Forbidden, InputError, Refused, suggestion
@@ -101,18 +101,14 @@ async def get_output(call: Call, job: str, body: api.OutputRequest) -> api.Outpu
 @routes.add("POST", "/jobs/{job}/cancel", Action.CHANGE_JOB)
 async def cancel(call: Call, job: str) -> JobReport:
     """Stop a job. It counts as cancelled once all its processes are gone. One that has ended stays as it ended."""
-    if (run := call.cluster.jobs.by_id.get(job)) and not run.progress.ending:
-        call.cluster.jobs.cancel(run, f"cancelled by {call.who.user}", time.time())
-        call.manager.audit(call.who.user, f"cancelled job {job}")
+    cancel_job(call.manager, call.who, job)
     return await _settled_report(call, job)
 
 
 @routes.add("POST", "/jobs/{job}/move", Action.CHANGE_JOB)
 async def move(call: Call, job: str, body: api.Move) -> JobReport:
     """Move a job, with what it runs, to another queue."""
-    run = _live(call, job)
-    call.cluster.move(run, body.queue, call.who, time.time())
-    call.manager.audit(call.who.user, f"moved job {job} to {run.progress.queue}")
+    move_job(call.manager, call.who, job, body.queue)
     return await _settled_report(call, job)
 
 
@@ -120,8 +116,8 @@ async def move(call: Call, job: str, body: api.Move) -> JobReport:
 async def update(call: Call, job: str, body: api.JobChange) -> JobReport:
     """Hold or release a job, or change its time limit, priority or throttle."""
     if body.time_limit_s is not None and not call.who.is_admin:
-        check_delays_nobody(call.cluster, _live(call, job), body.time_limit_s, time.time())
-    change_job(call.cluster, _live(call, job), time.time(), **asdict(body))
+        check_delays_nobody(call.cluster, live_run(call.manager, job), body.time_limit_s, time.time())
+    change_job(call.cluster, live_run(call.manager, job), time.time(), **asdict(body))
     said = ", ".join(f"{name} = {value}" for name, value in asdict(body).items() if value is not None)
     call.manager.audit(call.who.user, f"updated job {job}: {said}")
     return await _settled_report(call, job)
@@ -155,13 +151,6 @@ def _request_key(call: Call) -> str | None:
     if key is not None and not (0 < len(key) <= 128 and key.isascii() and key.isprintable()):
         raise InputError(f"{api.IDEMPOTENCY_HEADER} is 1 to 128 printable ASCII characters")
     return key
-
-
-def _live(call: Call, job_id: str) -> JobRun:
-    run = call.cluster.jobs.by_id.get(job_id)
-    if run is None or run.progress.ending:
-        raise Refused(f"job {job_id} has ended")
-    return run
 
 
 async def _settled_report(call: Call, job_id: str) -> JobReport:

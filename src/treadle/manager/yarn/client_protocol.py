@@ -10,14 +10,15 @@ from treadle.cluster.application_run import ApplicationRun
 from treadle.cluster.reports import queue_reports
 from treadle.hadoop import errors
 from treadle.hadoop.errors import JavaError
-from treadle.hadoop.ids import application_text, attempt_text, container_text
+from treadle.hadoop.ids import attempt_text, container_text
 from treadle.hadoop.messages import Message, name_of, pb
 from treadle.hadoop.translate import PARTITION_LABEL, resource_from
+from treadle.manager.job_control import cancel_job, live_run, move_job
 from treadle.manager.yarn import reports, submitting
 from treadle.manager.yarn.gateway import Gateway
 from treadle.manager.yarn.reports import Reports
 from treadle.model.applications import Master
-from treadle.model.errors import InputError, Refused
+from treadle.model.errors import InputError
 from treadle.model.jobs import Progress, Submission
 from treadle.model.principal import Principal
 from treadle.model.queues import full_path, lineage, parent_path
@@ -68,17 +69,15 @@ class ClientProtocol:
 
     async def force_kill_application(self, request: Message) -> Message:
         submission, progress = await self._to_change(request.application_id)
-        if (run := self._gateway.run_of(submission.id)) and not progress.ending and not run.state.master.verdict:
-            said = f"cancelled by {self._who.user}" + f": {request.diagnostics[:1000]}" * bool(request.diagnostics)
-            self._cluster.jobs.cancel(run, said, time.time())
-            await self._commit(f"cancelled job {run.id}")
+        cancel_job(self._manager, self._who, submission.id, request.diagnostics)
+        await self._manager.committed()
         await self._manager.ended(submission.id, KILL_PATIENCE_S)
         return pb.KillApplicationResponse(is_kill_completed=reports.state_of(progress) not in ("ACCEPTED", "RUNNING"))
 
     async def move_application_across_queues(self, request: Message) -> Message:
-        run = await self._live(request.application_id)
-        self._cluster.move(run, request.target_queue, self._who, time.time())
-        await self._commit(f"moved job {run.id} to {run.progress.queue}")
+        submission, _ = await self._to_change(request.application_id)
+        move_job(self._manager, self._who, submission.id, request.target_queue)
+        await self._manager.committed()
         return pb.MoveApplicationAcrossQueuesResponse()
 
     async def update_application_priority(self, request: Message) -> Message:
@@ -206,9 +205,8 @@ class ClientProtocol:
         return submission, progress
 
     async def _live(self, application_id: Message) -> ApplicationRun:
-        run = self._gateway.run_of((await self._to_change(application_id))[0].id)
-        if run is None or run.progress.ending:
-            raise Refused(f"{application_text(application_id)} has ended")
+        run = live_run(self._manager, (await self._to_change(application_id))[0].id)
+        assert isinstance(run, ApplicationRun)
         return run
 
     async def _master(self, attempt_id: Message) -> tuple[Submission, Progress, Master]:
