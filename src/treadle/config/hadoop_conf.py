@@ -16,12 +16,26 @@ spark.dynamicAllocation.shuffleTracking.enabled  true
 """
 
 
+class LogsConf(Struct):
+    """For Hadoop's own `yarn logs` class. Both are secrets."""
+
+    yarn_site: dict[str, str]
+    tokens: bytes
+
+    def write(self, folder: Path) -> None:
+        folder.mkdir(mode=0o700, exist_ok=True)
+        write_private(folder / "token", self.tokens)
+        write_private(folder / "core-site.xml", _site_xml({"hadoop.token.files": str(folder / "token")}))
+        write_private(folder / "yarn-site.xml", _site_xml(self.yarn_site))
+
+
 class HadoopConf(Struct):
     sites: dict[str, dict[str, str]]
     """The properties of each file."""
     tokens: bytes
     web_header: str
     """The same token, as `yarn logs` sends it."""
+    for_logs: LogsConf | None = None
 
     def write(self, folder: Path) -> None:
         # Spark uploads every file of the folder to its containers, but none from a folder within it.
@@ -32,6 +46,8 @@ class HadoopConf(Struct):
         token_file.parent.mkdir(mode=0o700, exist_ok=True)
         write_private(token_file, self.tokens)
         write_private(token_file.with_name("header"), self.web_header.encode() + b"\n")
+        if self.for_logs:
+            self.for_logs.write(token_file.with_name("logs"))
         for name, properties in self.sites.items():
             own = {"hadoop.token.files": str(token_file)} if name == "core-site.xml" else {}
             write_private(folder / Path(name).name, _site_xml(properties | own))

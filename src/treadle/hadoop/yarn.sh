@@ -1,50 +1,108 @@
 #!/bin/sh
 # Hadoop's own `yarn` commands, from the client jars that Spark ships, with the configuration in this folder.
 conf=$(cd "$(dirname "$(readlink -f "$0")")" && pwd)
+java=${JAVA_HOME:+$JAVA_HOME/bin/}java
+package=org.apache.hadoop.yarn.client.cli
 
 logs_usage() {
-    echo "yarn logs: $1" >&2
-    echo "usage: yarn logs -applicationId ID | -containerId ID [-am ALL|N,...] [-log_files NAME,...] [-size BYTES]" \
-        "[-show_container_log_info]" >&2
-    exit 2
+    [ -z "$1" ] || echo "yarn logs: $1"
+    echo "usage: yarn logs -applicationId ID | -applicationAttemptId ID | -containerId ID"
+    echo "    [-am ALL|N,...] [-log_files NAME,... | -log_files_pattern PATTERN,...] [-size BYTES] [-out FOLDER]"
+    echo "    [-show_container_log_info | -show_application_log_info | -list_nodes]"
 }
 
-# Not Hadoop's class, which sends no token, and reads an ended application's logs only from Hadoop's aggregated files.
-logs() {
-    application='' container='' masters='' files='' size='' names_only=''
+read_logs_options() {
+    application='' attempt='' container='' masters='' files='' patterns='' size='' out='' names_only='' only='' fault=''
     while [ $# -gt 0 ]; do
-        option=${1#-}
+        word=$1 option=${1#-} value=''
+        shift
         case ${option#-} in
-            applicationId) application=$2 ;;
-            containerId) container=$2 ;;
-            am) masters=$2 ;;
-            log_files | logFiles) files=$2 ;;
-            size) size=$2 ;;
-            appOwner | nodeAddress) ;; # The manager knows both.
-            show_container_log_info | show_application_log_info) names_only=true; shift; continue ;;
-            *) logs_usage "$1 is not supported" ;;
+            help) logs_usage; exit ;;
+            show_container_log_info) names_only=true; continue ;;
+            show_application_log_info) only=containers; continue ;;
+            list_nodes) only=nodes; continue ;;
         esac
-        [ $# -ge 2 ] || logs_usage "$1 needs a value"
-        shift 2
-    done
-    [ -n "$application" ] || application=$(echo "$container" | sed -E 's/^container(_[0-9]+_[0-9]+)_.*/application\1/')
-    case $application in '' | *[!a-z0-9_]*) logs_usage "give an application's id, or a container's" ;; esac
-    sed -n 's|.*resourcemanager.webapp.address[^<]*</name><value>\([^<]*\)<.*|\1|p' "$conf/yarn-site.xml" | {
-        while read -r manager; do
-            curl -q --silent --show-error --fail-with-body --location --globoff --noproxy '*' --connect-timeout 5 \
-                --header "@$conf/private/header" --get --data-urlencode "container=$container" \
-                --data-urlencode "masters=$masters" --data-urlencode "files=$files" --data-urlencode "size=$size" \
-                --data "names_only=$names_only" "http://$manager/ws/v1/cluster/apps/$application/logs"
-            status=$?
-            case $status in 6 | 7 | 28) ;; *) break ;; esac # That manager cannot be reached; another may.
+        # As in Hadoop, a list may be given as several words.
+        while [ $# -gt 0 ]; do
+            case $1 in -[!0-9]*) break ;; esac
+            value=${value:+$value,}$1
+            shift
         done
-        exit "${status:-1}"
-    }
+        [ -n "$value" ] || fault="$word needs a value"
+        case ${option#-} in
+            applicationId) application=$value ;;
+            applicationAttemptId) attempt=$value ;;
+            containerId) container=$value ;;
+            am) masters=$value ;;
+            log_files | logFiles) files=$value ;;
+            log_files_pattern) patterns=$value ;;
+            size) size=$value ;;
+            out) out=$value ;;
+            appOwner | nodeAddress | clusterId | size_limit_mb | client_max_retries | client_retry_interval_ms) ;;
+            *) fault="$word is not supported" ;;
+        esac
+    done
+    [ -n "$application" ] || application=$(echo "${container:-$attempt}" | sed -E 's/^[a-z]+(_[0-9]+_[0-9]+)_.*/application\1/')
+    case $application in '' | *[!a-z0-9_]*) fault=${fault:-"give the id of an application, an attempt or a container"} ;; esac
+}
+
+# Hadoop's class needs Jettison, which Spark's client jars lack. It takes no wildcards, and to it no application has ended.
+suits_hadoops_logs() {
+    case $files in *[*?[]*) return 1 ;; esac
+    [ -n "$HADOOP_CLASSPATH" ] && [ -z "$only" ] && [ -d "$conf/private/logs" ] &&
+        "$java" -XX:TieredStopAtLevel=1 -cp "$conf/private/logs:$HADOOP_CLASSPATH" "$package.LogsCLI" -help 2>/dev/null |
+        grep -q show_container_log_info
+}
+
+ask_for_logs() {
+    curl -q --silent --location --globoff --noproxy '*' --connect-timeout 5 --get "$@" \
+        --header "@$conf/private/header" --header 'Accept: text/plain' --data "names_only=$names_only&only=$only" \
+        --data-urlencode "attempt=$attempt" --data-urlencode "container=$container" --data-urlencode "size=$size" \
+        --data-urlencode "masters=$masters" --data-urlencode "files=$files" --data-urlencode "patterns=$patterns" \
+        "http://$manager/ws/v1/cluster/apps/$application/logs"
+}
+
+print_logs() {
+    status=7
+    # shellcheck disable=SC2013  # An address is one word.
+    for manager in $(sed -n 's|.*resourcemanager.webapp.address[^<]*</name><value>\([^<]*\)<.*|\1|p' "$conf/yarn-site.xml"); do
+        ask_for_logs --fail
+        status=$?
+        case $status in 6 | 7 | 28) ;; *) break ;; esac # That manager cannot be reached; another may.
+    done
+    case $status in
+        0) return 0 ;;
+        23) echo "yarn logs: the output cannot be written" ;;
+        22) echo "yarn logs: $(ask_for_logs)" ;; # Asked again, because curl would print the reason among the logs.
+        6 | 7 | 28) echo "yarn logs: no manager that $conf/yarn-site.xml names can be reached" ;;
+        127) echo "yarn logs: it needs curl" ;;
+        *) echo "yarn logs: the answer broke off (curl's exit code $status)" ;;
+    esac >&2
+    return 255
+}
+
+save_logs() {
+    containers=$(only=containers print_logs) || return
+    echo "$containers" | while read -r _ container _ node; do
+        folder=$out/$application/$(echo "$node" | tr ':/' __)
+        mkdir -p "$folder" && print_logs >"$folder/$container" || exit
+    done
 }
 
 if [ "$1" = logs ]; then
     shift
-    logs "$@"
+    read_logs_options "$@"
+    if suits_hadoops_logs; then
+        # shellcheck disable=SC2086  # YARN_OPTS holds several words.
+        exec "$java" -XX:TieredStopAtLevel=1 $YARN_OPTS -cp "$conf/private/logs:$HADOOP_CLASSPATH" "$package.LogsCLI" "$@"
+    elif [ -n "$fault" ]; then
+        logs_usage "$fault" >&2
+        exit 2
+    elif [ -n "$out" ] && [ -z "$only$names_only" ]; then
+        save_logs
+    else
+        print_logs
+    fi
     exit
 fi
 jars=$HADOOP_CLASSPATH
@@ -68,4 +126,4 @@ case $command in
     *) echo "usage: yarn application|applicationattempt|container|node|queue|cluster|logs|classpath ..." >&2; exit 2 ;;
 esac
 # shellcheck disable=SC2086  # YARN_OPTS holds several words.
-exec "${JAVA_HOME:+$JAVA_HOME/bin/}java" -XX:TieredStopAtLevel=1 $YARN_OPTS -cp "$conf:$jars" "org.apache.hadoop.yarn.client.cli.$class" "$@"
+exec "$java" -XX:TieredStopAtLevel=1 $YARN_OPTS -cp "$conf:$jars" "$package.$class" "$@"

@@ -3,13 +3,14 @@
 import socket
 from contextlib import suppress
 
-from treadle.config.hadoop_conf import HadoopConf
+from treadle.config.hadoop_conf import HadoopConf, LogsConf
 from treadle.config.settings import ManagerSettings
-from treadle.hadoop.tokens import HTTP_HEADER, TokenFile
-from treadle.manager.yarn.sign_in import user_token
+from treadle.hadoop.tokens import HTTP_HEADER, Token, TokenFile
+from treadle.manager.yarn.sign_in import logs_path, user_token
 from treadle.protocol.files import Address, YarnAddresses
 
 RETRY_INTERVAL_MS = "500"
+_WEB_ADDRESS = "yarn.resourcemanager.webapp.address"
 
 
 def client_files(
@@ -47,7 +48,15 @@ def client_files(
         "mapred-site.xml": {"mapreduce.framework.name": "yarn"},
     }
     files |= {name: files.get(name, {}) | properties for name, properties in sites_own.items()}
-    return HadoopConf(files, TokenFile({service.encode(): token}, {}).encode(), f"{HTTP_HEADER}: {token.as_text()}")
+    reader = user_token(user, token_digest, service, only_logs=True)
+    path = logs_path(reader.identifier, reader.password)
+    signed = {key: value + path for key, value in site.items() if key.startswith(_WEB_ADDRESS)}
+    for_logs = LogsConf(site | signed, _token_file(reader))
+    return HadoopConf(files, _token_file(token), f"{HTTP_HEADER}: {token.as_text()}", for_logs)
+
+
+def _token_file(token: Token) -> bytes:
+    return TokenFile({token.service: token}, {}).encode()
 
 
 def _addresses(manager: YarnAddresses, suffix: str) -> dict[str, str]:
@@ -55,7 +64,7 @@ def _addresses(manager: YarnAddresses, suffix: str) -> dict[str, str]:
         f"yarn.resourcemanager.hostname{suffix}": manager.rpc.host,
         f"yarn.resourcemanager.address{suffix}": str(manager.rpc),
         f"yarn.resourcemanager.scheduler.address{suffix}": str(manager.rpc),
-        f"yarn.resourcemanager.webapp.address{suffix}": str(manager.web),
+        f"{_WEB_ADDRESS}{suffix}": str(manager.web),
     }
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import time
+from collections.abc import AsyncIterator
 from typing import Final
 
 from msgspec import Struct
@@ -16,15 +17,19 @@ from treadle.hadoop.tokens import CONTAINER_TOKEN, MASTER_TOKEN, NODE_TOKEN, Tok
 from treadle.hadoop.translate import resource_from, yarn_name
 from treadle.manager.launching import live_applications
 from treadle.manager.term import Term
+from treadle.model.containers import Cause
 from treadle.model.errors import NotFound
 from treadle.model.jobs import Attempt, Progress, Submission
+from treadle.model.principal import Principal
 from treadle.model.queues import ROOT
 from treadle.model.resources import MEMORY, VCORES, Resources, Size
 from treadle.protocol.files import YarnAddresses
+from treadle.security.authorize import Action, Target
 from treadle.store.batch import Batch
 from treadle.store.records import Records
 
 CLEAN_UP_INTERVAL_S: Final = 3.0
+ATTEMPTS_PER_READ: Final = 256
 # What clients are told while no node is known, so that they submit and wait.
 _ANY_SIZE: Final = Resources(1 << 30, 1_000_000)
 
@@ -76,6 +81,22 @@ class Gateway:
         raise JavaError(
             errors.NO_APPLICATION, f"Application with id '{application_text(application_id)}' doesn't exist in RM."
         )
+
+    async def readable(self, who: Principal, application_id: Message) -> tuple[Submission, Progress]:
+        """An application whose output and pages the caller may see."""
+        submission, progress = await self.application(application_id)
+        self.term.authorize(who, Action.READ_JOB, Target(f"job {submission.id}", submission.user))
+        return submission, progress
+
+    async def launched(self, job_id: str) -> AsyncIterator[Attempt]:
+        """Every container of the job that has run, and so has logs."""
+        await self.manager.committed()
+        first = 0
+        while attempts := await self.manager.store.call(Records.attempts, job_id, first, ATTEMPTS_PER_READ):
+            first = attempts[-1].serial + 1
+            for attempt in attempts:
+                if attempt.launched and not (attempt.outcome and attempt.outcome.cause is Cause.NEVER_STARTED):
+                    yield attempt
 
     def run_of(self, job_id: str | None) -> ApplicationRun | None:
         return self.cluster.jobs.applications.get(job_id or "")

@@ -14,8 +14,9 @@ from treadle.hadoop.wire import Reader, parse
 from treadle.manager.yarn.client_protocol import ClientProtocol
 from treadle.manager.yarn.container_protocol import ContainerProtocol
 from treadle.manager.yarn.gateway import Gateway
+from treadle.manager.yarn.logs_protocol import LogsProtocol
 from treadle.manager.yarn.master_protocol import MasterProtocol, Session
-from treadle.manager.yarn.sign_in import Networks, SignIn
+from treadle.manager.yarn.sign_in import Networks, SignIn, is_only_for_logs, logs_path
 from treadle.model.errors import Forbidden, InputError, TreadleError
 
 _ODD_REQUEST_NAMES: Final = {
@@ -55,9 +56,12 @@ class ManagerService:
         leading = self._leading()
         with _as_java():
             if protocol == "ApplicationClientProtocolPB":
-                return await _call(
-                    ClientProtocol(leading.gateway, await leading.sign_in.principal(caller)), method, request
-                )
+                client = await _client_protocol(leading, caller)
+                try:
+                    return await _call(client, method, request)
+                except Forbidden as error:
+                    # Wrapped, as YARN does it: Hadoop 3.2.0 retries the bare class for a quarter of an hour.
+                    raise JavaError(errors.FAILED, f"{errors.DENIED}: {error}") from None
             if protocol != "ApplicationMasterProtocolPB":
                 raise JavaError(errors.NO_PROTOCOL, f"Unknown protocol: {protocol}")
             if caller.token_kind != MASTER_TOKEN:
@@ -94,6 +98,14 @@ class NodeService:
         except JavaError:
             # A node's clients know of no standby. They try again when the connection breaks.
             raise ConnectionError("this manager does not lead") from None
+
+
+async def _client_protocol(leading: Leading, caller: Caller) -> ClientProtocol | LogsProtocol:
+    who = await leading.sign_in.principal(caller)
+    if caller.token_kind is None or not is_only_for_logs(caller.identifier):
+        return ClientProtocol(leading.gateway, who)
+    path = logs_path(caller.identifier, leading.sign_in.password(caller.identifier) or b"")
+    return LogsProtocol(leading.gateway, who, f"http://{leading.gateway.addresses.web}{path}")
 
 
 async def _call(protocol: object, method: str, request: Reader) -> Message:

@@ -6,6 +6,7 @@ import ipaddress
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Final
 
 from treadle.hadoop import errors
 from treadle.hadoop.errors import JavaError, Malformed
@@ -21,12 +22,24 @@ from treadle.security.identity import digest_of, groups_of
 NO_CREDENTIAL = (
     "Treadle does not believe a claimed user name. Run `treadle hadoop-conf DIR`, and set HADOOP_CONF_DIR=DIR"
 )
+_ONLY_LOGS: Final = "logs"
 
 
-def user_token(user: str, digest: str, service: str) -> Token:
+def user_token(user: str, digest: str, service: str, only_logs: bool = False) -> Token:
     """Signed with the digest of the token that it stands for, which only that token's holder and the managers know."""
     identifier = pb.YARNDelegationTokenIdentifier(owner=user, renewer=_name_of(digest), maxDate=1 << 62)
+    if only_logs:
+        identifier.realUser = _ONLY_LOGS
     return Token.signed(digest.encode(), USER_TOKEN, identifier, service)
+
+
+def is_only_for_logs(identifier: bytes) -> bool:
+    return bool(parse(pb.YARNDelegationTokenIdentifier, identifier).realUser == _ONLY_LOGS)
+
+
+def logs_path(identifier: bytes, password: bytes) -> str:
+    """Hadoop's `yarn logs` sends no token over HTTP, but it keeps a path that follows a server's address."""
+    return f"/signed/{Token(identifier, password, b'', b'').as_text()}"
 
 
 def _name_of(digest: str) -> str:
@@ -59,10 +72,12 @@ class SignIn:
         """Whom one of Treadle's own tokens stands for."""
         return self._owners().get(digest_of(token)) or self._term.credentials.identify(token, time.time())
 
-    def holder(self, token: Token) -> Principal | None:
+    def holder(self, token: Token, only_logs: bool = False) -> Principal | None:
         """Whom a user's YARN token stands for, when it is shown whole, as over HTTP."""
         found, password = self._look_up(token.identifier), self.password(token.identifier)
-        return found[1] if found and password and hmac.compare_digest(password, token.password) else None
+        if not (found and password and hmac.compare_digest(password, token.password)):
+            return None
+        return found[1] if is_only_for_logs(token.identifier) == only_logs else None
 
     async def principal(self, caller: Caller) -> Principal:
         """At every call, so that a revocation does not wait for a connection to close."""

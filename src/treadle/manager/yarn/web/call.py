@@ -16,12 +16,13 @@ from treadle.manager.yarn.client_protocol import ClientProtocol
 from treadle.manager.yarn.gateway import Gateway
 from treadle.model.jobs import Progress, Submission
 from treadle.model.principal import Principal
-from treadle.security.authorize import Action, Target
 
 T = TypeVar("T")
 Handler = Callable[["Call"], Awaitable[Any]]
 Json = dict[str, Any]
 PREFIX: Final = "/ws/v1/cluster"
+SIGNED: Final = "/signed/{token}"
+"""Before the routes that take a token which only reads logs."""
 WRITE_TIMEOUT_S: Final = 120.0
 """For each piece of a long answer. A pager that waits on its reader is among the callers."""
 
@@ -48,10 +49,7 @@ class Call:
         return cast(T, parse(kind, partial(msgspec.json.decode, await read_body(self.request), strict=False)))
 
     async def readable(self, application_id: Message) -> tuple[Submission, Progress]:
-        """An application whose output and pages the caller may see."""
-        submission, progress = await self.gateway.application(application_id)
-        self.gateway.term.authorize(self.who, Action.READ_JOB, Target(f"job {submission.id}", submission.user))
-        return submission, progress
+        return await self.gateway.readable(self.who, application_id)
 
     async def stream(
         self, pieces: AsyncIterable[bytes], headers: Mapping[str, str], status: int = 200

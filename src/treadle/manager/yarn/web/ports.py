@@ -19,7 +19,7 @@ from treadle.manager.http.strangers import Strangers
 from treadle.manager.presence import BACKLOG
 from treadle.manager.yarn.services import Leading
 from treadle.manager.yarn.sign_in import SignIn
-from treadle.manager.yarn.web import applications, cluster, logs, proxy
+from treadle.manager.yarn.web import applications, cluster, logs, node_logs, proxy
 from treadle.manager.yarn.web.call import Call
 from treadle.model.errors import Forbidden, InputError, NotFound, TreadleError
 from treadle.model.principal import Principal
@@ -64,7 +64,7 @@ class WebPorts:
         to_master = partial(self._serve, "proxy", partial(proxy.serve, session, self._own_ports))
         web_routes = [
             web.route(route.method, route.path, partial(self._serve, "web", route.handler))
-            for table in (cluster.routes, applications.routes, logs.routes)
+            for table in (cluster.routes, applications.routes, logs.routes, node_logs.routes)
             for route in table
         ]
         web_routes.append(web.get("/proxy/{rest:.*}", self._to_proxy))
@@ -82,7 +82,7 @@ class WebPorts:
         leading = self._leading()
         who = await _identify(request, leading.sign_in)
         self._strangers.recognise(request.protocol)
-        if request.method not in ("GET", "HEAD"):
+        if request.method not in ("GET", "HEAD") and handler is not node_logs.knock:
             _refuse_other_sites(request, has_pages=port == "proxy")
         answer = await handler(Call(request, leading.gateway, who))
         return answer if isinstance(answer, web.StreamResponse) else web.json_response(answer)
@@ -96,7 +96,9 @@ async def _identify(request: web.Request, sign_in: SignIn) -> Principal:
     scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
     who, reason = None, NO_CREDENTIAL
     with suppress(ValueError, Malformed):
-        if scheme.lower() == "bearer":
+        if "token" in request.match_info:
+            who = sign_in.holder(Token.from_text(request.match_info["token"]), only_logs=True)
+        elif scheme.lower() == "bearer":
             who = sign_in.bearer(secret.strip())
         elif scheme.lower() == "basic":
             who = sign_in.bearer(base64.b64decode(secret).partition(b":")[2].decode().strip())
@@ -137,6 +139,8 @@ async def _errors_as_hadoops(request: web.Request, handler: Handler) -> web.Stre
     except TreadleError as error:
         status = next((status for kind, status in _STATUS_OF_ERROR.items() if isinstance(error, kind)), 503)
         message = str(error)
+    if request.headers.get("Accept") == "text/plain":
+        return web.Response(text=f"{message}\n", status=status, headers=headers)
     java_class = _JAVA_CLASSES.get(status, "javax.ws.rs.WebApplicationException")
     problem = {"exception": java_class.rpartition(".")[2], "message": message, "javaClassName": java_class}
     return web.json_response({"RemoteException": problem}, status=status, headers=headers)
