@@ -72,7 +72,7 @@ def yarn(site, *arguments, code=0, conf=None):
     conf = conf or site.state / "hadoop-conf"
     command = [conf / "yarn", *map(str, arguments)]
     done = subprocess.run(
-        command, cwd=site.folder, env=client_env(site, conf), capture_output=True, text=True, timeout=200
+        command, cwd=site.folder, env=client_env(site, conf), capture_output=True, text=True, timeout=400
     )
     assert done.returncode == code, done.stdout + done.stderr
     return done

@@ -66,7 +66,8 @@ def submission(application, command, **fields):
 def yarn_site(tmp_path_factory):
     site = Site(tmp_path_factory.mktemp("site"))
     try:
-        site.manager("--yarn", "--queues", site.write("queues.toml", QUEUES))
+        config = site.write("config.toml", "manager.admins = ['olga']")
+        site.manager("--yarn", "--config", config, "--queues", site.write("queues.toml", QUEUES))
         site.agent("n1")
         yield site
     finally:

@@ -135,6 +135,24 @@ def test_a_master_that_fails_gets_a_second_attempt_and_its_token_then_ends(site)
         Master(client.socket.getpeername(), token_in(first, "YARN_AM_RM_TOKEN")).register()
 
 
+@pytest.mark.parametrize(("window_ms", "attempts"), [(0, 2), (1, 3), (3_600_000, 2)])
+def test_a_masters_failure_counts_only_within_its_window(web, tmp_path, window_ms, attempts):
+    fails_twice = f"echo >>{tmp_path}/runs; [ $(wc -l <{tmp_path}/runs) -gt 2 ] || exit 1; sleep 600"
+    application = web.submit(fails_twice, **{"max-app-attempts": 2, "attempt-failures-validity-interval": window_ms})
+
+    eventually(
+        lambda: len(lines(tmp_path / "runs")) == 3 or web.get(f"apps/{application}/state").json()["state"] == "FAILED"
+    )
+
+    assert len(lines(tmp_path / "runs")) == attempts
+
+
+def test_a_container_that_asks_for_docker_is_refused_and_not_run_on_the_host(web):
+    launch = {"command": ["true"], "environment": [{"key": "YARN_CONTAINER_RUNTIME_TYPE", "value": "docker"}]}
+    with pytest.raises(Thrown, match="YARN_CONTAINER_RUNTIME_TYPE is 'docker'"):
+        submit(Rpc.as_user(web.site.state / "hadoop-conf"), "", am_container_spec=launch)
+
+
 def test_a_restart_remembers_that_a_master_was_failed_and_why(site):
     manager, agent = site.manager("--yarn"), site.agent("n1")
     client = Rpc.as_user(site.state / "hadoop-conf")

@@ -6,8 +6,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 from tests.support.live import eventually
+from tests.support.needs import program
 from tests.support.spark import finished, spark_submit
 from tests.support.yarn_web import Web
 from tests.support.yarn_web import web as web
@@ -22,6 +24,7 @@ class Page(BaseHTTPRequestHandler):
         self.server.seen.append((self.path, dict(self.headers), body))
         self.send_response(302 if self.path == "/" else 200)
         self.send_header("Location", f"http://{self.headers['Host']}/jobs/?page=1")
+        self.send_header("Content-Type", "text/html")
         self.send_header("Set-Cookie", "planted=1")
         self.end_headers()
         self.wfile.write(b"the master's page")
@@ -65,6 +68,20 @@ def test_the_owner_sees_the_pages_and_the_master_learns_no_credential(web, pages
     assert Web.of_user(web.site, "ann").get(link).status_code == 403
     assert web.post(f"{link}kill", headers={"Origin": "http://127.0.0.1:1"}).status_code == 403
     assert pages.seen == []
+
+
+def test_a_page_that_an_administrator_opens_cannot_read_other_jobs_with_their_password(web, pages):
+    link, other = (registered(web, f"localhost:{pages.server_port}")[2] for _ in range(2))
+    read = "url => fetch(url, {credentials: 'include'}).then(answer => answer.text(), () => 'blocked')"
+
+    def read_from_the_page(viewer):
+        page = browser.new_page(http_credentials={"username": "any", "password": viewer.token})
+        page.goto(f"{link}page")
+        return page.inner_text("body"), page.evaluate(read, f"{other}page")
+
+    with sync_playwright() as driver, driver.chromium.launch(executable_path=program("chromium")) as browser:
+        assert read_from_the_page(web) == ("the master's page", "the master's page")
+        assert read_from_the_page(Web.of_user(web.site, "olga")) == ("the master's page", "blocked")
 
 
 def test_a_tracking_url_cannot_name_another_host_or_one_of_treadles_ports(web, pages):

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.live import eventually
 from tests.support.spark import finished, spark_submit
+from treadle.hadoop.translate import RELEASED
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
@@ -28,23 +29,30 @@ def executors_at_work(site, spark, count):
     return eventually(seen, timeout_s=400)
 
 
-def test_client_mode_grows_by_dynamic_allocation_and_outlives_a_preempted_executor(site):
+def test_client_mode_grows_and_shrinks_by_dynamic_allocation_and_outlives_a_preempted_executor(site):
     site.up("--yarn", "--preemption", "--queues", site.write("queues.toml", QUEUES), vcores=3)
-    growing = {"enabled": "true", "shuffleTracking.enabled": "true", "maxExecutors": 2}
-    conf = {f"spark.dynamicAllocation.{name}": value for name, value in growing.items()}
+    dynamic = {"enabled": "true", "shuffleTracking.enabled": "true", "maxExecutors": 2}
+    dynamic |= {"executorIdleTimeout": "2s", "shuffleTracking.timeout": "2s"}
+    conf = {f"spark.dynamicAllocation.{name}": value for name, value in dynamic.items()}
+    stay, log = site.write("stay", ""), site.folder / "spark-submit.log"
     spark = spark_submit(
         site, JOB, site.folder, conf=conf | {"spark.yarn.queue": "spark", "spark.executor.instances": None}
     )
     try:
         executors_at_work(site, spark, 2)
         site("run", "--queue", "urgent", "--memory", "100M", "--", "true")
+        site.release("go")
+        eventually(lambda: "Job 0 finished" in log.read_text(), timeout_s=400)
+        eventually(lambda: [a.is_master for a in site.api.attempts("1") if a.outcome is None] == [True], timeout_s=200)
+        assert any(a.outcome and a.outcome.message == RELEASED for a in site.api.attempts("1"))
     finally:
-        site.write("go", "")
+        site.release("go")
+        stay.unlink()
 
     assert ANSWER in finished(site, spark)
     site("wait", 1)
     assert site.json("status", 1)["preempted"] == 1
-    assert "was preempted" in (site.folder / "spark-submit.log").read_text()
+    assert "was preempted" in log.read_text()
 
 
 def test_cluster_mode_over_two_agents_rides_out_a_failover(site, postgres):

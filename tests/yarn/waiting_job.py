@@ -1,4 +1,7 @@
-"""A Spark job with a shuffle, whose first tasks say where they run and then wait for a file."""
+"""A Spark job with a shuffle, whose first tasks say where they run and then wait for a file.
+
+Afterwards it idles for as long as there is a file `stay`.
+"""
 
 import os
 import sys
@@ -20,4 +23,6 @@ def wait(number):
 
 spark = SparkContext(appName="waiting")
 print("sums", sorted(spark.parallelize(range(100), 4).map(wait).reduceByKey(add, 2).collect()), flush=True)
+while (folder / "stay").exists():
+    time.sleep(0.1)
 spark.stop()

@@ -102,7 +102,11 @@ class ApplicationRun(JobRun):
             progress.ending, progress.message = JobState(master.verdict), master.diagnostics
             return
         master.diagnostics = what
-        state.failures += at_fault
+        if (window_s := self.application.failure_window_s) is None:
+            state.failures += at_fault
+        else:
+            state.failed_at = [at for at in state.failed_at if now - at <= window_s] + [now] * at_fault
+            state.failures = len(state.failed_at)
         self.note(now, f"master {master.number}: {_first_line(what)}")
         if state.failures >= self.application.max_attempts or self.application.unmanaged:
             progress.ending, progress.message = JobState.FAILED, f"master {master.number}: {what}"

@@ -3,6 +3,7 @@
 conf=$(cd "$(dirname "$(readlink -f "$0")")" && pwd)
 java=${JAVA_HOME:+$JAVA_HOME/bin/}java
 package=org.apache.hadoop.yarn.client.cli
+quick=-XX:TieredStopAtLevel=1
 
 logs_usage() {
     [ -z "$1" ] || echo "yarn logs: $1"
@@ -50,7 +51,7 @@ read_logs_options() {
 suits_hadoops_logs() {
     case $files in *[*?[]*) return 1 ;; esac
     [ -n "$HADOOP_CLASSPATH" ] && [ -z "$only" ] && [ -d "$conf/private/logs" ] &&
-        "$java" -XX:TieredStopAtLevel=1 -cp "$conf/private/logs:$HADOOP_CLASSPATH" "$package.LogsCLI" -help 2>/dev/null |
+        "$java" $quick -cp "$conf/private/logs:$HADOOP_CLASSPATH" "$package.LogsCLI" -help 2>/dev/null |
         grep -q show_container_log_info
 }
 
@@ -94,7 +95,7 @@ if [ "$1" = logs ]; then
     read_logs_options "$@"
     if suits_hadoops_logs; then
         # shellcheck disable=SC2086  # YARN_OPTS holds several words.
-        exec "$java" -XX:TieredStopAtLevel=1 $YARN_OPTS -cp "$conf/private/logs:$HADOOP_CLASSPATH" "$package.LogsCLI" "$@"
+        exec "$java" $quick $YARN_OPTS -cp "$conf/private/logs:$HADOOP_CLASSPATH" "$package.LogsCLI" "$@"
     elif [ -n "$fault" ]; then
         logs_usage "$fault" >&2
         exit 2
@@ -118,12 +119,13 @@ fi
 command=$1
 [ $# -eq 0 ] || shift
 case $command in
-    application | app | applicationattempt | container) class=ApplicationCLI; set -- "$command" "$@" ;;
-    node) class=NodeCLI ;;
-    queue) class=QueueCLI ;;
-    cluster) class=ClusterCLI ;;
+    application | app | applicationattempt | container) class=$package.ApplicationCLI; set -- "$command" "$@" ;;
+    node) class=$package.NodeCLI ;;
+    queue) class=$package.QueueCLI ;;
+    cluster) class=$package.ClusterCLI ;;
+    jar) class=org.apache.hadoop.util.RunJar quick='' ;;
     classpath) echo "$conf:$jars"; exit ;;
-    *) echo "usage: yarn application|applicationattempt|container|node|queue|cluster|logs|classpath ..." >&2; exit 2 ;;
+    *) echo "usage: yarn application|applicationattempt|container|node|queue|cluster|logs|jar|classpath ..." >&2; exit 2 ;;
 esac
 # shellcheck disable=SC2086  # YARN_OPTS holds several words.
-exec "$java" -XX:TieredStopAtLevel=1 $YARN_OPTS -cp "$conf:$jars" "$package.$class" "$@"
+exec "$java" $quick $YARN_OPTS -cp "$conf:$jars" "$class" "$@"

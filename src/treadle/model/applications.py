@@ -17,6 +17,8 @@ class Application(Struct, frozen=True, omit_defaults=True):
     tags: tuple[str, ...] = ()
     context: bytes = b""
     """How to launch the master, in the form of the adapter that took the job."""
+    failure_window_s: float | None = None
+    """For so long does a master's failure count, so that a job that runs for months outlasts a few."""
 
 
 class Terms(Struct, frozen=True, omit_defaults=True):
@@ -58,6 +60,8 @@ class ApplicationProgress(Struct, omit_defaults=True):
     granted: list[int] = []
     ended: list[int] = []
     """The serials of attempts that the master has yet to hear of."""
+    failed_at: list[float] = []
+    """With a window: the times of the failures within it."""
 
     @property
     def master(self) -> Master:

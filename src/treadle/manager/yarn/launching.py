@@ -20,6 +20,7 @@ from treadle.protocol.agent import Launch
 from treadle.protocol.yarn import LocalResource, YarnContext
 
 MAX_CONTEXT_BYTES: Final = 1 << 20
+_RUNTIME: Final = "YARN_CONTAINER_RUNTIME_TYPE"
 
 
 def made_safe(context: Message) -> Message:
@@ -32,6 +33,11 @@ def made_safe(context: Message) -> Message:
         raise InputError(f"the launch context's tokens cannot be read: {error}") from None
     if any("\0" in text for text in (*context.command, *(entry.key + entry.value for entry in context.environment))):
         raise InputError("a command or a variable holds a NUL character")
+    for entry in context.environment:
+        if entry.key == _RUNTIME and entry.value not in ("", "default"):
+            raise InputError(
+                f"{_RUNTIME} is {entry.value[:50]!r}, but containers here are plain processes, with no image"
+            )
     return context
 
 

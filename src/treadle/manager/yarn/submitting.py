@@ -37,6 +37,7 @@ async def submit(gateway: Gateway, who: Principal, context: Message) -> None:
         keeps_containers=context.keep_containers_across_application_attempts,
         tags=tuple(tag[:255] for tag in context.applicationTags[:64]),
         context=made_safe(context.am_container_spec).SerializeToString(),
+        failure_window_s=max(0, context.attempt_failures_validity_interval) / 1000 or None,
     )
     now = time.time()
     gateway.cluster.submit_application(job_id, _spec(context, application), application, who, now)

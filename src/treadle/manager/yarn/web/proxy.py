@@ -30,6 +30,8 @@ _TIMEOUT: Final = aiohttp.ClientTimeout(total=None, sock_connect=10, sock_read=6
 # Lists of what passes, so that no password or cookie of ours goes out, and no master sets one or asks for one.
 _REQUEST_HEADERS: Final = ("Accept", "Accept-Encoding", "Accept-Language", "Content-Type", "User-Agent")
 _ANSWER_HEADERS: Final = ("Content-Type", "Content-Encoding", "Content-Disposition", "Cache-Control", "Vary")
+# All masters' pages have one address. Without this, one user's script could read every job with an administrator's password.
+_OWN_ORIGIN: Final = "sandbox allow-scripts allow-downloads"
 
 
 def open_session() -> aiohttp.ClientSession:
@@ -46,7 +48,7 @@ def open_session() -> aiohttp.ClientSession:
 async def serve(
     session: aiohttp.ClientSession, own_ports: Callable[[], Collection[int]], call: Call
 ) -> web.StreamResponse:
-    request, (_, progress) = call.request, await call.readable(call.application_id)
+    request, (submission, progress) = call.request, await call.readable(call.application_id)
     assert progress.application is not None
     name, master, state = application_text(call.application_id), progress.application.master, state_of(progress)
     rest = request.rel_url.raw_path.partition(request.match_info["application"])[2]
@@ -73,6 +75,8 @@ async def serve(
         raise web.HTTPBadGateway(text=f"the master of {name} does not answer at {home}: {error}") from None
     async with answer:
         passed = {header: answer.headers[header] for header in _ANSWER_HEADERS if header in answer.headers}
+        if call.who.user != submission.user:
+            passed["Content-Security-Policy"] = _OWN_ORIGIN
         if location := answer.headers.get("Location"):
             passed["Location"] = _through_proxy(location, target, home, f"/proxy/{name}")
         return await call.stream(_pieces(answer), passed, answer.status)

@@ -86,6 +86,7 @@ class Submission(Struct, rename="kebab"):
     am_container_spec: LaunchContext | None = None
     unmanaged: bool = field(default=False, name="unmanaged-AM")
     max_app_attempts: Int = 0
+    attempt_failures_validity_interval: Long = 0
     resource: Resource | None = None
     keep_containers_across_application_attempts: bool = False
     app_node_label_expression: str = ""
@@ -112,6 +113,7 @@ def context_of(body: Submission) -> Message:
             am_container_spec=_launch_context(spec),
             unmanaged_am=body.unmanaged,
             maxAppAttempts=body.max_app_attempts,
+            attempt_failures_validity_interval=body.attempt_failures_validity_interval,
             resource=pb.Resource(
                 memory=amounts.pop("memory-mb", resource.memory),
                 virtual_cores=amounts.pop("vcores", resource.v_cores),
