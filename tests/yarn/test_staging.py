@@ -12,6 +12,7 @@ from hdfs_native.fsspec import HdfsFileSystem
 from msgspec.structs import replace
 
 from tests.agent.yarn_rig import YarnRig
+from tests.support.live import eventually
 from tests.support.spark import finished, spark_submit
 from tests.support.yarn_peers import hdfs, s3, tool, write_site
 from treadle.protocol.yarn import LocalResource
@@ -54,12 +55,21 @@ def remote(url, files, path, visibility="private"):
     return LocalResource("it", url + path, 0, round(files.modified(path).timestamp() * 1000), "file", visibility)
 
 
-def test_spark_stages_on_hdfs_and_each_user_reads_as_itself(closed_site, node):
+def test_spark_stages_on_hdfs_which_keeps_its_logs_and_each_user_reads_as_itself(closed_site, node):
     with hdfs(closed_site) as url:
-        closed_site.up("--yarn")
-        run_staged(closed_site, f"{url}/staging", {"spark.hadoop.dfs.replication": 1})
+        site, files = closed_site, HdfsFileSystem("127.0.0.1", 8020)
+        site.manager("--yarn", "--config", site.write("config.toml", f"manager.upload_logs = '{url}/logs'"))
+        agent = site.agent("n1")
+        run_staged(site, f"{url}/staging", {"spark.hadoop.dfs.replication": 1})
 
-        files = HdfsFileSystem("127.0.0.1", 8020)
+        site("wait", 1)
+        eventually(lambda: not list(site.folder.glob("n1/agent/logs/*/*/*.upload")))
+        from_the_node = site("logs", 1).stdout
+        agent.stop()
+        assert "Finished task 0.0" in from_the_node and site("logs", 1).stdout == from_the_node
+        [place] = files.ls("/logs", detail=True)
+        assert place["permission"] == 0o700
+
         files.mkdir("/own", permission=0o700)
         files.pipe_file("/own/a b", b"mine")
         hdfs_native.Client(url).set_owner("/own", "nobody")

@@ -158,7 +158,9 @@ class LogArchive:
         import fsspec
 
         check_driver(self._url)
-        files, root = fsspec.url_to_fs(self._url, use_listings_cache=False)
+        # HDFS's driver caches no listings, and takes every option for a setting of Hadoop's.
+        options = {} if _EXTRAS.get(self._url.partition("://")[0]) == "hdfs" else {"use_listings_cache": False}
+        files, root = fsspec.url_to_fs(self._url, **options)
         return files, root
 
     @contextmanager
