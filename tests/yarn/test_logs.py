@@ -97,6 +97,7 @@ def test_yarn_logs_gives_its_reason_in_one_line(web, tmp_path):
     assert "a pattern may have" in reason(application, "-log_files_pattern", "(a+)+b")
     assert "-follow is not supported" in reason(application, "-follow", code=2)
     assert "-size needs a value" in reason(application, "-size", code=2)
+    assert "-size takes a number" in reason(application, "-size", "1k", code=2)
     assert reason(application, conf=tmp_path).startswith("yarn logs: ann may not read")
 
 

@@ -43,6 +43,7 @@ read_logs_options() {
             *) fault="$word is not supported" ;;
         esac
     done
+    case ${size#-} in *[!0-9]*) fault="-size takes a number of bytes" ;; esac
     [ -n "$application" ] || application=$(echo "${container:-$attempt}" | sed -E 's/^[a-z]+(_[0-9]+_[0-9]+)_.*/application\1/')
     case $application in '' | *[!a-z0-9_]*) fault=${fault:-"give the id of an application, an attempt or a container"} ;; esac
 }
@@ -71,6 +72,7 @@ print_logs() {
         status=$?
         case $status in 6 | 7 | 28) ;; *) break ;; esac # That manager cannot be reached; another may.
     done
+    [ "$status" = 23 ] && [ -p /dev/stdout ] && return 0 # A reader such as `head` has had enough.
     case $status in
         0) return 0 ;;
         23) echo "yarn logs: the output cannot be written" ;;
