@@ -30,7 +30,7 @@ _TIMEOUT: Final = aiohttp.ClientTimeout(total=None, sock_connect=10, sock_read=6
 # Lists of what passes, so that no password or cookie of ours goes out, and no master sets one or asks for one.
 _REQUEST_HEADERS: Final = ("Accept", "Accept-Encoding", "Accept-Language", "Content-Type", "User-Agent")
 _ANSWER_HEADERS: Final = ("Content-Type", "Content-Encoding", "Content-Disposition", "Cache-Control", "Vary")
-# All masters' pages have one address. Without this, one user's script could read every job with an administrator's password.
+# All masters' pages have one address, so one user's script could read every job with an administrator's password.
 _OWN_ORIGIN: Final = "sandbox allow-scripts allow-downloads"
 
 
