@@ -26,6 +26,7 @@ MODULE_OF_COMMAND = {
     "why": "jobs",
     "jobs": "jobs",
     "top": "terminal",
+    "ui": "ui",
     "queues": "queues",
     "queue": "queues",
     "reload": "queues",

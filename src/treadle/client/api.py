@@ -131,6 +131,9 @@ class Api:
     def hadoop_conf(self, request: api.TokenRequest) -> HadoopConf:
         return self._call("POST", "/hadoop-conf", HadoopConf, request)
 
+    def page_link(self) -> api.PageLink:
+        return self._call("POST", "/page-link", api.PageLink)
+
     def tokens(self) -> api.TokenList:
         return self._call("GET", "/tokens", api.TokenList)
 

@@ -135,6 +135,7 @@ class ManagerDaemon:
     async def _serve_term(self, connect: Callable[[], Database]) -> None:
         async with begin_term(connect, self._settings, self._presence, is_first_start=not self._role) as term:
             gateway = await self._yarn.begin(term) if self._yarn else None
+            term.loopback_url = self.url
             self._term = term
             try:
                 self.in_charge.set()

@@ -21,6 +21,7 @@ from treadle.protocol.tasks import first_to_end
 from treadle.security.authorize import Action, Gate, Target
 from treadle.security.credentials import Credentials
 from treadle.security.identity import owner
+from treadle.security.page_sessions import PageSessions
 from treadle.store.database import Database
 from treadle.store.store import open_store
 
@@ -32,6 +33,8 @@ class Term:
         self.manager = manager
         self.credentials = credentials
         self.presence = presence
+        self.page_sessions = PageSessions()
+        self.loopback_url = ""
         self._owner = owner().user
         self.agents = Agents(manager, credentials, presence)
         self.hadoop_conf: Callable[[str, str], HadoopConf] | None = None

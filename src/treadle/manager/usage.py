@@ -1,13 +1,15 @@
 """Resource hours: what containers were allocated, for as long as they held it, those that still run included."""
 
 import time
+from collections import defaultdict
 from datetime import date, timedelta
 from typing import Final
 
 from treadle.manager.manager import Manager
+from treadle.manager.pacing import in_slices
 from treadle.model.resources import FPGAS, GPUS, MEMORY, VCORES
 from treadle.protocol.api import UsageQuery, UsageRow
-from treadle.store.batch import usage_by_day
+from treadle.store.batch import UsageKey, usage_by_day
 from treadle.store.records import Records
 
 FIRST_DAY: Final = date(1970, 1, 1)
@@ -23,13 +25,17 @@ PERIOD_FORMATS: Final = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m", 
 async def usage_rows(manager: Manager, query: UsageQuery) -> list[UsageRow]:
     first, last = ((query.since or FIRST_DAY) - FIRST_DAY).days, ((query.until or date.max) - FIRST_DAY).days
     await manager.committed()
-    entries = await manager.store.call(Records.usage, first, last)
+    entries: dict[UsageKey, float] = defaultdict(float, await manager.store.call(Records.usage, first, last))
     jobs, now = manager.cluster.jobs, time.time()
-    for attempt in jobs.attempts.values():
-        run = jobs.by_id[attempt.job]
-        entries += usage_by_day(run.submission.user, run.progress.queue, run.size_of(attempt), attempt.started_at, now)
+    runs = jobs.by_id.copy()
+    async for attempts in in_slices(list(jobs.attempts.values()), 200):
+        for attempt in attempts:
+            run = runs[attempt.job]
+            size = run.size_of(attempt)
+            for entry, seconds in usage_by_day(run.submission.user, run.progress.queue, size, attempt.started_at, now):
+                entries[entry] += seconds
     rows: dict[tuple[str, ...], UsageRow] = {}
-    for (day, user, queue, resource), seconds in entries:
+    for (day, user, queue, resource), seconds in entries.items():
         if first <= day <= last and resource in COLUMNS:
             period = (FIRST_DAY + timedelta(day)).strftime(PERIOD_FORMATS[query.period])
             key = (period, user if query.by != "queue" else "", queue if query.by != "user" else "")

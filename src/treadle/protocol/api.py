@@ -251,6 +251,11 @@ class NewToken(Struct):
     """For `treadle login`: the token, the managers' addresses and the cluster's authority, on one line."""
 
 
+class PageLink(Struct):
+    url: str
+    expires_s: float
+
+
 class TokenList(Struct):
     tokens: list[TokenInfo]
 

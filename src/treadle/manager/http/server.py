@@ -2,19 +2,20 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, Final
 
 import msgspec
 from aiohttp import web
 
-from treadle.manager.http import cluster_routes, job_routes, node_routes, people_routes, session_routes
+from treadle.manager.http import cluster_routes, job_routes, node_routes, page_routes, people_routes, session_routes
 from treadle.manager.http.limits import parse, read_body, serving
 from treadle.manager.http.openapi import openapi_page
 from treadle.manager.http.routing import Call, Route
 from treadle.manager.http.strangers import Strangers
+from treadle.manager.pages.server import Pages
 from treadle.manager.term import Term
 from treadle.model.errors import TreadleError
 from treadle.model.principal import Principal
@@ -28,6 +29,7 @@ ROUTES: Final = [
     *cluster_routes.routes,
     *node_routes.routes,
     *people_routes.routes,
+    *page_routes.routes,
 ]
 
 
@@ -45,8 +47,10 @@ class HttpServer:
         self._stop = stop
         self._is_open = is_open
         self._strangers = Strangers()
+        self._pages = Pages(term, identify, is_open, self._note_visit)
 
-    def running(self) -> AbstractAsyncContextManager[Callable[[], asyncio.Protocol]]:
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[Callable[[], asyncio.Protocol]]:
         """Gives the protocol factory to listen with."""
         routes = [
             web.get("/healthz", self._health),
@@ -54,7 +58,13 @@ class HttpServer:
             web.get("/openapi.json", _openapi),
         ]
         routes += [web.route(route.method, PREFIX + route.path, partial(self._serve, route)) for route in ROUTES]
-        return serving(routes, _errors_as_json, self._strangers)
+        routes += self._pages.routes(ROUTES, self._serve)
+        async with self._pages.history.kept(self._term), serving(routes, _errors_as_json, self._strangers) as accept:
+            yield accept
+
+    def _note_visit(self, request: web.Request) -> None:
+        self._strangers.recognise(request.protocol)
+        self.last_request_at = time.monotonic()
 
     async def _health(self, request: web.Request) -> web.Response:
         self._term()
@@ -84,8 +94,8 @@ class HttpServer:
         self._strangers.recognise(request.protocol)
         return who
 
-    async def _serve(self, route: Route, request: web.Request) -> web.Response:
-        who = self._caller(request)
+    async def _serve(self, route: Route, request: web.Request, visitor: Principal | None = None) -> web.Response:
+        who = visitor or self._caller(request)
         self.last_request_at = time.monotonic()
         arguments: dict[str, Any] = dict(request.match_info)
         if route.query:

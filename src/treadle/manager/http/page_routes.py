@@ -1,0 +1,32 @@
+"""`/api/v1/page-link`."""
+
+import time
+
+from treadle.manager.http.people_routes import create_token
+from treadle.manager.http.routing import Call, Routes
+from treadle.protocol import api
+from treadle.security.authorize import Action
+from treadle.security.page_sessions import SESSION_LIFE_S, TICKET_LIFE_S
+
+routes = Routes()
+
+
+@routes.add("POST", "/page-link", Action.LOOK, status=201)
+async def create_page_link(call: Call) -> api.PageLink:
+    """A link that signs a browser in to the web pages. It works once, and not for long."""
+    token = call.headers["Authorization"].partition(" ")[2].strip()
+    if call.who.proof == "agent":  # An agent's word lasts minutes, and a browser cannot renew it.
+        life_s = min(SESSION_LIFE_S, call.manager.settings.max_token_life_s)
+        token = (await create_token(call, api.TokenRequest(expires_s=life_s))).token
+    ticket = call.term.page_sessions.ticket(token, call.who.user, time.time())
+    return api.PageLink(f"{_address_for_browser(call)}/sign-in?ticket={ticket}", TICKET_LIFE_S)
+
+
+def _address_for_browser(call: Call) -> str:
+    """Loopback for a caller on this machine, since browsers do not know the cluster's authority."""
+    request, presence = call.request, call.term.presence
+    own_end = request.get_extra_info("sockname")
+    if not isinstance(own_end, tuple):
+        return call.term.loopback_url
+    is_local = presence is not None and request.host == str(presence.me.api) and request.remote == own_end[0]
+    return call.term.loopback_url if is_local else f"{request.scheme}://{request.host}"

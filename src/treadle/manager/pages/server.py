@@ -1,0 +1,235 @@
+"""From a browser's request to a page and back: who is visiting, signing in and out, and what other sites may not do."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+from typing import Any, Final, NamedTuple
+from urllib.parse import parse_qsl
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from treadle.manager.http.limits import parse, read_body
+from treadle.manager.http.routing import Route
+from treadle.manager.pages import jobs, nodes, overview, queues
+from treadle.manager.pages.history import History
+from treadle.manager.pages.rendering import render, static_file
+from treadle.manager.pages.visit import Surveys, Visit
+from treadle.manager.term import Term
+from treadle.model.errors import Forbidden, TreadleError
+from treadle.model.principal import Principal
+from treadle.protocol.api import STATUS_OF_ERROR
+from treadle.security.authorize import Action
+from treadle.security.page_sessions import SESSION_LIFE_S
+
+KEY_HEADER: Final = "Treadle-Page-Key"
+MAX_FORM_BYTES: Final = 1 << 16
+API_PREFIX: Final = "/page-api"
+API_PATHS: Final = ("/jobs/{job}/cancel", "/jobs/{job}/output", "/nodes/{name}/drain", "/nodes/{name}/resume")
+"""All of the API that a signed-in browser can call. It can run no command, and get no token."""
+HEADERS: Final = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+
+class Page(NamedTuple):
+    path: str
+    template: str
+    query: type
+    view: Callable[..., Awaitable[dict[str, Any]]]
+
+
+PAGES: Final = [
+    Page("/", "overview", overview.Query, overview.view),
+    Page("/jobs", "jobs", jobs.ListQuery, jobs.list_view),
+    Page("/jobs/{job}", "job", jobs.JobQuery, jobs.job_view),
+    Page("/queues", "queues", queues.Query, queues.view),
+    Page("/nodes", "nodes", nodes.Query, nodes.view),
+]
+
+
+class Visitor(NamedTuple):
+    who: Principal
+    is_proven: bool
+    """By more than a cookie."""
+    session_label: str = ""
+
+
+class Pages:
+    def __init__(
+        self,
+        term: Callable[[], Term],
+        identify: Callable[[str], Principal | None],
+        is_open: asyncio.Event,
+        on_visit: Callable[[web.Request], None],
+    ) -> None:
+        self.history = History()
+        self._term = term
+        self._identify = identify
+        self._is_open = is_open
+        self._on_visit = on_visit
+        self._surveys = Surveys()
+
+    def routes(
+        self, api: Iterable[Route], serve_api: Callable[[Route, web.Request, Principal], Awaitable[web.Response]]
+    ) -> list[web.RouteDef]:
+        async def call_api(route: Route, request: web.Request) -> web.Response:
+            response = await serve_api(route, request, self._actor(request))
+            response.headers.update(HEADERS)
+            return response
+
+        return [
+            *(web.get(page.path, partial(_as_page, partial(self._show, page))) for page in PAGES),
+            *(web.post(API_PREFIX + route.path, partial(call_api, route)) for route in api if route.path in API_PATHS),
+            web.get("/sign-in", partial(_as_page, self._redeem_ticket), allow_head=False),
+            web.post("/sign-in", partial(_as_page, self._take_token)),
+            web.post("/sign-out", partial(_as_page, self._sign_out)),
+            web.get("/static/{name}", _static),
+        ]
+
+    def _visitor(self, request: web.Request) -> Visitor | None:
+        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+        if scheme.lower() == "bearer":
+            who = self._identify(token.strip())
+            visitor = Visitor(who, is_proven=True) if who else None
+        elif session := self._term().page_sessions.find(_cookie(request), time.time()):
+            who = self._identify(session.token)
+            visitor = Visitor(who, session.has_key(request.headers.get(KEY_HEADER, "")), session.label) if who else None
+        else:
+            return None
+        if visitor:
+            self._on_visit(request)
+        return visitor
+
+    def _actor(self, request: web.Request) -> Principal:
+        _refuse_other_sites(request)
+        visitor = self._visitor(request)
+        if visitor is None:
+            raise web.HTTPUnauthorized(text="you are signed out", headers={"WWW-Authenticate": "Bearer"})
+        if not visitor.is_proven:
+            raise Forbidden("this browser does not have its session's key; sign out, and sign in again")
+        return visitor.who
+
+    async def _show(self, page: Page, request: web.Request) -> web.Response:
+        visitor = self._visitor(request)
+        if visitor is None:
+            return await _sign_in_form(request.rel_url.raw_path_qs)
+        given = {name: value.strip() for name, value in request.query.items() if value.strip()}
+        query = parse(page.query, partial(msgspec.convert, given, strict=False))
+        await self._is_open.wait()
+        term = self._term()
+        term.authorize(visitor.who, Action.LOOK)
+        await term.manager.committed()
+        visit = Visit(term, visitor.who, visitor.is_proven, self.history, self._surveys)
+        facts = await page.view(visit, query, **request.match_info)
+        return await _html(page.template, visitor=visitor, query=query, url=request.rel_url, **facts)
+
+    async def _redeem_ticket(self, request: web.Request) -> web.Response:
+        if "ticket" not in request.query:
+            return await _sign_in_form("/")
+        token = self._term().page_sessions.redeem(request.query["ticket"], time.time())
+        if response := self._begin_session(request, token or "", "/"):
+            return response
+        if self._visitor(request):  # The browser that used the link has been sent there again.
+            return _redirect("/")
+        return await _sign_in_form("/", "That link has been used, or has run out. Run `treadle ui` for a new one.")
+
+    async def _take_token(self, request: web.Request) -> web.Response:
+        _refuse_other_sites(request)
+        body = await read_body(request.clone(client_max_size=MAX_FORM_BYTES))
+        form = dict(parse_qsl(body.decode(errors="replace")))
+        target = _own_path(form.get("next", "/"))
+        if response := self._begin_session(request, form.get("token", "").strip(), target):
+            return response
+        return await _sign_in_form(target, "That token is wrong, expired or revoked.")
+
+    def _begin_session(self, request: web.Request, token: str, target: str) -> web.Response | None:
+        who = self._identify(token)
+        if who is None:
+            return None
+        sessions = self._term().page_sessions
+        sessions.end(_cookie(request))
+        cookie, key = sessions.begin(token, who.user, time.time())
+        response = _redirect(f"{target}#key={key}")  # A browser sends a fragment to no server.
+        response.set_cookie(
+            _cookie_name(request),
+            cookie,
+            max_age=int(SESSION_LIFE_S),
+            httponly=True,
+            samesite="Lax",
+            secure=request.secure,
+        )
+        return response
+
+    async def _sign_out(self, request: web.Request) -> web.Response:
+        _refuse_other_sites(request)
+        self._term().page_sessions.end(_cookie(request))
+        response = _redirect("/")
+        response.del_cookie(_cookie_name(request))
+        return response
+
+
+def _cookie_name(request: web.Request) -> str:
+    """Named for the port that the browser sees, so that clusters on one host, or tunnelled to one, each have theirs."""
+    port = request.host.rpartition(":")[2]
+    return f"treadle-{port}" if port.isascii() and port.isdigit() else "treadle"
+
+
+def _cookie(request: web.Request) -> str:
+    """Found by hand: one odd cookie from another port's server can make a strict parser drop them all."""
+    pairs = (pair.strip().partition("=") for pair in request.headers.get("Cookie", "").split(";"))
+    return next((value for name, _, value in pairs if name == _cookie_name(request)), "")
+
+
+def _refuse_other_sites(request: web.Request) -> None:
+    """Another port of this host is the same site to a cookie, and not to us."""
+    origin, site = request.headers.get("Origin"), request.headers.get("Sec-Fetch-Site")
+    if site not in (None, "same-origin") or origin not in (None, f"http://{request.host}", f"https://{request.host}"):
+        raise Forbidden("a page of another site may change nothing here")
+
+
+def _own_path(target: str) -> str:
+    """Browsers read `//host` and `/\\host` as other hosts, and drop the tabs and line ends between."""
+    is_own = target.startswith("/") and not target.startswith("//") and not set(target) & set("\\# ")
+    return target if is_own and target.isascii() and target.isprintable() else "/"
+
+
+async def _as_page(handler: Handler, request: web.Request) -> web.StreamResponse:
+    try:
+        response = await handler(request)
+    except TreadleError as error:
+        status = next((status for kind, status in STATUS_OF_ERROR.items() if isinstance(error, kind)), 503)
+        response = await _html("problem", status, problem=str(error))
+    response.headers.update(HEADERS)
+    return response
+
+
+async def _static(request: web.Request) -> web.Response:
+    file = static_file(request.match_info["name"])
+    headers = HEADERS | {"Cache-Control": "no-cache", "ETag": file.etag}
+    if request.headers.get("If-None-Match") == file.etag:
+        return web.Response(status=304, headers=headers)
+    return web.Response(body=file.content, content_type=file.content_type, charset="utf-8", headers=headers)
+
+
+async def _sign_in_form(target: str, problem: str = "") -> web.Response:
+    response = await _html("sign_in", 401, target=target, problem=problem)
+    response.headers["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+async def _html(template: str, status: int = 200, **facts: object) -> web.Response:
+    text = await render(template, status=status, **facts)
+    return web.Response(body=text.encode(errors="replace"), status=status, content_type="text/html", charset="utf-8")
+
+
+def _redirect(location: str) -> web.Response:
+    return web.Response(status=303, headers={"Location": location})

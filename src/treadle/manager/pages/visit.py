@@ -1,0 +1,73 @@
+"""What a page is made from."""
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any, Final, Generic, NamedTuple, TypeVar
+
+from msgspec import Meta
+
+from treadle.manager.manager import Manager
+from treadle.manager.pages.history import History
+from treadle.manager.term import Term
+from treadle.model.principal import Principal
+from treadle.security.authorize import Action, Target
+
+T = TypeVar("T")
+ROWS: Final = 50
+KEPT_FOR_COSTS: Final = 30
+NOT_WORTH_KEEPING_S: Final = 0.02
+
+Text = Annotated[str, Meta(max_length=4096, pattern=r"^[^\x00]*$")]
+PageNumber = Annotated[int, Meta(ge=1, lt=1 << 31)]
+
+
+class Surveys:
+    """Answers that take a walk over every job. All visitors share one, and the dearer it was the longer it is kept."""
+
+    def __init__(self) -> None:
+        self._kept: dict[object, tuple[float, Any]] = {}
+        self._one_at_a_time = asyncio.Lock()
+
+    async def get(self, survey: Callable[[Manager], Awaitable[T]], manager: Manager) -> T:
+        async with self._one_at_a_time:
+            began = time.monotonic()
+            if survey not in self._kept or self._kept[survey][0] <= began:
+                work_before_s = time.thread_time()
+                found = await survey(manager)
+                cost_s = time.thread_time() - work_before_s
+                self._kept[survey] = began + KEPT_FOR_COSTS * cost_s * (cost_s > NOT_WORTH_KEEPING_S), found
+            answer: T = self._kept[survey][1]
+            return answer
+
+
+class Visit:
+    def __init__(self, term: Term, who: Principal, is_proven: bool, history: History, surveys: Surveys) -> None:
+        self.term = term
+        self.manager = term.manager
+        self.cluster = term.manager.cluster
+        self.who = who
+        self.is_proven = is_proven
+        """Unless it is, the page has only what every user may see."""
+        self.history = history
+        self.surveys = surveys
+
+    def may(self, action: Action, target: Target | None = None) -> bool:
+        return self.term.gate.allows(self.who, action, target)
+
+
+class Sheet(NamedTuple, Generic[T]):
+    """One page of a long list."""
+
+    items: list[T]
+    number: int
+    last: int
+    total: int
+
+
+def sheet_of(items: list[T], number: int) -> Sheet[T]:
+    """A list that has shrunk under its reader gives its last page."""
+    last = max(1, math.ceil(len(items) / ROWS))
+    number = min(number, last)
+    return Sheet(items[(number - 1) * ROWS : number * ROWS], number, last, len(items))

@@ -1,0 +1,75 @@
+"""What waits and why, for many jobs at once."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from heapq import nlargest
+from typing import Final, NamedTuple
+
+from treadle.cluster.job_run import JobRun
+from treadle.cluster.reports import run_report
+from treadle.manager.manager import Manager
+from treadle.manager.pacing import in_slices
+from treadle.model.jobs import JobState
+from treadle.model.reports import JobReport
+from treadle.scheduling.explain import Explainer
+
+GROUPS_SHOWN: Final = 10
+
+
+@dataclass(slots=True)
+class _Group:
+    oldest: JobRun
+    jobs: int = 0
+    tasks: int = 0
+
+
+class Alike(NamedTuple):
+    """Jobs of one user and queue that ask for the same, and stand at the same stage."""
+
+    oldest: JobReport
+    jobs: int
+    tasks: int
+
+
+class Backlog(NamedTuple):
+    running_jobs: int
+    waiting_jobs: int
+    waiting_tasks: int
+    largest: list[Alike]
+    jobs_left_out: int
+
+
+async def survey_backlog(manager: Manager) -> Backlog:
+    groups: dict[object, _Group] = {}
+    running = waiting = tasks = grouped = 0
+    async for runs in in_slices(list(manager.cluster.jobs.by_id.values()), 500):
+        for run in runs:
+            progress, job, ask, unstarted = run.progress, run.job, run.task_ask, run.unstarted
+            running += progress.state is JobState.RUNNING
+            waiting += progress.state is JobState.WAITING
+            if unstarted or progress.state is JobState.WAITING:
+                stage = run.held_by, not progress.waiting_for, job.admitted, not ask.count
+                key = job.leaf, job.user, ask.shape.key, ask.batch, ask.constraint, ask.avoid_nodes, stage
+                group = groups.get(key) or groups.setdefault(key, _Group(run))
+                group.jobs += 1
+                group.tasks += unstarted
+                tasks += unstarted
+                grouped += 1
+    largest = nlargest(GROUPS_SHOWN, groups.values(), key=lambda group: group.tasks)
+    reports = await live_reports(manager, (group.oldest for group in largest))
+    shown = [Alike(reports[group.oldest.id], group.jobs, group.tasks) for group in largest]
+    return Backlog(running, waiting, tasks, shown, grouped - sum(group.jobs for group in largest))
+
+
+async def live_reports(manager: Manager, runs: Iterable[JobRun]) -> dict[str, JobReport]:
+    """Each kind of ask costs a walk over the nodes, so others get a turn between kinds."""
+    kinds: dict[object, list[JobRun]] = defaultdict(list)
+    for run in runs:
+        kinds[run.task_ask.likeness()].append(run)
+    reports: dict[str, JobReport] = {}
+    async for (alike,) in in_slices(list(kinds.values()), 1):
+        explainer = Explainer(manager.cluster.scheduler, time.time(), detailed=False)
+        reports |= {run.id: run_report(run, explainer) for run in alike}
+    return reports
