@@ -1,10 +1,10 @@
-"""A history as SVG paths, in a box that is `POINTS` wide and 100 high."""
+"""A history as SVG paths, in a box that is one unit wide for each point, and 100 high."""
 
 from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from treadle.manager.pages.history import POINTS, Point
+from treadle.manager.pages.history import Point
 
 
 class Chart(NamedTuple):
@@ -34,12 +34,12 @@ def chart_of(points: Sequence[Point | None], at_least: float = 0) -> Chart:
 def _stretches(heights: Sequence[float | None]) -> list[tuple[int, str]]:
     """For each stretch without a gap: where it starts, and its path from the first height on."""
     stretches: list[tuple[int, list[str]]] = []
-    x, after_gap = POINTS - len(heights), True
+    x, after_gap = 0, True
     for height, level in groupby(heights):
         start, x = x, x + len(list(level))
         if height is not None and after_gap:
-            stretches.append((start, [f"{height:g}H{x}"]))
+            stretches.append((start, [f"{height:g}H{x - 0.5:g}"]))
         elif height is not None:
-            stretches[-1][1].append(f"L{start + 0.5:g} {height:g}H{x}")
+            stretches[-1][1].append(f"L{start + 0.5:g} {height:g}H{x - 0.5:g}")
         after_gap = height is None
-    return [(start, "".join(steps)) for start, steps in stretches]
+    return [(start, "".join(steps) + "h0.5") for start, steps in stretches]

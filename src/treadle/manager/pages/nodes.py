@@ -14,7 +14,7 @@ from treadle.manager.pacing import in_slices
 from treadle.manager.pages.visit import PageNumber, Text, Visit, sheet_of
 from treadle.model.constraints import Namespace
 from treadle.model.nodes import NodeState
-from treadle.model.resources import Resources
+from treadle.model.resources import MEMORY, VCORES, Resources
 from treadle.security.authorize import Action
 
 MOST_RACKS_MAPPED: Final = 400
@@ -40,8 +40,9 @@ class Rack:
 
     @property
     def load(self) -> float:
-        """Of the resource that it has least left of."""
-        return max((1 - self.free.get(name) / all for name, all in self.capacity.amounts().items() if all), default=0)
+        """Of its cores or its memory, whichever is fuller."""
+        whole, free = self.capacity, self.free
+        return max((1 - free.get(name) / whole.get(name) for name in (VCORES, MEMORY) if whole.get(name)), default=0)
 
 
 async def view(visit: Visit, query: Query) -> dict[str, Any]:

@@ -143,9 +143,7 @@ class Pages:
         return await _sign_in_form("/", "That link has been used, or has run out. Run `treadle ui` for a new one.")
 
     async def _take_token(self, request: web.Request) -> web.Response:
-        _refuse_other_sites(request)
-        body = await read_body(request.clone(client_max_size=MAX_FORM_BYTES))
-        form = dict(parse_qsl(body.decode(errors="replace")))
+        form = await _own_form(request)
         target = _own_path(form.get("next", "/"))
         if response := self._begin_session(request, form.get("token", "").strip(), target):
             return response
@@ -170,8 +168,10 @@ class Pages:
         return response
 
     async def _sign_out(self, request: web.Request) -> web.Response:
-        _refuse_other_sites(request)
-        self._term().page_sessions.end(_cookie(request))
+        form, sessions = await _own_form(request), self._term().page_sessions
+        if (session := sessions.find(_cookie(request), time.time())) and form.get("session") != session.label:
+            raise Forbidden("that form is not this session's; load the page again")
+        sessions.end(_cookie(request))
         response = _redirect("/")
         response.del_cookie(_cookie_name(request))
         return response
@@ -194,6 +194,12 @@ def _refuse_other_sites(request: web.Request) -> None:
     origin, site = request.headers.get("Origin"), request.headers.get("Sec-Fetch-Site")
     if site not in (None, "same-origin") or origin not in (None, f"http://{request.host}", f"https://{request.host}"):
         raise Forbidden("a page of another site may change nothing here")
+
+
+async def _own_form(request: web.Request) -> dict[str, str]:
+    _refuse_other_sites(request)
+    body = await read_body(request.clone(client_max_size=MAX_FORM_BYTES))
+    return dict(parse_qsl(body.decode(errors="replace")))
 
 
 def _own_path(target: str) -> str:

@@ -22,6 +22,7 @@ function onClick(event) {
   else if ("inPlace" in target.dataset) {
     event.preventDefault();
     goInPlace(target.href);
+    document.getElementById(target.dataset.inPlace)?.scrollIntoView({ block: "nearest" });
   }
 }
 

@@ -1,0 +1,80 @@
+"""The parts of the pages that need no server."""
+
+import pytest
+
+from treadle.cluster.cluster import Cluster, Rules
+from treadle.manager.pages import wording
+from treadle.manager.pages.charts import chart_of
+from treadle.manager.pages.history import MAX_QUEUES, POINTS, History, Point
+from treadle.model.jobs import JobSpec
+from treadle.model.nodes import NodeSpec
+from treadle.model.principal import Principal
+from treadle.model.queues import QueueConfig
+from treadle.security.page_sessions import MAX_PER_USER, SESSION_LIFE_S, TICKET_LIFE_S, PageSessions
+
+
+@pytest.fixture
+def core():
+    core = Cluster(QueueConfig.per_user(), Rules())
+    core.node_reported(NodeSpec("n", {"memory_mib": 1 << 20, "vcores": 1000}), 0)
+    core.step(0)
+    return core
+
+
+def start(core, user):
+    run = core.submit(user, JobSpec(["true"], memory_mib=1), Principal(user), 0)
+    core.step(0)
+    return run
+
+
+def test_history_averages_each_step_marks_gaps_and_forgets_what_is_too_old(core):
+    history = History()
+    history.sample(core.scheduler, 0)
+    start(core, "ann")
+    for now in (2, 6):
+        history.sample(core.scheduler, now)
+    idle, busy = Point(0, 1_000_000), Point(1000, 1_000_000)
+    assert history.points("root", "vcores", "5m") == [*[None] * (POINTS - 4), idle, busy, None, busy]
+    assert history.points("root", "vcores", "1h")[-1].used == pytest.approx(2000 / 3)
+    history.sample(core.scheduler, 1000)
+    assert history.points("root", "vcores", "5m") == [*[None] * (POINTS - 1), busy]
+
+
+def test_history_is_kept_for_a_bounded_number_of_queues_and_the_idle_give_way(core):
+    history, users = History(), [f"user{number}" for number in range(MAX_QUEUES + 20)]
+
+    def recorded():
+        history.sample(core.scheduler, 0)
+        return [user for user in users if history.points(f"root.{user}", "vcores", "5m")[-1]]
+
+    runs = [start(core, user) for user in users]
+    assert recorded() == users[: MAX_QUEUES - 1]
+    core.scheduler.withdraw(runs[3].job)
+    assert recorded() == [*users[:3], *users[4:MAX_QUEUES]]
+
+
+def test_a_chart_breaks_where_nothing_was_recorded():
+    chart = chart_of([None, Point(1, 4), Point(1, 4), Point(2, 4), None, Point(4, 2)])
+    assert (chart.top, chart.line) == (4, "M1 75H2.5L3.5 50H3.5h0.5M5 0H5.5h0.5")
+
+
+def test_a_ticket_works_once_and_both_it_and_a_session_run_out():
+    sessions = PageSessions()
+    ticket, late = (sessions.ticket("token", "ann", 0) for _ in range(2))
+    assert sessions.find(ticket, 0) is None
+    assert [sessions.redeem(ticket, 1), sessions.redeem(ticket, 1)] == ["token", None]
+    assert sessions.redeem(late, TICKET_LIFE_S) is None
+    cookie, _ = sessions.begin("token", "ann", 0)
+    assert sessions.find(cookie, SESSION_LIFE_S - 1) and not sessions.find(cookie, SESSION_LIFE_S)
+
+
+def test_a_user_with_too_many_sessions_loses_their_own_oldest():
+    sessions = PageSessions()
+    cookies = [sessions.begin("token", user, 0)[0] for user in ["bo", *["ann"] * (MAX_PER_USER + 1)]]
+    assert [cookie for cookie in cookies if not sessions.find(cookie, 0)] == [cookies[1]]
+
+
+def test_amounts_and_times_are_rounded_for_reading():
+    size = {"memory_mib": 1536, "vcores": 1, "gpus": 0.25, "fpgas": 0, "licences": 1200}
+    assert wording.size(size) == "1 core · 1.5 GiB · 0.25 GPUs · 1,200 licences"
+    assert [wording.duration(each) for each in (-1, 0.26, 60, 3661, 86460)] == ["0s", "0.3s", "1m", "1h 1m", "1d"]
