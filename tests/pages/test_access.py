@@ -147,3 +147,11 @@ def test_treadle_ui_prints_the_link_where_there_is_no_browser(cluster):
     done = cluster("ui")
     assert "no browser" in done.stderr and fetch(done.stdout.strip()).status == 303
     assert json.loads(cluster("ui", "--json").stdout)["url"].startswith(f"{url_of(cluster)}/sign-in?ticket=")
+
+
+def test_nodes_are_filtered_by_words_rack_and_state(cluster):
+    headers = session(cluster.api)
+    cluster.api.drain("n1", "")
+    queries = {"q=N1+intel": True, "q=gpu": False, "state=drained": True, "state=serving": False, "rack=/other": False}
+    for query, is_listed in (queries | {"page=7": True}).items():
+        assert ('id="node-n1"' in fetch(f"{url_of(cluster)}/nodes?{query}", **headers).text) == is_listed, query

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.pages.rig import HTML, owner_token, person, sign_in, url_of
-from tests.support.live import eventually, until_exists
+from tests.support.live import Site, eventually, until_exists
 from treadle.protocol.api import AuditQuery
 
 pytestmark = pytest.mark.slow
@@ -104,6 +104,15 @@ def test_each_task_has_its_outcome_and_its_own_output(cluster, page):
     expect(page.locator(".log")).to_have_text("[0] from 0 [1] from 1")
 
 
+def test_a_large_job_lists_its_tasks_in_pages_and_shows_the_output_of_one(cluster, page):
+    job = cluster.ended(cluster.start("echo from $TREADLE_TASK_INDEX", array="7-57", vcores=0.5, memory_mib=256)).id
+    sign_in(page, cluster, f"/jobs/{job}")
+    expect(page.locator(".log")).to_have_text("from 7")
+    expect(page.locator("#tasks tbody tr")).to_have_count(50)
+    page.get_by_role("link", name="Next").click()
+    expect(page.locator("#tasks [data-row]")).to_have_text(["Task 57"])
+
+
 def test_a_waiting_job_is_explained_and_cancelled_from_the_keyboard(cluster, page):
     holder = cluster.start("sleep 600", queue="adhoc", vcores=2, memory_mib=512)
     first, _ = (cluster.start("true", queue="adhoc", memory_mib=512) for _ in range(2))
@@ -163,8 +172,7 @@ def test_updates_keep_focus_selection_typed_text_and_scroll(cluster, page):
     expect(page.get_by_label("Queue")).to_have_value("half typed")
 
 
-@pytest.mark.parametrize("order", ["cab", "bca", "cba", "xbya"])
-def test_a_row_keeps_its_focus_when_rows_change_places(cluster, page, order):
+def test_a_row_keeps_its_focus_when_rows_change_places(cluster, page):
     page.goto(url_of(cluster))
     script = """async (order) => {
         const { morph } = await import("/static/morph.js");
@@ -175,7 +183,8 @@ def test_a_row_keeps_its_focus_when_rows_change_places(cluster, page, order):
         morph(old, fresh);
         return [old.textContent, document.activeElement.id];
     }"""
-    assert page.evaluate(script, order) == [" ".join(order), "b"]
+    for order in ("cab", "bca", "cba", "xbya"):
+        assert page.evaluate(script, order) == [" ".join(order), "b"]
 
 
 def test_queues_show_their_shares_their_history_and_who_uses_them(cluster, page):
@@ -227,7 +236,7 @@ def test_the_theme_follows_the_system_until_it_is_chosen(cluster, page):
 
 
 def test_two_clusters_on_one_host_each_keep_their_session_and_a_stopped_one_says_so(cluster, page, tmp_path):
-    other = type(cluster)(tmp_path / "other")
+    other = Site(tmp_path / "other")
     other.folder.mkdir()
     try:
         manager = other.manager()

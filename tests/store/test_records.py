@@ -1,5 +1,6 @@
 """One suite for both stores."""
 
+import asyncio
 import secrets
 from contextlib import ExitStack, closing
 
@@ -11,9 +12,11 @@ from treadle.model.credentials import AgentIdentity, AuditEntry
 from treadle.model.errors import InputError
 from treadle.model.jobs import Attempt, JobSpec, JobState, Progress, Submission, Turn
 from treadle.model.nodes import NodeRecord, NodeSpec
+from treadle.store import job_search
 from treadle.store.backup import back_up, restore
 from treadle.store.batch import Batch
 from treadle.store.database import TABLES, StoreFailed
+from treadle.store.job_search import JobFilter, find_jobs
 from treadle.store.postgres import Postgres
 from treadle.store.records import Identity, Records
 from treadle.store.sqlite import Sqlite
@@ -54,6 +57,23 @@ def job(number, user="ann", queue="root.a", finished_at=None, key=None, env=None
     submission = Submission(str(number), user, 1.5, JobSpec(["echo", "50% ?"], env=env or {}), SIZE, 1)
     progress = Progress(queue, state=JobState.SUCCEEDED if finished_at else JobState.WAITING, finished_at=finished_at)
     return (Batch.put_submission, submission, key), (Batch.put_progress, submission.id, progress)
+
+
+def test_jobs_are_found_by_words_and_filters_across_slices(records, monkeypatch):
+    class SameThread:
+        async def call(self, method, *arguments):
+            return method(records, *arguments)
+
+    def found(beyond=None, newest_first=True, limit=10, is_awaited=lambda: True, **wanted):
+        search = find_jobs(SameThread(), JobFilter(**wanted), beyond, newest_first, limit, is_awaited)
+        return [int(submission.id) for submission, _ in asyncio.run(search)]
+
+    monkeypatch.setattr(job_search, "ROWS_PER_SLICE", 2)
+    commit(records, *job(1, "Zoë"), *job(2, queue="root.ab"), *job(3, queue="root.a.x", finished_at=2), *job(40, "Zoë"))
+    assert (found(text="ECHO zoË"), found(text="40"), found(text="50%")) == ([40, 1], [40], [])
+    assert (found(queue="root.a"), found(user="ann"), found(state=JobState.SUCCEEDED)) == ([40, 3, 1], [3, 2], [3])
+    assert (found(40, limit=2), found(1, newest_first=False, limit=3, text="echo")) == ([3, 2], [2, 3, 40])
+    assert found(text="echo", is_awaited=lambda: False) == [40, 3]
 
 
 def test_unfinished_jobs_come_back_with_their_environments_and_open_attempts(new_store):

@@ -1,6 +1,6 @@
 """Finding jobs by their names, which lie inside the records. Commits get a turn between two slices of a search."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Final, NamedTuple
 
 import msgspec
@@ -34,14 +34,14 @@ _decode_named: Final = msgspec.msgpack.Decoder(_Named).decode
 
 
 async def find_jobs(
-    store: Store, wanted: JobFilter, beyond: int | None, newest_first: bool, limit: int
+    store: Store, wanted: JobFilter, beyond: int | None, newest_first: bool, limit: int, is_awaited: Callable[[], bool]
 ) -> list[tuple[Submission, Progress]]:
-    """The first matches that come after the id `beyond`, in that order."""
+    """The first matches that come after the id `beyond`, in that order. A search that nobody awaits is given up."""
     found: list[tuple[Submission, Progress]] = []
     while True:
         some, beyond = await store.call(_slice, wanted, beyond, newest_first, limit - len(found))
         found += some
-        if beyond is None or len(found) == limit:
+        if beyond is None or len(found) == limit or not is_awaited():
             return found
 
 

@@ -2,6 +2,7 @@
 
 import shlex
 import time
+from functools import partial
 from typing import Any, Final
 
 from msgspec import Struct
@@ -19,6 +20,8 @@ from treadle.store.records import Records
 
 MOST_TASKS_READ_TOGETHER: Final = 32
 LONGEST_COMMAND: Final = 20_000
+MOST_TASKS_FOR_DETAIL: Final = 5000
+"""Holders and an estimate take one unbroken walk over all running tasks, which a page would repeat at each update."""
 
 
 class ListQuery(Struct):
@@ -40,11 +43,11 @@ class JobQuery(Struct):
 async def list_view(visit: Visit, query: ListQuery) -> dict[str, Any]:
     """Newest first. Pages hang on ids, so that they stay still while jobs arrive."""
     wanted = JobFilter(query.q, query.state, query.user, query.queue and full_path(query.queue.rstrip(".")))
-    store, before = visit.manager.store, query.before
+    find, before = partial(find_jobs, visit.manager.store, wanted, is_awaited=visit.is_awaited), query.before
     if query.after is not None:
-        newer = await find_jobs(store, wanted, query.after, newest_first=False, limit=ROWS + 1)
+        newer = await find(query.after, newest_first=False, limit=ROWS + 1)
         before = int(newer[ROWS][0].id) if len(newer) > ROWS else None
-    found = await find_jobs(store, wanted, before, newest_first=True, limit=ROWS + 1)
+    found = await find(before, newest_first=True, limit=ROWS + 1)
     shown, live = found[:ROWS], visit.cluster.jobs.by_id
     reports = await live_reports(visit.manager, (live[job.id] for job, _ in shown if job.id in live))
     return {
@@ -60,13 +63,17 @@ async def job_view(visit: Visit, query: JobQuery, job: str) -> dict[str, Any]:
     submission, progress = await manager.job(job)
     target = Target(f"job {job}", submission.user, progress.queue)
     may_read = visit.may(Action.READ_JOB, target)
-    private = await _for_its_readers(visit, query, submission, progress) if may_read and visit.is_proven else None
+    is_shown = may_read and visit.visitor.is_proven
+    private = await _for_its_readers(visit, query, submission, progress) if is_shown else None
+    is_detailed = len(visit.cluster.jobs.attempts) <= MOST_TASKS_FOR_DETAIL
     if run := visit.cluster.jobs.by_id.get(job):
-        report = run_report(run, Explainer(visit.cluster.scheduler, time.time()), manager.usage)
+        report = run_report(run, Explainer(visit.cluster.scheduler, time.time(), is_detailed), manager.usage)
     else:
         report = job_report(submission, progress)
     return {
         "job": report,
+        "is_application": submission.application is not None,
+        "is_detailed": is_detailed,
         "is_ending": progress.ending is not None and not progress.state.is_final,
         "may_cancel": not (progress.ending or progress.state.is_final) and visit.may(Action.CHANGE_JOB, target),
         "may_read": may_read,
@@ -77,7 +84,8 @@ async def job_view(visit: Visit, query: JobQuery, job: str) -> dict[str, Any]:
 async def _for_its_readers(visit: Visit, query: JobQuery, submission: Submission, progress: Progress) -> dict[str, Any]:
     attempts = await visit.manager.store.call(Records.attempts, submission.id, query.first, ROWS)
     task = query.task
-    if task is None and submission.tasks > MOST_TASKS_READ_TOGETHER:
+    can_read_all = (progress.attempts if submission.application else submission.tasks) <= MOST_TASKS_READ_TOGETHER
+    if task is None and not can_read_all:
         first = await visit.manager.store.call(Records.attempts, submission.id, 0, 1)
         task = first[0].turn.task if first else 0
     command = shlex.join(word[:LONGEST_COMMAND] for word in submission.spec.command[:1000])
@@ -89,5 +97,5 @@ async def _for_its_readers(visit: Visit, query: JobQuery, submission: Submission
         "earlier": max(0, query.first - ROWS) if query.first else None,
         "later": query.first + ROWS if query.first + ROWS < progress.attempts else None,
         "task": task,
-        "can_read_all": submission.tasks <= MOST_TASKS_READ_TOGETHER,
+        "can_read_all": can_read_all,
     }

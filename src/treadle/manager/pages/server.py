@@ -16,7 +16,7 @@ from treadle.manager.http.routing import Route
 from treadle.manager.pages import jobs, nodes, overview, queues
 from treadle.manager.pages.history import History
 from treadle.manager.pages.rendering import render, static_file
-from treadle.manager.pages.visit import Surveys, Visit
+from treadle.manager.pages.visit import Surveys, Visit, Visitor
 from treadle.manager.term import Term
 from treadle.model.errors import Forbidden, TreadleError
 from treadle.model.principal import Principal
@@ -54,13 +54,6 @@ PAGES: Final = [
     Page("/queues", "queues", queues.Query, queues.view),
     Page("/nodes", "nodes", nodes.Query, nodes.view),
 ]
-
-
-class Visitor(NamedTuple):
-    who: Principal
-    is_proven: bool
-    """By more than a cookie."""
-    session_label: str = ""
 
 
 class Pages:
@@ -128,7 +121,7 @@ class Pages:
         term = self._term()
         term.authorize(visitor.who, Action.LOOK)
         await term.manager.committed()
-        visit = Visit(term, visitor.who, visitor.is_proven, self.history, self._surveys)
+        visit = Visit(term, request, visitor, self.history, self._surveys)
         facts = await page.view(visit, query, **request.match_info)
         return await _html(page.template, visitor=visitor, query=query, url=request.rel_url, **facts)
 

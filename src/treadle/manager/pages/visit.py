@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, Final, Generic, NamedTuple, TypeVar
 
+from aiohttp import web
 from msgspec import Meta
 
 from treadle.manager.manager import Manager
@@ -18,6 +19,7 @@ T = TypeVar("T")
 ROWS: Final = 50
 KEPT_FOR_COSTS: Final = 30
 NOT_WORTH_KEEPING_S: Final = 0.02
+LONGEST_KEPT_S: Final = 15.0
 
 Text = Annotated[str, Meta(max_length=4096, pattern=r"^[^\x00]*$")]
 PageNumber = Annotated[int, Meta(ge=1, lt=1 << 31)]
@@ -32,29 +34,39 @@ class Surveys:
 
     async def get(self, survey: Callable[[Manager], Awaitable[T]], manager: Manager) -> T:
         async with self._one_at_a_time:
-            began = time.monotonic()
-            if survey not in self._kept or self._kept[survey][0] <= began:
+            if survey not in self._kept or self._kept[survey][0] <= time.monotonic():
                 work_before_s = time.thread_time()
                 found = await survey(manager)
                 cost_s = time.thread_time() - work_before_s
-                self._kept[survey] = began + KEPT_FOR_COSTS * cost_s * (cost_s > NOT_WORTH_KEEPING_S), found
+                keep_s = min(LONGEST_KEPT_S, KEPT_FOR_COSTS * cost_s) if cost_s > NOT_WORTH_KEEPING_S else 0
+                self._kept[survey] = time.monotonic() + keep_s, found
             answer: T = self._kept[survey][1]
             return answer
 
 
+class Visitor(NamedTuple):
+    who: Principal
+    is_proven: bool
+    """By more than a cookie. If not, a page has only what every user may see."""
+    session_label: str = ""
+
+
 class Visit:
-    def __init__(self, term: Term, who: Principal, is_proven: bool, history: History, surveys: Surveys) -> None:
+    def __init__(self, term: Term, request: web.Request, visitor: Visitor, history: History, surveys: Surveys) -> None:
         self.term = term
         self.manager = term.manager
         self.cluster = term.manager.cluster
-        self.who = who
-        self.is_proven = is_proven
-        """Unless it is, the page has only what every user may see."""
+        self.visitor = visitor
         self.history = history
         self.surveys = surveys
+        self._request = request
 
     def may(self, action: Action, target: Target | None = None) -> bool:
-        return self.term.gate.allows(self.who, action, target)
+        return self.term.gate.allows(self.visitor.who, action, target)
+
+    def is_awaited(self) -> bool:
+        """A browser hangs up on a search when another letter is typed."""
+        return self._request.transport is not None
 
 
 class Sheet(NamedTuple, Generic[T]):
