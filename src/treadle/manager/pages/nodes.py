@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from treadle.cluster.reports import node_report
 from treadle.cluster.roster import KnownNode
-from treadle.manager.pacing import in_slices
 from treadle.manager.pages.visit import PageNumber, Text, Visit, sheet_of
+from treadle.manager.slices import in_slices
 from treadle.model.constraints import Namespace
 from treadle.model.nodes import NodeState
 from treadle.model.resources import MEMORY, VCORES, Resources

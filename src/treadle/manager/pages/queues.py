@@ -7,11 +7,11 @@ from typing import Any, Final, Literal, NamedTuple
 from msgspec import Struct
 
 from treadle.manager.manager import Manager
-from treadle.manager.pacing import in_slices
 from treadle.manager.pages.charts import Chart, chart_of
 from treadle.manager.pages.history import Span
 from treadle.manager.pages.overview import resources_in
 from treadle.manager.pages.visit import PageNumber, Text, Visit, sheet_of
+from treadle.manager.slices import in_slices
 from treadle.manager.usage import COLUMNS, usage_rows
 from treadle.model.queues import ROOT, full_path
 from treadle.model.resources import Resources

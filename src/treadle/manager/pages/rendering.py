@@ -10,9 +10,9 @@ from urllib.parse import quote, urlencode
 
 from yarl import URL
 
-from treadle.manager.pacing import SLICE_S
 from treadle.manager.pages import wording
 from treadle.manager.pages.history import POINTS, SPAN_S
+from treadle.manager.slices import SLICE_S
 from treadle.model.errors import NotFound
 
 if TYPE_CHECKING:

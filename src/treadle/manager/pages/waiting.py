@@ -10,7 +10,7 @@ from typing import Final, NamedTuple
 from treadle.cluster.job_run import JobRun
 from treadle.cluster.reports import run_report
 from treadle.manager.manager import Manager
-from treadle.manager.pacing import in_slices
+from treadle.manager.slices import in_slices
 from treadle.model.jobs import JobState
 from treadle.model.reports import JobReport
 from treadle.scheduling.explain import Explainer
