@@ -1,8 +1,11 @@
 """How a container ends."""
 
 from enum import StrEnum
+from typing import Literal
 
 from msgspec import Struct
+
+Stream = Literal["stdout", "stderr"]
 
 
 class Cause(StrEnum):
@@ -35,6 +38,8 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     usage: Usage = Usage()
     node_lived: bool = False
     """It was lost although its machine ran on, so the task itself may have done it."""
+    output_bytes: tuple[int, int] | None = None
+    """Where its standard output and error end, if that is known. It spares a reader from asking the node for more."""
 
     @property
     def is_success(self) -> bool:

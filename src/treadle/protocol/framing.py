@@ -8,6 +8,8 @@ from typing import Any, Final, Generic, TypeVar
 
 import msgspec
 
+from treadle.protocol.tasks import within
+
 MAX_FRAME_BYTES: Final = 16 << 20
 BUFFERED_BYTES: Final = 1 << 20
 Incoming = TypeVar("Incoming")
@@ -32,6 +34,10 @@ class Channel(Generic[Incoming]):
         """The address of this end. That of a Unix socket is loopback."""
         address = self._writer.get_extra_info("sockname")
         return str(address[0]) if isinstance(address, tuple) else "127.0.0.1"
+
+    @property
+    def peer_certificate(self) -> bytes | None:
+        return peer_certificate(self._writer)
 
     def send(self, message: msgspec.Struct) -> None:
         """On a closed channel the message is dropped: both sides catch up when they next connect."""
@@ -62,12 +68,13 @@ class Channel(Generic[Incoming]):
 
     async def receive(self, timeout_s: float | None = None, limit_bytes: int = MAX_FRAME_BYTES) -> Incoming:
         """Every failure, the end of the stream and a timeout too, is an `OSError`."""
+        if timeout_s is not None:
+            return await within(self.receive(None, limit_bytes), timeout_s)
         try:
-            async with asyncio.timeout(timeout_s):
-                length = int.from_bytes(await self._reader.readexactly(4))
-                if length > limit_bytes:
-                    raise Unreadable(f"a frame of {length} bytes is over the limit of {limit_bytes}")
-                return self._decoder.decode(await self._reader.readexactly(length))
+            length = int.from_bytes(await self._reader.readexactly(4))
+            if length > limit_bytes:
+                raise Unreadable(f"a frame of {length} bytes is over the limit of {limit_bytes}")
+            return self._decoder.decode(await self._reader.readexactly(length))
         except asyncio.IncompleteReadError:
             raise ConnectionError("the connection was closed") from None
         except (ValueError, RecursionError) as error:
@@ -79,3 +86,8 @@ class Channel(Generic[Incoming]):
 
     def abort(self) -> None:
         self._writer.transport.abort()
+
+
+def peer_certificate(writer: asyncio.StreamWriter) -> bytes | None:
+    tls = writer.get_extra_info("ssl_object")
+    return tls.getpeercert(binary_form=True) if tls else None
