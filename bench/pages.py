@@ -43,7 +43,8 @@ async def running_manager(settings: ManagerSettings) -> AsyncIterator[tuple[Mana
         daemon = ManagerDaemon(directory, settings, networked=True)
         daemon.open_to_callers.set()
         running = asyncio.create_task(daemon.run())
-        await asyncio.wait_for(daemon.in_charge.wait(), 60)
+        async with asyncio.timeout(60):
+            await daemon.in_charge.wait()
         try:
             yield daemon, directory.token.read_text().strip()
         finally:

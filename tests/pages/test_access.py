@@ -1,6 +1,9 @@
 """Who sees and changes what through the pages, over plain HTTP."""
 
+import http.client
 import json
+import ssl
+from contextlib import closing
 from urllib.parse import urlencode
 
 import pytest
@@ -147,6 +150,15 @@ def test_treadle_ui_prints_the_link_where_there_is_no_browser(cluster):
     done = cluster("ui")
     assert "no browser" in done.stderr and fetch(done.stdout.strip()).status == 303
     assert json.loads(cluster("ui", "--json").stdout)["url"].startswith(f"{url_of(cluster)}/sign-in?ticket=")
+
+
+@pytest.mark.parametrize(("source", "scheme"), [("127.0.0.1", "http"), ("127.0.0.2", "https")])
+def test_a_link_leads_to_loopback_unless_its_caller_is_at_another_address(cluster, source, scheme):
+    trust = ssl.create_default_context(cafile=cluster.state / "authority.pem")
+    address = url_of(cluster, "https").removeprefix("https://")
+    with closing(http.client.HTTPSConnection(address, source_address=(source, 0), context=trust)) as connection:
+        connection.request("POST", "/api/v1/page-link", headers={"Authorization": f"Bearer {owner_token(cluster)}"})
+        assert json.load(connection.getresponse())["url"].startswith(f"{url_of(cluster, scheme)}/sign-in?")
 
 
 def test_nodes_are_filtered_by_words_rack_and_state(cluster):

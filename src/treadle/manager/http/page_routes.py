@@ -25,8 +25,6 @@ async def create_page_link(call: Call) -> api.PageLink:
 def _address_for_browser(call: Call) -> str:
     """Loopback for a caller on this machine, since browsers do not know the cluster's authority."""
     request, presence = call.request, call.term.presence
-    own_end = request.get_extra_info("sockname")
-    if not isinstance(own_end, tuple):
-        return call.term.loopback_url
-    is_local = presence is not None and request.host == str(presence.me.api) and request.remote == own_end[0]
-    return call.term.loopback_url if is_local else f"{request.scheme}://{request.host}"
+    if presence and request.secure and request.remote != request.get_extra_info("sockname", [""])[0]:
+        return f"https://{presence.me.api}"
+    return call.term.loopback_url
