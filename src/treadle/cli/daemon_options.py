@@ -28,6 +28,9 @@ def _all_of(*options: Callable[[Command], Command]) -> Callable[[Command], Comma
 
 
 config_option = click.option("--config", type=FILE, help="A TOML file, which can set every option, or a yarn-site.xml.")
+log_option = click.option(
+    "--log-format", "format", type=click.Choice(["text", "json"]), help="Of its log, on standard error; else text."
+)
 store_option = click.option(
     "--store", metavar="URL", envvar="TREADLE_STORE", help="postgresql://...; or set TREADLE_STORE. ~/.pgpass is read."
 )
@@ -59,7 +62,8 @@ def settings_from(config: Path | None, options: dict[str, Any]) -> Settings:
         note(f"warning: {warning}")
     agent = replace(_overridden(settings.agent, options), hardware=_overridden(settings.agent.hardware, options))
     manager = _overridden(settings.manager, options)
-    return Settings(replace(manager, queues=manager.queues and manager.queues.absolute()), agent)
+    log = _overridden(settings.log, options)
+    return Settings(replace(manager, queues=manager.queues and manager.queues.absolute()), agent, log)
 
 
 def personal_config() -> Path | None:

@@ -9,6 +9,7 @@ import click
 from treadle.cli.daemon_options import (
     agent_options,
     config_option,
+    log_option,
     manager_options,
     personal_config,
     settings_from,
@@ -26,6 +27,7 @@ BACKGROUND_IDLE_STOP_S = 3600.0
 @click.command()
 @click.option("--dir", "path", type=FILE, help="The state directory; else your own cluster's.")
 @config_option
+@log_option
 @manager_options
 @agent_options
 @click.option("--paused", is_flag=True, hidden=True)
@@ -48,6 +50,7 @@ def up(path: Path | None, config: Path | None, paused: bool, background: bool, *
 @click.command()
 @click.option("--dir", "path", type=FILE, required=True, help="The state directory. Agents join with its join.json.")
 @config_option
+@log_option
 @store_option
 @click.option("--listen", metavar="HOST", help="Where other machines reach it, over TLS; else 127.0.0.1.")
 @click.option("--advertise", metavar="HOST", help="The name that they use, where --listen does not say.")
@@ -66,6 +69,7 @@ def manager(path: Path, config: Path | None, **options: Any) -> None:
 @click.option("--dir", "path", type=FILE, required=True, help="The agent's own state directory.")
 @click.option("--join", type=FILE, required=True, help="The manager's join.json.")
 @config_option
+@log_option
 @click.option("--user-socket", type=FILE, help="Vouch for this machine's users on this socket.")
 @agent_options
 def agent(path: Path, join: Path, config: Path | None, **options: Any) -> None:

@@ -1,7 +1,6 @@
 """Putting a daemon's process together: its directory, its event loop, its signals and its `ready` line."""
 
 import asyncio
-import logging
 import os
 import resource
 import signal
@@ -17,6 +16,7 @@ import uvloop
 from treadle.agent.daemon import Agent
 from treadle.agent.dialling import Dialler
 from treadle.agent.machine import node_name
+from treadle.cli.logging_setup import start_logging
 from treadle.config.settings import Settings
 from treadle.config.state_dir import StateDir, short_path
 from treadle.manager.daemon import ManagerDaemon
@@ -28,15 +28,16 @@ P = ParamSpec("P")
 
 def serve(
     directory: StateDir,
-    daemon: Callable[Concatenate[StateDir, P], Coroutine[Any, Any, None]],
+    daemon: Callable[Concatenate[StateDir, Settings, P], Coroutine[Any, Any, None]],
+    settings: Settings,
     *args: P.args,
     **kwargs: P.kwargs,
 ) -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    start_logging(settings.log, node_name(settings.agent))
     signal.pthread_sigmask(signal.SIG_SETMASK, ())  # `run` holds signals back while it may be starting this.
     collect_rarely()
     with directory.claimed():
-        uvloop.run(daemon(directory, *args, **kwargs))
+        uvloop.run(daemon(directory, settings, *args, **kwargs))
 
 
 async def both(directory: StateDir, settings: Settings, paused: bool) -> None:

@@ -1,6 +1,7 @@
 """Everything that can be set on a daemon, with its default."""
 
 from pathlib import Path
+from typing import Literal
 
 from msgspec import Struct
 
@@ -144,6 +145,11 @@ class AgentSettings(Struct, frozen=True):
     yarn: AgentYarnSettings = AgentYarnSettings()
 
 
+class LogSettings(Struct, frozen=True):
+    format: Literal["text", "json"] = "text"
+
+
 class Settings(Struct, frozen=True):
     manager: ManagerSettings = ManagerSettings()
     agent: AgentSettings = AgentSettings()
+    log: LogSettings = LogSettings()

@@ -18,6 +18,7 @@ from treadle.cluster.application_run import ApplicationRun
 from treadle.cluster.effects import Effects
 from treadle.cluster.job_run import JobRun
 from treadle.config.settings import ManagerSettings
+from treadle.manager.job_log import log_jobs
 from treadle.manager.launching import launches
 from treadle.manager.recovery import Recovered, record
 from treadle.model.containers import Cause, Outcome, Usage
@@ -188,6 +189,7 @@ class Manager:
             await self.store.call(Records.commit, batch)
         self._commits += 1
         self._tell_agents(effects, ordered, acknowledged)
+        log_jobs(effects, finished)
         for attempt in effects.ended:
             self.usage.pop(attempt.container, None)
         for run in effects.submitted:
