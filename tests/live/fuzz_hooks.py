@@ -1,0 +1,29 @@
+"""Loaded by schemathesis: leads most of its requests to things that exist, and lets none be held back."""
+
+import base64
+import zlib
+
+import schemathesis
+
+KNOWN = {"jobs": ["1", "2", "3", "4"], "queues": ["root", "etl", "team.a"], "nodes": ["absent"]}
+
+
+@schemathesis.hook
+def before_call(context, case, kwargs):
+    draw = zlib.crc32(ascii((case.path_parameters, case.query, case.body)).encode())
+    known = KNOWN.get(case.operation.path.split("/")[3])
+    for name in case.path_parameters if known and draw % 4 else ():
+        case.path_parameters[name] = known[draw // 4 % len(known)]
+    for part in (case.query, case.body):
+        if isinstance(part, dict) and _is_a_wait(part.get("wait_s")):
+            part["wait_s"] = 0.001
+    file = case.body.get("file") if isinstance(case.body, dict) else None
+    if isinstance(file, dict) and isinstance(file.get("content"), str) and draw % 2:
+        file["content"] = base64.b64encode(file["content"].encode(errors="replace")).decode()
+
+
+def _is_a_wait(value):
+    try:
+        return any(0 < float(each) <= 60 for each in (value if isinstance(value, list) else [value]))
+    except (TypeError, ValueError, OverflowError):
+        return False
