@@ -133,3 +133,30 @@ def test_a_victim_of_preemption_gets_its_grace_is_told_why_and_runs_again(site):
     assert (site.ended(batch).state, site.ended(batch).preempted) == ("succeeded", 1)
     log = site("logs", batch, "--task", victim).stdout
     assert f"treadle: preempted for job {web} of root.web" in log and "checkpoint" in log
+
+
+def test_a_dry_reload_foretells_the_real_one_and_changes_nothing(site):
+    own = site.write("own.toml", "[queues.a]\n[queues.old]\n[queues.shut]\nmax_running_jobs = 0\n[queues.unused]\n")
+    new = site.write("new.toml", "[queues.a]\nweight = 2\n[queues.shut]\n[queues.fresh]\nmax = '25%'\n")
+    site.up("--queues", own)
+    for queue in ("a", "old", "shut"):
+        site.start("sleep 600", queue=queue)
+    before = site.json("queues")["queues"]
+
+    changes = site.json("reload", "--dry-run", "new.toml")["queues"]
+    assert [changes["root.a"][when]["steady_fair_share"]["memory_mib"] for when in ("before", "after")] == [819, 1365]
+    assert [changes["root.shut"][when]["cluster_share"] for when in ("before", "after")] == [0, 0.25]
+    assert "declared -> draining" in site("reload", "--dry-run", "new.toml").stdout
+    site.write("bad.toml", "[queues.a]\nwieght = 2\n")
+    assert "bad.toml, line 2" in site("reload", "--dry-run", "bad.toml", code=2).stderr
+    site.write("parent.toml", "[queues.a.queues.below]\n")
+    assert "root.a has jobs" in site("reload", "--dry-run", "parent.toml", code=2).stderr
+    assert "only be tried" in site("reload", "new.toml", code=2).stderr
+    assert all(change["before"] == change["after"] for change in site.json("reload", "--dry-run")["queues"].values())
+    assert site.json("queues") == {"queues": before, "reload_error": None}
+
+    new.replace(own)
+    site("reload")
+    for when, real in (("before", before), ("after", site.json("queues")["queues"])):
+        foretold = {path: change[when] for path, change in changes.items() if change[when]}
+        assert foretold == {path: {name: real[path][name] for name in foretold["root"]} for path in real}

@@ -45,6 +45,37 @@ def test_a_log_is_replayed_under_two_queue_files(tmp_path):
     assert result["compared"]["root.q1"]["p95_wait_s"] == 100
 
 
+def test_a_log_is_replayed_on_other_nodes(tmp_path):
+    (tmp_path / "log.swf").write_text(LOG)
+    for name, vcores, key in (("more", 4, "add"), ("small", 2, "nodes")):
+        nodes = [{"name": name, "memory_mib": 4096, "vcores": vcores}]
+        (tmp_path / f"{name}.json").write_text(json.dumps({key: nodes}))
+    result = json.loads(simulate(tmp_path, "log.swf", "--compare-nodes", "more.json", "--json").stdout)
+    assert [result[run]["root.q2"]["mean_wait_s"] for run in ("summary", "compared")] == [50, 0]
+    assert result["compared"]["root"]["utilisation"] == pytest.approx(800 / (8 * 150))
+
+    both = ("log.swf", "--nodes", "small.json", "--compare-nodes", "more.json")
+    *_, before, after = simulate(tmp_path, *both, "--report", "out.html").stdout.splitlines()
+    assert before.split()[:5] == ["root.q2", "small.json", "1", "0", "1"]
+    assert after.split()[:7] == ["root.q2", "more.json", "(compared)", "1", "0", "0", "(-1)"]
+    assert '<span class="change better">-1</span>' in (tmp_path / "out.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({}, "changes nothing"),
+        ({"remove": ["machine0"]}, "no node machine0 to remove; did you mean 'machine-0'"),
+        ({"add": [{"name": "machine", "memory_mib": 1, "vcores": 1}]}, "two nodes named machine-0"),
+        ({"node": []}, "did you mean 'nodes'"),
+    ],
+)
+def test_a_bad_change_of_nodes_is_refused(tmp_path, change, cause):
+    (tmp_path / "log.swf").write_text(LOG)
+    (tmp_path / "nodes.json").write_text(json.dumps(change))
+    assert cause in simulate(tmp_path, "log.swf", "--compare-nodes", "nodes.json", code=2).stderr
+
+
 def test_tasks_that_still_run_and_nodes_that_join_late_are_counted(tmp_path):
     size = {"memory_mib": 1024, "vcores": 1}
     nodes = [{"name": "a", **size}, {"name": "b", "join_s": 50, **size}]

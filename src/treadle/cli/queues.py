@@ -1,16 +1,22 @@
 """`treadle queues` and `treadle reload`."""
 
+from collections.abc import Callable
+from pathlib import Path
+
 import click
 from msgspec.structs import asdict
 
-from treadle.cli.options import with_api
-from treadle.cli.output import json_option, note, print_fields, print_json
+from treadle.cli.options import FILE, with_api
+from treadle.cli.output import json_option, note, print_fields, print_json, print_table
 from treadle.cli.tables import local_time, percent, print_jobs, print_queues, size_text, used_text
 from treadle.client.api import Api
+from treadle.config.source import read_source
+from treadle.model.errors import InputError
 from treadle.model.queues import EVERY_RESOURCE, ROOT, Bound, QueueSpec
+from treadle.model.reports import QueueShare, ShareChange
 from treadle.model.resources import Size, describe_amount
 from treadle.model.units import format_duration
-from treadle.protocol.api import QueueDetail
+from treadle.protocol.api import DryReload, QueueDetail, SentFile
 
 
 @click.command()
@@ -34,18 +40,26 @@ def queues(api: Api, name: str | None, as_json: bool) -> None:
 
 
 @click.command()
+@click.argument("file", type=FILE, required=False)
+@click.option("--dry-run", is_flag=True, help="Change nothing: show each queue's share now, and as it would be.")
 @json_option
 @with_api()
-def reload(api: Api, as_json: bool) -> None:
+def reload(api: Api, file: Path | None, dry_run: bool, as_json: bool) -> None:
     """Read the queue file again now. All of it applies, or none. A changed file is also noticed by itself.
 
-    Example: treadle reload
+    So try a change in a copy, and give that as FILE, with --dry-run.
+
+    Example: treadle reload --dry-run new.toml
     """
-    answer = api.reload()
+    if file and not dry_run:
+        raise InputError(f"a FILE can only be tried, with --dry-run; to apply {file}, copy it over the cluster's own")
+    answer = api.dry_reload(SentFile(file.name, read_source(file)) if file else None) if dry_run else api.reload()
     if as_json:
         print_json(answer)
         return
-    for line in (*answer.warnings, f"reloaded {answer.file}"):
+    if isinstance(answer, DryReload):
+        _print_changes(answer.queues)
+    for line in (*answer.warnings, "a dry run: nothing was changed" if dry_run else f"reloaded {answer.file}"):
         note(line)
 
 
@@ -79,6 +93,30 @@ def release(api: Api, name: str) -> None:
     """
     api.hold_queue(name, False)
     note(f"{name} is released")
+
+
+def _print_changes(changes: dict[str, ShareChange]) -> None:
+    columns: dict[str, Callable[[QueueShare], str | None]] = {
+        "STATE": lambda queue: queue.state.replace("_", " "),
+        "WEIGHT": lambda queue: f"{queue.weight:g}",
+        "SHARE": lambda queue: percent(queue.cluster_share),
+        "FAIR SHARE": lambda queue: used_text(queue.fair_share),
+        "STEADY SHARE": lambda queue: used_text(queue.steady_fair_share),
+        "MIN": lambda queue: used_text(queue.min),
+        "MAX": lambda queue: size_text(queue.max),
+    }
+
+    def cell(change: ShareChange, show: Callable[[QueueShare], str | None]) -> str:
+        before, after = ((show(queue) if queue else None) or "none" for queue in (change.before, change.after))
+        return f"{before} -> {after}" if before != after else "-" if before == "none" else before
+
+    print_table(
+        ["QUEUE", *columns],
+        (
+            ["  " * path.count(".") + path, *(cell(change, show) for show in columns.values())]
+            for path, change in changes.items()
+        ),
+    )
 
 
 def _print_detail(detail: QueueDetail) -> None:

@@ -17,6 +17,7 @@ from treadle.model.jobs import Attempt, JobSpec
 from treadle.model.principal import Principal
 from treadle.model.reports import JobReport, NodeReport, TagReport
 from treadle.protocol import api
+from treadle.protocol.history import HISTORY_VERSION, History, PastCluster, PastJob, PastJobs, PastJobsQuery
 from treadle.protocol.session import UPGRADE, Wish
 
 LONG_POLL_S = 10.0
@@ -103,6 +104,23 @@ class Api:
 
     def reload(self) -> api.Reloaded:
         return self._call("POST", "/reload", api.Reloaded)
+
+    def dry_reload(self, file: api.SentFile | None) -> api.DryReload:
+        return self._call("POST", "/reload/dry-run", api.DryReload, api.DryReloadRequest(file))
+
+    def history(self, since_s: float, until_s: float) -> History:
+        jobs: list[PastJob] = []
+        hidden = 0
+        query: PastJobsQuery | None = PastJobsQuery(since_s, until_s, first_job=1)
+        while query is not None:
+            page = self._call("GET", "/history/jobs", PastJobs, query=query)
+            if jobs and page.jobs and page.jobs[0].id == jobs[-1].id:
+                page.jobs[0] = replace(page.jobs[0], attempts=jobs.pop().attempts + page.jobs[0].attempts)
+            jobs += page.jobs
+            hidden, query = hidden + page.hidden, page.next
+        # Last, so that it is taken after all that the jobs tell of.
+        cluster = self._call("GET", "/history/cluster", PastCluster)
+        return History(HISTORY_VERSION, since_s, cluster, hidden, tuple(jobs))
 
     def nodes(self) -> api.NodeList:
         return self._call("GET", "/nodes", api.NodeList)

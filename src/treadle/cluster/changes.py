@@ -1,11 +1,16 @@
 """Changing one's mind: holds, and a job's time limit, priority and throttle."""
 
+from typing import Final
+
 from treadle.cluster import vetting
 from treadle.cluster.cluster import Cluster
 from treadle.cluster.job_run import JobRun
 from treadle.model.errors import Refused
 from treadle.model.queues import lineage
 from treadle.model.units import format_duration
+
+RELEASED: Final = "released"
+"""In a job's timeline, where a replay looks for it."""
 
 
 def change_job(
@@ -36,7 +41,7 @@ def change_job(
         run.note(now, f"its throttle became {throttle}" if throttle else "its throttle was lifted")
     if held is not None and held != progress.held:
         progress.held = held
-        run.note(now, "held" if held else "released")
+        run.note(now, "held" if held else RELEASED)
     jobs.advance(run, now)
 
 

@@ -46,6 +46,8 @@ class Rules:
     max_jobs_per_user: float = math.inf
     refuse_oversized: bool = True
     """Off in a simulation, where nodes may join and limits may be reloaded."""
+    watch_masters: bool = True
+    """Off in a simulation, whose masters never fall silent, and which would take a step for each second."""
 
 
 class Cluster:
@@ -62,7 +64,8 @@ class Cluster:
         """Call it after any event, and again at `next_step`."""
         while self.roster.next_loss() <= now:
             self.lose_node(next(iter(self.roster.lost_at)), now)
-        self.applications.check(now)
+        if self.rules.watch_masters:
+            self.applications.check(now)
         self._schedule(now, budget)
         if not self.scheduler.unfinished and self.jobs.expire(now):
             self._schedule(now, budget)
@@ -79,7 +82,7 @@ class Cluster:
             self.jobs.next_deadline(),
             self.scheduler.next_timer(),
             self._next_preemption,
-            self.applications.next_check(),
+            self.applications.next_check() if self.rules.watch_masters else math.inf,
         )
 
     def reload(self, config: QueueConfig, now: float) -> None:

@@ -3,13 +3,15 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 
+from msgspec.structs import asdict
+
 from treadle.cluster.cluster import Cluster
 from treadle.cluster.job_run import JobRun
 from treadle.cluster.reasons import why_waiting
 from treadle.cluster.roster import KnownNode
 from treadle.model.constraints import Namespace
 from treadle.model.containers import Usage
-from treadle.model.jobs import Attempt, JobState, Progress, Submission
+from treadle.model.jobs import Attempt, JobSpec, JobState, Progress, Submission
 from treadle.model.queues import lineage
 from treadle.model.reports import (
     ContainerCounts,
@@ -17,6 +19,7 @@ from treadle.model.reports import (
     JobReport,
     NodeReport,
     QueueReport,
+    QueueShare,
     TagReport,
     TaskCounts,
     Why,
@@ -29,6 +32,10 @@ from treadle.scheduling.scheduler import Scheduler
 from treadle.scheduling.starvation import Standing
 
 LIMITS = ("memory", "cpu", "cpuset", "pids", "devices")
+
+
+def job_name(spec: JobSpec) -> str:
+    return spec.name or spec.command[0].rpartition("/")[2][:255]
 
 
 def job_report(
@@ -47,7 +54,7 @@ def job_report(
     waiting = 0 if progress.ending else total - progress.succeeded - progress.failed - len(running)
     return JobReport(
         id=submission.id,
-        name=submission.spec.name or submission.spec.command[0].rpartition("/")[2][:255],
+        name=job_name(submission.spec),
         user=submission.user,
         queue=progress.queue,
         state=progress.state,
@@ -121,22 +128,28 @@ def queue_reports(cluster: Cluster, now: float) -> dict[str, QueueReport]:
     }
 
 
-def _queue_report(queue: Queue, total: _Totals, scheduler: Scheduler, held: bool) -> QueueReport:
-    cluster, share, states = scheduler.tree.cluster, scheduler.shares.instantaneous(queue), total.states
-    share_used = Standing(scheduler.tree, scheduler.shares).of_leaf(queue)
+def queue_share(queue: Queue, scheduler: Scheduler) -> QueueShare:
+    cluster, share = scheduler.tree.cluster, scheduler.shares.instantaneous(queue)
     maximum = {name: in_user_units(name, amount) for name, amount in queue.maximum.items()}
-    return QueueReport(
-        leaf=queue.is_leaf,
+    return QueueShare(
         state="draining" if queue.draining else "declared" if queue.declared else "on_demand",
-        held=held,
         weight=queue.weight,
-        policy=queue.policy,
         min=queue.minimum.to_size(),
         max={MEMORY: None, VCORES: None, **maximum} if maximum else None,
-        max_running_jobs=queue.settings.max_running_jobs,
         fair_share=_in_whole_cores(share),
         steady_fair_share=_in_whole_cores(scheduler.shares.steady(queue)),
         cluster_share=round(share.memory / cluster.memory, 4) if cluster.memory else 0.0,
+    )
+
+
+def _queue_report(queue: Queue, total: _Totals, scheduler: Scheduler, held: bool) -> QueueReport:
+    states, share_used = total.states, Standing(scheduler.tree, scheduler.shares).of_leaf(queue)
+    return QueueReport(
+        **asdict(queue_share(queue, scheduler)),
+        leaf=queue.is_leaf,
+        held=held,
+        policy=queue.policy,
+        max_running_jobs=queue.settings.max_running_jobs,
         share_used=round(share_used, 4) if share_used < float("inf") else None,
         allocated=total.allocated.to_size(),
         pending=total.pending.to_size(),

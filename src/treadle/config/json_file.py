@@ -9,20 +9,33 @@ from typing import TypeVar
 
 import msgspec
 
-from treadle.config.source import read_source
+from treadle.config.source import MAX_FILE_MIB, read_source
 from treadle.model.errors import InputError, suggestion
 
 T = TypeVar("T")
 
 
 def read_json(path: Path, kind: type[T]) -> T:
-    content = read_source(path)
+    return convert_json(path, load_json(path), kind)
+
+
+def load_json(path: Path, most_mib: int = MAX_FILE_MIB) -> object:
+    content = read_source(path, most_mib)
     try:
-        return msgspec.convert(json.loads(content, object_pairs_hook=_without_repeats), kind)
+        return json.loads(content, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
         raise InputError(
             f"{path}, line {error.lineno}: not JSON: {error.msg.lower()} at column {error.colno}"
         ) from None
+    except RecursionError:
+        raise InputError(f"{path} is nested too deeply") from None
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def convert_json(path: Path, document: object, kind: type[T]) -> T:
+    try:
+        return msgspec.convert(document, kind, str_keys=True)
     except msgspec.ValidationError as error:
         raise InputError(f"{path}: {explain_invalid(error, kind)}") from None
     except RecursionError:

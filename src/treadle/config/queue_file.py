@@ -22,7 +22,13 @@ class QueueFile(NamedTuple):
 
 def read_queue_file(path: Path, cluster: Resources | None = None, settings: ManagerSettings | None = None) -> QueueFile:
     """`cluster` only adds warnings: it lets a percentage be compared with an amount."""
-    content = read_source(path)
+    return parse_queue_file(path, read_source(path), cluster, settings)
+
+
+def parse_queue_file(
+    path: Path, content: bytes, cluster: Resources | None = None, settings: ManagerSettings | None = None
+) -> QueueFile:
+    """`path` only names it in messages."""
     if not content.strip():
         # An editor empties a file before it writes it, and a reload must not take that for "no queues".
         raise InputError(f"{path} is empty")

@@ -9,12 +9,12 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from treadle.config.queue_file import read_queue_file
+from treadle.config.queue_file import QueueFile, parse_queue_file, read_queue_file
 from treadle.config.queue_rules import default_rules
 from treadle.manager.manager import Manager
 from treadle.manager.recovery import AcceptedQueues
 from treadle.model.errors import InputError, Refused
-from treadle.protocol.api import Reloaded
+from treadle.protocol.api import Reloaded, SentFile
 
 POLL_S: Final = 0.5
 
@@ -55,9 +55,7 @@ class QueueFileWatch:
                     await self.reload()
 
     async def reload(self, by: str = "(queue file)") -> Reloaded:
-        manager, path = self._manager, self._path
-        if path is None:
-            raise Refused("this cluster has no queue file; start it with --queues FILE")
+        manager, path = self._manager, self._own_path()
         async with self._one_at_a_time:
             self._read_at = await asyncio.to_thread(_fingerprint, path)
             try:
@@ -77,6 +75,18 @@ class QueueFileWatch:
         for warning in warnings:
             log.warning("%s", warning)
         return Reloaded(str(path), warnings)
+
+    async def read(self, sent: SentFile | None) -> tuple[Path, QueueFile]:
+        """The file that was sent, else the cluster's own, as a reload would read it."""
+        settings = self._manager.settings
+        if sent is None:
+            return self._own_path(), await asyncio.to_thread(read_queue_file, self._own_path(), None, settings)
+        return Path(sent.name), await asyncio.to_thread(parse_queue_file, Path(sent.name), sent.content, None, settings)
+
+    def _own_path(self) -> Path:
+        if self._path is None:
+            raise Refused("this cluster has no queue file; start it with --queues FILE")
+        return self._path
 
 
 def _fingerprint(path: Path | None) -> object:

@@ -77,6 +77,25 @@ class QueueReport(Struct):
     active_users: list[str]
 
 
+class QueueShare(Struct):
+    """The fields of a `QueueReport` that a reload changes at once."""
+
+    state: str
+    weight: float
+    min: Size
+    max: dict[str, int | float | None] | None
+    fair_share: Size
+    steady_fair_share: Size
+    cluster_share: float
+
+
+class ShareChange(Struct):
+    """`None` where there is no such queue."""
+
+    before: QueueShare | None
+    after: QueueShare | None
+
+
 class TaskCounts(Struct):
     total: int
     waiting: int

@@ -9,7 +9,7 @@ from treadle.model.credentials import AuditEntry
 from treadle.model.errors import Forbidden, InputError, NotFound, Refused, TreadleError, Unreachable
 from treadle.model.jobs import Attempt, Name, Names, Priority, Seconds
 from treadle.model.queues import QueueSpec
-from treadle.model.reports import JobReport, NodeReport, QueueReport, Why
+from treadle.model.reports import JobReport, NodeReport, QueueReport, ShareChange, Why
 from treadle.model.resources import Size
 from treadle.protocol.agent import Stream
 
@@ -175,6 +175,22 @@ class QueueDetail(Struct):
 class Reloaded(Struct):
     file: str
     warnings: list[str]
+
+
+class SentFile(Request, frozen=True):
+    name: Name
+    content: Annotated[bytes, Meta(max_length=8 << 20)]
+
+
+class DryReloadRequest(Request, frozen=True):
+    file: SentFile | None = None
+    """In place of the cluster's own queue file."""
+
+
+class DryReload(Struct):
+    file: str
+    warnings: list[str]
+    queues: dict[str, ShareChange]
 
 
 class NodeList(Struct):

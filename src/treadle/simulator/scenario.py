@@ -126,7 +126,10 @@ def _digest(bitstream: str) -> str:
 
 
 def read_scenario(path: Path) -> Scenario:
-    scenario = read_json(path, Scenario)
+    return checked(path, read_json(path, Scenario))
+
+
+def checked(path: Path, scenario: Scenario) -> Scenario:
     try:
         _check_names(scenario)
         for job in scenario.jobs:

@@ -2,31 +2,38 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
 from functools import partial
 from heapq import heappop, heappush
 from itertools import count, pairwise
 from pathlib import Path
+from typing import Final
 
 from msgspec import Struct
 
 from treadle.cluster.cluster import Cluster, Rules
 from treadle.cluster.effects import Effects
-from treadle.cluster.job_run import JobRun
+from treadle.cluster.job_run import JobRun, array_of
 from treadle.cluster.reports import job_report, queue_reports, run_report
+from treadle.cluster.vetting import size_of
 from treadle.config.queue_file import read_queue_file
 from treadle.model.containers import Cause, Outcome
 from treadle.model.errors import InputError
-from treadle.model.jobs import Attempt, JobState, Progress, Submission
+from treadle.model.jobs import Attempt, JobSpec, JobState, Progress, Submission
+from treadle.model.nodes import NodeSpec
 from treadle.model.principal import Principal
 from treadle.model.queues import QueueConfig
 from treadle.model.reports import JobReport, QueueReport
 from treadle.model.resources import VCORES
 from treadle.model.units import MAX_DURATION_S
 from treadle.scheduling.explain import Explainer
-from treadle.simulator.scenario import NodeGroup, Scenario, ScenarioEvent, ScenarioJob
-from treadle.simulator.summary import Course, Stretch
+from treadle.simulator.nodes import Joining, joinings
+from treadle.simulator.scenario import Scenario, ScenarioEvent, ScenarioJob
+from treadle.simulator.summary import Course, Fate, Stretch
+
+SUCCEEDED: Final = Outcome(Cause.EXITED, 0)
+OVERRAN: Final = Outcome(Cause.TIME_LIMIT, message="it overran its time limit")
 
 
 class Phase(IntEnum):
@@ -53,20 +60,24 @@ class Result(Struct):
 
 
 class Simulation:
-    def __init__(self, scenario: Scenario, config: QueueConfig, folder: Path = Path()) -> None:
-        """`folder` is where the files that events name are found."""
+    def __init__(
+        self, scenario: Scenario, config: QueueConfig, folder: Path = Path(), nodes: Sequence[Joining] | None = None
+    ) -> None:
+        """`folder` is where the files that events name are found. `nodes` take the place of the scenario's."""
         settings = scenario.settings
         rules = Rules(
             preemption=settings.preemption,
             preemption_grace_s=settings.preemption_grace_s,
             locality_wait_s=settings.locality_wait_s,
             refuse_oversized=False,
+            watch_masters=False,
         )
         self.cluster = Cluster(config, rules)
         self.now = 0.0
         self.warnings: list[str] = []
         self._folder = folder
         self._jobs = {job.id: job for job in scenario.jobs}
+        self._job_ids = list(self._jobs)
         self._rejected: dict[str, JobReport] = {}
         self._refused_reloads = 0
         self._agenda: list[tuple[float, Phase, int, Callable[[], None]]] = []
@@ -74,12 +85,12 @@ class Simulation:
         self._used: defaultdict[str, list[Stretch]] = defaultdict(list)
         self._capacities = [(0.0, 0.0)]
         """From each time on, the cluster's vcores."""
-        for group in scenario.nodes:
-            self._plan(group.join_s, Phase.NODE_JOINS, partial(self._join, group))
+        for at_s, spec in joinings(scenario.nodes) if nodes is None else nodes:
+            self.plan(at_s, Phase.NODE_JOINS, partial(self._join, spec))
         for job in scenario.jobs:
-            self._plan(job.submit_s, Phase.JOB_ARRIVES, partial(self._submit, job))
+            self.plan(job.submit_s, Phase.JOB_ARRIVES, partial(self._submit, job))
         for event in scenario.events:
-            self._plan(event.at_s, Phase.EVENT, partial(self._happen, event))
+            self.plan(event.at_s, Phase.EVENT, partial(self._happen, event))
 
     def run_until(self, until_s: float | None, after_step: Callable[[Effects], None] = lambda effects: None) -> None:
         """`None` is until nothing more can happen."""
@@ -100,7 +111,7 @@ class Simulation:
         preempted = sum(report.preempted for report in reports.values())
         return Result(
             queues=queue_reports(self.cluster, self.now),
-            jobs={job_id: reports[job_id] for job_id in self._jobs if job_id in reports},
+            jobs={job_id: reports[job_id] for job_id in self._job_ids if job_id in reports},
             totals=Totals(preempted, self.cluster.scheduler.reprogrammed, self._refused_reloads),
             warnings=self.warnings,
         )
@@ -111,7 +122,28 @@ class Simulation:
             self._enter_use(used, attempt)
         changes = pairwise([*self._capacities, (self.now, 0.0)])
         capacity = [Stretch(start_s, end_s, vcores) for (start_s, vcores), (end_s, _) in changes]
-        return Course(self.now, capacity, dict(used), list(result.jobs.values()))
+        fates = [
+            Fate(
+                None if job.id in self._rejected else job.queue,
+                job.submitted_s,
+                job.started_s,
+                job.finished_s,
+                job.preempted,
+            )
+            for job in result.jobs.values()
+        ]
+        return Course(self.now, capacity, dict(used), fates)
+
+    def plan(self, at_s: float, phase: Phase, action: Callable[[], None]) -> None:
+        heappush(self._agenda, (at_s, phase, next(self._serials), action))
+
+    def end_after(self, lasts_s: float, attempt: Attempt, outcome: Outcome) -> None:
+        self.plan(self.now + lasts_s, Phase.TASK_ENDS, partial(self._end, attempt.node, attempt.container, outcome))
+
+    def cancel(self, run: JobRun) -> None:
+        self.cluster.jobs.cancel(run, "cancelled", self.now)
+        self._cut_short(run)
+        self._stop_at_once()
 
     def _record(self, effects: Effects) -> None:
         for attempt in effects.ended:
@@ -123,9 +155,6 @@ class Simulation:
         run = self.cluster.jobs.by_id[attempt.job]
         used[run.progress.queue].append(Stretch(attempt.started_at, self.now, run.size_of(attempt)[VCORES]))
 
-    def _plan(self, at_s: float, phase: Phase, action: Callable[[], None]) -> None:
-        heappush(self._agenda, (at_s, phase, next(self._serials), action))
-
     def _carry_out(self, effects: Effects) -> None:
         for attempts in effects.launches:
             for attempt in attempts:
@@ -133,7 +162,7 @@ class Simulation:
         for stop in effects.stops:
             grace_s = self.cluster.rules.preemption_grace_s if stop.cause is Cause.PREEMPTED else 0.0
             outcome = Outcome(stop.cause, message=stop.message)
-            self._plan(self.now + grace_s, Phase.VICTIM_STOPS, partial(self._end, stop.node, stop.container, outcome))
+            self.plan(self.now + grace_s, Phase.VICTIM_STOPS, partial(self._end, stop.node, stop.container, outcome))
 
     def _plan_end(self, attempt: Attempt) -> None:
         duration_s = self._jobs[attempt.job].duration_s
@@ -141,18 +170,15 @@ class Simulation:
         if attempt.is_master:
             return
         if duration_s is not None and (limit_s is None or duration_s <= limit_s):
-            lasts_s, outcome = duration_s, Outcome(Cause.EXITED, 0)
+            self.end_after(duration_s, attempt, SUCCEEDED)
         elif limit_s is not None:
-            lasts_s, outcome = limit_s, Outcome(Cause.TIME_LIMIT, message="it overran its time limit")
-        else:
-            return
-        self._plan(self.now + lasts_s, Phase.TASK_ENDS, partial(self._end, attempt.node, attempt.container, outcome))
+            self.end_after(limit_s, attempt, OVERRAN)
 
     def _end(self, node: str, container: str, outcome: Outcome) -> None:
         attempt = self.cluster.jobs.attempts.get(container)
         self.cluster.container_ended(node, container, outcome, self.now)
-        if attempt is not None and outcome.cause is Cause.TIME_LIMIT:
-            self._cut_short(self.cluster.jobs.by_id[attempt.job])
+        if attempt is not None and outcome is OVERRAN and (run := self.cluster.jobs.by_id[attempt.job]).progress.ending:
+            self._cut_short(run)
         self._stop_at_once()
 
     def _cut_short(self, run: JobRun) -> None:
@@ -163,26 +189,29 @@ class Simulation:
     def _stop_at_once(self) -> None:
         """What is stopped with its job or its gang is gone before the scheduler runs."""
         effects = self.cluster.jobs.effects
-        stops, effects.stops = effects.stops, []
-        self._carry_out(Effects(stops=stops))
+        if effects.stops:
+            stops, effects.stops = effects.stops, []
+            self._carry_out(Effects(stops=stops))
 
-    def _join(self, group: NodeGroup) -> None:
-        for spec in group.specs():
-            self.cluster.node_reported(spec, self.now)
+    def _join(self, spec: NodeSpec) -> None:
+        self.cluster.node_reported(spec, self.now)
 
     def _submit(self, job: ScenarioJob) -> None:
-        ended = {job_id: JobState.REJECTED for job_id in job.after if job_id in self._rejected}
+        spec, who = job.spec(), Principal(job.user, job.groups, is_admin=True)
         master = job.master.size if job.master else None
         try:
-            self.cluster.submit(
-                job.id, job.spec(), Principal(job.user, job.groups, is_admin=True), self.now, ended=ended, master=master
-            )
+            self.cluster.submit(job.id, spec, who, self.now, ended=self._rejected_among(job.after), master=master)
         except InputError as error:
-            state = JobState.REJECTED
-            progress = Progress(job.queue or "", state=state, ending=state, finished_at=self.now, message=str(error))
-            self._rejected[job.id] = job_report(
-                Submission(job.id, job.user, self.now, job.spec(), job.size, job.count), progress
-            )
+            self._reject(job.id, spec, job.user, error)
+
+    def _rejected_among(self, job_ids: Iterable[str]) -> dict[str, JobState]:
+        return {job_id: JobState.REJECTED for job_id in job_ids if job_id in self._rejected}
+
+    def _reject(self, job_id: str, spec: JobSpec, user: str, error: InputError) -> None:
+        state, size = JobState.REJECTED, size_of(spec, self.cluster.roster)
+        progress = Progress(spec.queue or "", state=state, ending=state, finished_at=self.now, message=str(error))
+        submission = Submission(job_id, user, self.now, spec, size, array_of(spec).count)
+        self._rejected[job_id] = job_report(submission, progress)
 
     def _happen(self, event: ScenarioEvent) -> None:
         cluster = self.cluster
@@ -195,20 +224,25 @@ class Simulation:
         elif event.lose_node in cluster.roster.by_name:
             cluster.lose_node(event.lose_node or "", self.now)
         elif run := cluster.jobs.by_id.get(event.cancel or ""):
-            cluster.jobs.cancel(run, "cancelled", self.now)
-            self._cut_short(run)
+            self.cancel(run)
         else:
             self.warnings.append(f"at {self.now:g} s, {event.lose_node or event.cancel} was not there")
         self._stop_at_once()
 
 
-def play(scenario: Scenario, folder: Path, on_progress: Callable[[float], None] = lambda now_s: None) -> Simulation:
-    queue_file = None if scenario.queues is None else read_queue_file(folder / scenario.queues)
-    simulation = Simulation(scenario, queue_file.config if queue_file else QueueConfig.per_user(), folder)
-    simulation.warnings += queue_file.warnings if queue_file else []
-    simulation.run_until(scenario.until_s, lambda effects: on_progress(simulation.now))
+def set_up(
+    scenario: Scenario, folder: Path, queues: Path | None = None, nodes: Sequence[Joining] | None = None
+) -> Simulation:
+    """`queues` and `nodes` take the place of the scenario's."""
+    if queues is None and scenario.queues is not None:
+        queues = folder / scenario.queues
+    config, warnings = read_queue_file(queues) if queues else (QueueConfig.per_user(), [])
+    simulation = Simulation(scenario, config, folder, nodes)
+    simulation.warnings += warnings
     return simulation
 
 
 def simulate(scenario: Scenario, folder: Path) -> Result:
-    return play(scenario, folder).result()
+    simulation = set_up(scenario, folder)
+    simulation.run_until(scenario.until_s)
+    return simulation.result()

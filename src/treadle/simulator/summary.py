@@ -9,9 +9,7 @@ from typing import Final, NamedTuple
 
 from msgspec import Struct
 
-from treadle.model.jobs import JobState
 from treadle.model.queues import ROOT, lineage
-from treadle.model.reports import JobReport
 
 SHORT_JOB_S: Final = 10.0
 """A shorter job counts as this long in its slowdown, or a few brief ones would make the whole mean."""
@@ -23,6 +21,17 @@ class Stretch(NamedTuple):
     start_s: float
     end_s: float
     amount: float
+
+
+class Fate(NamedTuple):
+    """What became of one job."""
+
+    queue: str | None
+    """`None` if it was rejected."""
+    submitted_s: float
+    started_s: float | None
+    finished_s: float | None
+    preempted: int
 
 
 class QueueSummary(Struct):
@@ -45,20 +54,20 @@ class Course(Struct):
     capacity: list[Stretch]
     used: dict[str, list[Stretch]]
     """By leaf."""
-    jobs: list[JobReport]
+    jobs: list[Fate]
 
     def waiting(self) -> dict[str, list[Stretch]]:
         waits = defaultdict(list)
         for job in self.jobs:
-            if job.state is not JobState.REJECTED:
+            if job.queue is not None:
                 waits[job.queue].append(Stretch(job.submitted_s, self._wait_ended_s(job), 1))
         return waits
 
     def summary(self) -> dict[str, QueueSummary]:
-        jobs: dict[str, list[JobReport]] = defaultdict(list)
+        jobs: dict[str, list[Fate]] = defaultdict(list)
         used: dict[str, float] = defaultdict(float)
         for job in self.jobs:
-            for path in [ROOT] if job.state is JobState.REJECTED else lineage(job.queue):
+            for path in [ROOT] if job.queue is None else lineage(job.queue):
                 jobs[path].append(job)
         for leaf, stretches in self.used.items():
             for path in lineage(leaf):
@@ -66,8 +75,8 @@ class Course(Struct):
         whole = area(self.capacity) or math.inf
         return {path: self._of(jobs[path], used[path] / whole) for path in sorted(jobs, key=lambda p: p.split("."))}
 
-    def _of(self, jobs: list[JobReport], utilisation: float) -> QueueSummary:
-        taken = [job for job in jobs if job.state is not JobState.REJECTED]
+    def _of(self, jobs: list[Fate], utilisation: float) -> QueueSummary:
+        taken = [job for job in jobs if job.queue is not None]
         waits = sorted(self._wait_ended_s(job) - job.submitted_s for job in taken)
         slowdowns = [
             max(1.0, (job.finished_s - job.submitted_s) / max(SHORT_JOB_S, job.finished_s - job.started_s))
@@ -85,7 +94,7 @@ class Course(Struct):
             preempted=sum(job.preempted for job in jobs),
         )
 
-    def _wait_ended_s(self, job: JobReport) -> float:
+    def _wait_ended_s(self, job: Fate) -> float:
         """A job that never starts counts with its wait so far, or starving it would improve the mean."""
         return next(at_s for at_s in (job.started_s, job.finished_s, self.end_s) if at_s is not None)
 

@@ -115,6 +115,13 @@ class Records:
         )
         return [self._job(row) for row in rows]
 
+    def jobs_alive_since(self, since: float, first: int, limit: int) -> list[tuple[Submission, Progress]]:
+        rows = self.database.query(
+            f"{_JOBS} WHERE job >= ? AND COALESCE(finished_at, ?) >= ? ORDER BY job LIMIT ?",
+            [first, since, since, limit],
+        )
+        return [self._job(row) for row in rows]
+
     def applications(self, limit: int) -> list[tuple[Submission, Progress]]:
         """The newest."""
         return [

@@ -10,7 +10,7 @@ from typing import Any, Final
 import msgspec
 from aiohttp import web
 
-from treadle.manager.http import cluster_routes, job_routes, node_routes, people_routes, session_routes
+from treadle.manager.http import cluster_routes, job_routes, node_routes, people_routes, session_routes, what_if_routes
 from treadle.manager.http.limits import parse, read_body, serving
 from treadle.manager.http.openapi import openapi_page
 from treadle.manager.http.routing import Call, Route
@@ -28,6 +28,7 @@ ROUTES: Final = [
     *cluster_routes.routes,
     *node_routes.routes,
     *people_routes.routes,
+    *what_if_routes.routes,
 ]
 
 

@@ -1,0 +1,90 @@
+"""What a cluster has run, as the API gives it and as `treadle simulate --save` keeps it. It holds no command."""
+
+from typing import Annotated, Final, Literal
+
+from msgspec import Meta, Struct
+
+from treadle.model.applications import Terms
+from treadle.model.jobs import JobSpec, JobState, Name, Seconds
+from treadle.model.nodes import NodeSpec
+from treadle.model.queues import QueueConfig
+from treadle.model.units import MAX_DURATION_S
+from treadle.protocol.api import Count, Request
+
+HISTORY_VERSION: Final = 1
+
+Moment = Annotated[float, Meta(ge=0, le=MAX_DURATION_S)]
+Ending = Literal["succeeded", "failed", "preempted", "lost", "cancelled"]
+
+
+class Entry(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+class PastAttempt(Entry, frozen=True):
+    task: int
+    started_s: Moment
+    ended_s: Moment | None = None
+    ending: Ending | None = None
+    failures: Count = 0
+    """The retries that the task had used before."""
+    is_master: bool = False
+    terms: Terms | None = None
+    """Of an application's container."""
+
+
+class PastJob(Entry, frozen=True):
+    id: Name
+    user: Name
+    queue: str
+    """Where it ended up. `spec.queue` is what it asked for."""
+    state: JobState
+    spec: JobSpec
+    """What the scheduler reads of it, as last changed. Its command is its name, and a sweep is a count."""
+    submitted_s: Moment
+    started_s: Moment | None = None
+    finished_s: Moment | None = None
+    released_s: Moment | None = None
+    """From a hold before its start."""
+    time_limit_s: Seconds | None = None
+    """Its own, or its queue's."""
+    kind: Literal["tasks", "on_end", "application", "unmanaged_application"] = "tasks"
+    attempts: tuple[PastAttempt, ...] = ()
+
+
+class PastCluster(Entry, frozen=True):
+    """As it was at `taken_s`. Earlier nodes and queue files are not kept."""
+
+    taken_s: Moment
+    nodes: tuple[NodeSpec, ...]
+    out_of_service: tuple[str, ...]
+    queues: QueueConfig
+    preemption: bool
+    preemption_grace_s: Moment
+    locality_wait_s: Moment
+    user_as_default_queue: bool
+    allow_undeclared_queues: bool
+
+
+class PastJobsQuery(Request, frozen=True):
+    since_s: Moment = 0
+    """Jobs that ended earlier are left out, and so are those submitted after `until_s`."""
+    until_s: Moment = MAX_DURATION_S
+    first_job: Count = 0
+    first_attempt: Count = 0
+
+
+class PastJobs(Struct):
+    jobs: list[PastJob]
+    hidden: int
+    """How many more there are, which the caller may not read."""
+    next: PastJobsQuery | None
+    """A job with many attempts goes on in the next page."""
+
+
+class History(Entry, frozen=True):
+    history_version: int
+    since_s: Moment
+    cluster: PastCluster
+    hidden_jobs: Count
+    jobs: tuple[PastJob, ...]

@@ -1,0 +1,82 @@
+"""A cluster's history in a file."""
+
+import math
+from collections import Counter
+from pathlib import Path
+
+import msgspec
+
+from treadle.cluster.vetting import check_spec
+from treadle.config.json_file import convert_json
+from treadle.config.state_dir import write_private
+from treadle.model.errors import InputError
+from treadle.model.queues import ROOT, Bound, QueueConfig, full_path, parent_path
+from treadle.model.units import MAX_MEMORY_MIB
+from treadle.protocol.history import HISTORY_VERSION, History, PastJob
+
+
+def save_history(path: Path, history: History) -> None:
+    """For its owner alone, since it tells more of others' jobs than they can see of each other's."""
+    try:
+        write_private(path, msgspec.json.encode(history) + b"\n")
+    except OSError as error:
+        raise InputError(f"cannot write the history {path}: {error.strerror}") from None
+
+
+def as_history(path: Path, document: object) -> History | None:
+    """`None` for a JSON document of another kind."""
+    if not (isinstance(document, dict) and "history_version" in document):
+        return None
+    if (version := document["history_version"]) != HISTORY_VERSION:
+        raise InputError(f"{path} is a history of format {version!r:.40}; this Treadle reads format {HISTORY_VERSION}")
+    history = convert_json(path, document, History)
+    try:
+        _check(history)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    return history
+
+
+def _check(history: History) -> None:
+    """The file may have been edited, and the scheduler trusts what it is given."""
+    nodes = history.cluster.nodes
+    for kind, names in (("job", (job.id for job in history.jobs)), ("node", (node.name for node in nodes))):
+        for name, count in Counter(names).items():
+            if count > 1:
+                raise InputError(f"there are two {kind}s named {name}")
+    _check_queues(history.cluster.queues)
+    for job in history.jobs:
+        try:
+            _check_job(job)
+        except InputError as error:
+            raise InputError(f"job {job.id}: {error}") from None
+
+
+def _check_job(job: PastJob) -> None:
+    check_spec(job.spec)
+    _check_path(job.queue)
+    for attempt in job.attempts:
+        if attempt.ended_s is not None and attempt.ended_s < attempt.started_s:
+            raise InputError(f"an attempt of task {attempt.task} ends before it starts")
+        if attempt.terms and not all(0 <= amount <= MAX_MEMORY_MIB for amount in attempt.terms.size.values()):
+            raise InputError(f"a container has the impossible size {attempt.terms.size}")
+
+
+def _check_queues(config: QueueConfig) -> None:
+    if ROOT not in config.queues:
+        raise InputError("the queues have no root")
+    for path in config.queues:
+        _check_path(path)
+        if path != ROOT and parent_path(path) not in config.queues:
+            raise InputError(f"the queue {path} has no parent")
+    for part in (config.defaults, config.default_user, *config.users.values(), *config.queues.values()):
+        for name, value in msgspec.structs.asdict(part).items():
+            numbers = [*value.amounts.values(), *value.percents.values()] if isinstance(value, Bound) else [value]
+            lowest = -1 if name == "max_master_share" else 0
+            if not all(lowest <= number < math.inf for number in numbers if isinstance(number, int | float)):
+                raise InputError(f"a queue or a user has an impossible {name}")
+
+
+def _check_path(path: str) -> None:
+    if full_path(path) != path:
+        raise InputError(f"the queue {path} must be written with root. before it")

@@ -1,0 +1,96 @@
+"""A stretch of a cluster's history, on a clock that starts with it."""
+
+from collections import defaultdict
+from statistics import median
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from treadle.model.errors import InputError
+from treadle.model.resources import VCORES
+from treadle.protocol.history import History, PastAttempt, PastCluster, PastJob
+from treadle.simulator.summary import Course, Fate, Stretch
+
+
+class Past(NamedTuple):
+    cluster: PastCluster
+    began_at_s: float
+    """Since 1970."""
+    jobs: list[PastJob]
+    """In the order of submission. An attempt that still ran ends where the history does, with no `ending`."""
+    warnings: list[str]
+
+    def usual_task_s(self) -> float:
+        ended = (attempt for job in self.jobs for attempt in job.attempts if ran_its_course(attempt))
+        return median([length_s(attempt) for attempt in ended] or [0.0])
+
+    def course(self) -> Course:
+        """What really happened."""
+        used, fates = defaultdict(list), []
+        for job in self.jobs:
+            for attempt in job.attempts:
+                vcores = attempt.terms.size.get(VCORES, 0) if attempt.terms else job.spec.vcores
+                used[job.queue].append(Stretch(attempt.started_s, attempt.started_s + length_s(attempt), vcores))
+            preempted = sum(attempt.ending == "preempted" for attempt in job.attempts)
+            fates.append(Fate(job.queue, job.submitted_s, job.started_s, job.finished_s, preempted))
+        taken_s = max(0.0, self.cluster.taken_s - self.began_at_s)
+        end_s = max(taken_s if job.finished_s is None else job.finished_s for job in self.jobs)
+        capacity = Stretch(0, end_s, sum(node.size.get(VCORES, 0) for node in self.cluster.nodes))
+        return Course(end_s, [capacity], dict(used), fates)
+
+
+def length_s(attempt: PastAttempt) -> float:
+    return max(0.0, (attempt.ended_s or 0.0) - attempt.started_s)
+
+
+def ran_its_course(attempt: PastAttempt) -> bool:
+    return attempt.ending in ("succeeded", "failed")
+
+
+def past_of(history: History, since_s: float, until_s: float) -> Past:
+    """The jobs that waited or ran at some time in the window."""
+    since_s = max(since_s, history.since_s)
+    alive = (job for job in history.jobs if job.finished_s is None or job.finished_s >= since_s)
+    jobs = sorted((job for job in alive if job.submitted_s <= until_s), key=lambda job: job.submitted_s)
+    if not jobs:
+        whose = f"; {history.hidden_jobs:,} are other users', for an administrator" * bool(history.hidden_jobs)
+        raise InputError(f"there is no job to replay in that time{whose}")
+    began_at_s = max(since_s, jobs[0].submitted_s)
+    counts = {
+        "jobs of other users, which you may not read and which are left out, so that waits come out too short": (
+            history.hidden_jobs
+        ),
+        "jobs that had not ended, so that the lengths of their last tasks are guessed": sum(
+            job.finished_s is None for job in jobs
+        ),
+        "nodes that were out of service when the history was taken, and count as in service": len(
+            history.cluster.out_of_service
+        ),
+    }
+    warnings = [f"{what}: {count:,}" for what, count in counts.items() if count]
+    moved = [_from(began_at_s, history.cluster.taken_s, job) for job in jobs]
+    return Past(history.cluster, began_at_s, moved, warnings)
+
+
+def _from(began_at_s: float, taken_s: float, job: PastJob) -> PastJob:
+    """A job that was under way arrives at the start, with the work that it had left."""
+
+    def moved(at_s: float) -> float:
+        return max(0.0, at_s - began_at_s)
+
+    attempts = [
+        replace(each, started_s=moved(each.started_s), ended_s=moved(taken_s if each.ended_s is None else each.ended_s))
+        for each in job.attempts
+    ]
+    last_goes = {attempt.task: attempt for attempt in attempts}
+    done = {task for task, last in last_goes.items() if last.ending == "succeeded" and last.ended_s == 0}
+    count = job.spec.count or 1
+    if job.kind == "tasks" and not job.spec.gang and len(done) < count:
+        attempts, count = [attempt for attempt in attempts if attempt.task not in done], count - len(done)
+    times = {name: getattr(job, name) for name in ("submitted_s", "started_s", "finished_s", "released_s")}
+    return replace(
+        job,
+        spec=replace(job.spec, count=count, array=None, grid={}),
+        attempts=tuple(attempt for attempt in attempts if attempt.ended_s or not attempt.terms),
+        **{name: moved(at_s) for name, at_s in times.items() if at_s is not None},
+    )

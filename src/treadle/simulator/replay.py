@@ -1,0 +1,157 @@
+"""A cluster's past jobs, submitted again. Tasks last and end as they did; when and where they start is decided anew."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from typing import Final
+
+from msgspec.structs import replace
+
+from treadle.cluster.changes import change_job
+from treadle.cluster.effects import Effects
+from treadle.config.queue_file import QueueFile, read_queue_file
+from treadle.config.settings import ManagerSettings
+from treadle.model.applications import Application
+from treadle.model.containers import Cause, Outcome
+from treadle.model.errors import InputError
+from treadle.model.jobs import Attempt, JobState
+from treadle.model.principal import Acl, Principal
+from treadle.model.queues import ROOT, PlacementRule, QueueConfig
+from treadle.protocol.history import PastAttempt, PastCluster, PastJob
+from treadle.scheduling.queues import QueueTree
+from treadle.scheduling.routing import route
+from treadle.simulator.nodes import Joining
+from treadle.simulator.past import Past, length_s, ran_its_course
+from treadle.simulator.replayed_master import ReplayedMaster
+from treadle.simulator.scenario import Scenario, ScenarioSettings
+from treadle.simulator.simulation import OVERRAN, SUCCEEDED, Phase, Simulation
+
+FAILED: Final = Outcome(Cause.EXITED, 1)
+
+
+class _Tasks:
+    """How each go at each task of one job ends."""
+
+    def __init__(self, job: PastJob, unknown_s: float) -> None:
+        self.job = job
+        by_index: dict[int, dict[int, PastAttempt]] = {}
+        for attempt in job.attempts:
+            # The last go takes the place of those that were preempted or lost: a replay makes its own.
+            by_index.setdefault(attempt.task, {})[attempt.failures] = attempt
+        self._goes = list(by_index.values())
+        whole = [length_s(attempt) for attempt in job.attempts if ran_its_course(attempt)]
+        self._guess_s = fmean(whole) if whole else unknown_s
+
+    def go(self, attempt: Attempt) -> tuple[float, Outcome | None]:
+        """Its length and its outcome. `None` is the point at which the job was cancelled."""
+        turn = attempt.turn
+        goes = self._goes[turn.task] if turn.task < len(self._goes) else {}
+        past = goes.get(turn.failures) or next(reversed(goes.values()), None)
+        if past is None:
+            return self._guess_s, SUCCEEDED
+        if ran_its_course(past):
+            return length_s(past), SUCCEEDED if past.ending == "succeeded" else FAILED
+        if past.ending == "cancelled" and self.job.state is JobState.CANCELLED:
+            return length_s(past), None
+        return max(length_s(past), self._guess_s), SUCCEEDED
+
+
+class Replay(Simulation):
+    def __init__(self, past: Past, config: QueueConfig, nodes: Sequence[Joining]) -> None:
+        cluster = past.cluster
+        settings = ScenarioSettings(
+            preemption=cluster.preemption,
+            preemption_grace_s=cluster.preemption_grace_s,
+            locality_wait_s=cluster.locality_wait_s,
+        )
+        # The history has no groups, so an ACL would shut out those whom it let in.
+        open_root = replace(config.queues[ROOT], submit_acl=Acl(everyone=True))
+        config = replace(config, queues=config.queues | {ROOT: open_root})
+        placed_here = replace(config, rules=(PlacementRule("specified"),))
+        super().__init__(Scenario(until_s=None, settings=settings), placed_here, nodes=nodes)
+        self._former, self._placing = cluster.queues, QueueTree(config)
+        self._usual_task_s = past.usual_task_s()
+        self._tasks: dict[str, _Tasks] = {}
+        self._masters: dict[str, ReplayedMaster] = {}
+        self._job_ids = [job.id for job in past.jobs]
+        for job in past.jobs:
+            self.plan(job.submitted_s, Phase.JOB_ARRIVES, partial(self._submit_again, job))
+
+    def _submit_again(self, job: PastJob) -> None:
+        cluster, who = self.cluster, Principal(job.user, is_admin=True)
+        after = tuple(other for other in job.spec.after if other in cluster.jobs.by_id or other in self._rejected)
+        withdrawn_s = _withdrawn_s(job, waits_for_others=bool(after))
+        unknown_s = min(self._usual_task_s, job.time_limit_s or math.inf) if withdrawn_s is None else math.inf
+        try:
+            spec = replace(job.spec, queue=self._queue_for(job, who), after=after)
+            if job.kind in ("application", "unmanaged_application"):
+                application = Application("replayed", unmanaged=job.kind == "unmanaged_application")
+                cluster.submit_application(job.id, spec, application, who, self.now)
+                self._masters[job.id] = ReplayedMaster(self, job, unknown_s)
+            elif job.kind == "on_end" and after and after[0] in cluster.jobs.by_id:
+                cluster.submit_follower(job.id, after[0], self.now)
+            else:
+                cluster.submit(job.id, spec, who, self.now, ended=self._rejected_among(after))
+        except InputError as error:
+            self._reject(job.id, job.spec, job.user, error)
+            return
+        self._tasks[job.id] = _Tasks(job, unknown_s)
+        if job.released_s is not None:
+            self.plan(job.released_s, Phase.EVENT, partial(self._release, job.id))
+        if withdrawn_s is not None:
+            self.plan(withdrawn_s, Phase.EVENT, partial(self.cancel, cluster.jobs.by_id[job.id]))
+
+    def _queue_for(self, job: PastJob, who: Principal) -> str:
+        """Where it was, since moves and groups had their part in that, unless the queue file says otherwise."""
+        config, former = self._placing.config, self._former
+        is_removed = job.queue in former.queues and job.queue not in config.queues
+        return route(self._placing, who, job.spec.queue) if is_removed or config.rules != former.rules else job.queue
+
+    def _release(self, job_id: str) -> None:
+        change_job(self.cluster, self.cluster.jobs.by_id[job_id], self.now, held=False)
+
+    def _carry_out(self, effects: Effects) -> None:
+        for attempt in effects.updated:
+            if attempt.terms and not attempt.launched:
+                self._masters[attempt.job].granted(attempt)
+        for attempt in effects.ended:
+            if attempt.terms:
+                self._masters[attempt.job].ended(attempt)
+        super()._carry_out(effects)
+
+    def _plan_end(self, attempt: Attempt) -> None:
+        if attempt.is_master:
+            self._masters[attempt.job].start()
+            return
+        tasks = self._tasks[attempt.job]
+        lasts_s, outcome = tasks.go(attempt)
+        limit_s = self.cluster.jobs.by_id[attempt.job].progress.time_limit_s or math.inf
+        # A recorded length includes the launch, so it may pass a limit that the task kept to.
+        if lasts_s > limit_s and (limit_s < (tasks.job.time_limit_s or math.inf) or lasts_s == math.inf):
+            lasts_s, outcome = limit_s, OVERRAN
+        if outcome is None:
+            self.plan(self.now + lasts_s, Phase.TASK_ENDS, partial(self._cancel_with, attempt))
+        else:
+            self.end_after(lasts_s, attempt, outcome)
+
+    def _cancel_with(self, attempt: Attempt) -> None:
+        if attempt.outcome is None:
+            self.cancel(self.cluster.jobs.by_id[attempt.job])
+
+
+def _withdrawn_s(job: PastJob, waits_for_others: bool) -> float | None:
+    """When a job ended for a cause that no task of it, and no other job here, will bring about again."""
+    if job.state is JobState.CANCELLED:
+        return None if any(attempt.ending == "cancelled" for attempt in job.attempts) else job.finished_s
+    has_own_cause = job.started_s is not None or waits_for_others or job.spec.start_within_s is not None
+    return None if has_own_cause else job.finished_s
+
+
+def read_queues_for(cluster: PastCluster, path: Path) -> QueueFile:
+    """As that cluster's manager would read the file."""
+    settings = ManagerSettings(
+        user_as_default_queue=cluster.user_as_default_queue, allow_undeclared_queues=cluster.allow_undeclared_queues
+    )
+    return read_queue_file(path, None, settings)

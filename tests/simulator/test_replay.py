@@ -1,0 +1,230 @@
+"""A history is made by hand-driving a cluster into a real store, and is then read and replayed as a user's would be."""
+
+import json
+from contextlib import closing
+from types import SimpleNamespace
+
+import msgspec
+import pytest
+
+from treadle.client.api import Api
+from treadle.cluster.cluster import Cluster, Rules
+from treadle.manager import past_jobs as paging
+from treadle.manager.recovery import record
+from treadle.model.applications import Application
+from treadle.model.containers import Cause, Outcome
+from treadle.model.errors import InputError
+from treadle.model.hardware import Gpu, Hardware
+from treadle.model.jobs import JobSpec
+from treadle.model.nodes import NodeSpec
+from treadle.model.principal import Principal
+from treadle.model.queues import QueueConfig
+from treadle.model.resources import Resources
+from treadle.protocol.history import PastCluster
+from treadle.scheduling.work import Ask, Shape
+from treadle.simulator.history_file import save_history
+from treadle.simulator.nodes import Joining
+from treadle.simulator.past import past_of
+from treadle.simulator.workloads import Recorded, read_workload
+from treadle.store.batch import Batch
+from treadle.store.records import Records
+from treadle.store.sqlite import Sqlite
+
+EPOCH_S = 1_700_000_000
+ANN = Principal("ann", is_admin=True)
+
+
+def node(slots, gpus=0):
+    cards = Hardware(gpus=tuple(Gpu(f"gpu-{number}", "T4") for number in range(gpus)))
+    return NodeSpec("n", {"memory_mib": 1024 * slots, "vcores": slots}, hardware=cards)
+
+
+class Original:
+    """Its times are seconds from `EPOCH_S`."""
+
+    def __init__(self, folder, database):
+        self.folder, self.records, self.now = folder, Records(database), EPOCH_S
+        self.node, self.preemption = node(2, gpus=1), False
+        self.cluster = Cluster(QueueConfig.per_user(), Rules(watch_masters=False))
+        self.cluster.node_reported(self.node, self.now)
+
+    def at(self, time_s):
+        batch = Batch()
+        record(self.cluster.step(self.now), {}, self.now, batch)
+        self.records.commit(batch)
+        self.now = EPOCH_S + time_s
+        return self
+
+    def submit(self, **fields):
+        job_id = str(len(self.cluster.jobs.by_id) + 1)
+        return self.cluster.submit(job_id, JobSpec(["x"], memory_mib=1024, **fields), ANN, self.now)
+
+    def end(self, run, task=0, code=0, cause=Cause.EXITED):
+        attempt = next(attempt for attempt in run.attempts() if attempt.turn.task == task)
+        self.cluster.container_ended("n", attempt.container, Outcome(cause, code), self.now)
+
+    def cancel(self, run):
+        self.cluster.jobs.cancel(run, "cancelled", self.now)
+        for attempt in run.attempts():
+            self.end(run, attempt.turn.task, cause=Cause.CANCELLED)
+
+    def history(self):
+        self.at(self.now - EPOCH_S)
+        config = self.cluster.scheduler.tree.config
+
+        def call(method, path, answer, query=None):
+            if query:
+                return paging.past_jobs(self.records, query, config, lambda *job: True)
+            return PastCluster(self.now, (self.node,), (), config, self.preemption, 0, 0, True, True)
+
+        save_history(self.folder / "past.json", Api(SimpleNamespace(call=call)).history(0, self.now))
+        return read_workload(self.folder / "past.json")
+
+    def replay(self, on=None, queues=None, since_s=0):
+        work = Recorded(past_of(self.history(), EPOCH_S + since_s, self.now))
+        if queues:
+            (self.folder / "queues.toml").write_text(queues)
+        simulation = work.set_up(queues and self.folder / "queues.toml", [Joining(0, on)] if on else work.nodes)
+        simulation.run_until(None)
+        return simulation.result().jobs
+
+    def lives(self, **changes):
+        return [(job.state, job.started_s, job.finished_s) for job in self.replay(**changes).values()]
+
+
+@pytest.fixture
+def past(tmp_path):
+    with closing(Sqlite(tmp_path / "store.db")) as database:
+        yield Original(tmp_path, database)
+
+
+def test_each_task_and_each_retry_lasts_as_it_did(past):
+    sweep = past.submit(array="10-30:10", retries=1)
+    past.submit(after=("1",))
+    past.at(5).end(sweep, 10, code=1)
+    past.at(12).end(sweep, 10)
+    past.at(20).end(sweep, 20)
+    past.at(42).end(sweep, 30)
+    past.at(50).end(past.cluster.jobs.by_id["2"], code=3)
+    assert past.lives() == [("succeeded", 0, 42), ("failed", 42, 50)]
+    assert past.lives(on=node(1)) == [("succeeded", 0, 62), ("failed", 62, 70)]
+    assert past.lives(on=node(3)) == [("succeeded", 0, 30), ("failed", 30, 38)]
+
+
+def test_a_gang_starts_again_whole_and_a_lost_go_is_not_repeated(past):
+    gang = past.submit(count=2, gang=True, retries=1)
+    for at_s, cause in ((10, Cause.LOST), (15, Cause.OUT_OF_MEMORY)):
+        past.at(at_s).end(gang, 1, cause=cause)
+        past.at(at_s + 1).end(gang, 0, cause=Cause.CANCELLED)
+    past.at(30).end(gang, 0)
+    past.at(36).end(gang, 1)
+    assert past.lives() == [("succeeded", 0, 4 + 20)]
+    assert past.lives(on=node(1)) == [("waiting", None, None)]
+
+
+def test_a_job_is_cancelled_as_far_into_its_work_or_else_at_the_same_time(past):
+    first, ran, waited = (past.submit(vcores=2) for _ in range(3))
+    past.at(10).end(first)
+    past.at(15).cancel(waited)
+    past.at(17).cancel(ran)
+    assert past.lives() == [("succeeded", 0, 10), ("cancelled", 10, 17), ("cancelled", None, 15)]
+    assert past.lives(on=node(6)) == [("succeeded", 0, 10), ("cancelled", 0, 7), ("cancelled", 0, 15)]
+
+
+def test_jobs_wait_for_cards_as_they_did(past):
+    first, second = past.submit(gpus=1), past.submit(gpus=1)
+    past.at(10).end(first)
+    past.at(30).end(second)
+    assert past.lives()[1] == ("succeeded", 10, 30)
+    assert past.lives(on=node(2, gpus=2))[1] == ("succeeded", 0, 20)
+
+
+def test_work_under_way_enters_a_window_with_what_was_left(past):
+    over, sweep = past.submit(), past.submit(count=3)
+    past.at(5).end(over)
+    past.at(8).end(sweep, 0)
+    past.at(20).submit(after=("1",))
+    past.at(30).end(sweep, 1)
+    past.at(45).end(sweep, 2)
+    past.at(100)
+    jobs = past.replay(since_s=10)
+    assert [(job.id, job.tasks.total, job.started_s, job.finished_s) for job in jobs.values()] == [
+        ("2", 2, 0, 35),
+        ("3", 1, 20, 90),
+    ]
+
+
+def test_another_queue_file_brings_its_own_limits_and_rules(past):
+    run = past.submit(queue="etl")
+    past.at(100).end(run)
+    assert past.lives(queues="[queues.etl]\ndefault_run_time = 60\n") == [("failed", 0, 60)]
+    assert past.lives(queues="[queues.etl.queues.below]\n") == [("rejected", None, 0)]
+    assert past.replay(queues='[[placement]]\nrule = "user"\n')["1"].queue == "root.ann"
+
+
+def test_a_job_stays_where_it_was_moved(past):
+    run = past.submit(queue="etl")
+    past.at(1).cluster.move(run, "other", ANN, past.now)
+    assert past.replay(queues="[queues.etl]\n")["1"].queue == "root.other"
+
+
+def run_an_application(past):
+    """A master from 0 to 40 s. It has one container from 5 to 15 s, and another from 20 to 30 s."""
+    cluster = past.cluster
+    run = cluster.submit_application("1", JobSpec(["x"], memory_mib=1024), Application("SPARK"), ANN, past.now)
+    past.at(1).cluster.applications.register(run, "n", 1, "", past.now)
+    for task, from_s in ((1, 5), (2, 20)):
+        ask = Ask(run.job, Shape(Resources(1024 // task, 1000)))
+        past.at(from_s).cluster.applications.put_ask(run, task, ask, 1, past.now)
+        past.at(from_s + 10).end(run, task)
+    past.at(40).cluster.applications.sign_off(run, "failed", "", past.now)
+    past.end(run, 0)
+
+
+def test_an_application_asks_for_its_containers_when_it_got_them(past):
+    run_an_application(past)
+    assert past.lives() == [("failed", 0, 40)]
+    assert past.replay()["1"].tasks.succeeded == 2
+    assert past.lives(on=node(1)) == [("running", 0, None)]
+
+
+def test_an_application_asks_again_for_what_is_preempted(past):
+    run_an_application(past)
+    past.now = EPOCH_S + 8
+    run = past.submit(queue="urgent")
+    past.at(108).end(run)
+    past.preemption = True
+    jobs = past.replay(queues="[queues.urgent]\nmin = { memory = '1G', vcores = 1 }\nmin_share_timeout = 0\n")
+    assert (jobs["2"].started_s, jobs["1"].preempted, jobs["1"].finished_s) == (8, 1, 108 + 10 + 10 + 10)
+
+
+def test_pages_of_any_size_give_the_same_history(past, monkeypatch):
+    for count in (5, 1, 2, 1, 1):
+        run = past.submit(count=count)
+        for task in range(count):
+            past.at(past.now - EPOCH_S + 1).end(run, task)
+    whole = past.history()
+    monkeypatch.setattr(paging, "JOBS_PER_PAGE", 2)
+    monkeypatch.setattr(paging, "ATTEMPTS_PER_PAGE", 3)
+    assert past.history() == whole
+    assert [len(job.attempts) for job in whole.jobs] == [5, 1, 2, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda file: file.update(history_version=2, jobs="changed"), "format 2; this Treadle reads format 1"),
+        (lambda file: file["jobs"].append(file["jobs"][0]), "two jobs named 1"),
+        (lambda file: file["jobs"][0]["attempts"][0].update(ended_s=0), "job 1: .* ends before it starts"),
+        (lambda file: file["jobs"][0].update(submitted_s=float("nan")), "submitted_s"),
+        (lambda file: file["cluster"]["queues"]["queues"].pop("root"), "no root"),
+        (lambda file: file["cluster"]["queues"]["queues"]["root"].update(weight=-1), "impossible weight"),
+    ],
+)
+def test_a_damaged_history_is_refused(past, damage, cause):
+    past.submit()
+    file = json.loads(msgspec.json.encode(past.history()))
+    damage(file)
+    (past.folder / "past.json").write_text(json.dumps(file))
+    with pytest.raises(InputError, match=cause):
+        read_workload(past.folder / "past.json")
