@@ -23,7 +23,7 @@ from treadle.model.hardware import Hardware
 from treadle.model.jobs import JobSpec, JobState, Progress, Submission
 from treadle.model.nodes import NodeRecord, NodeSpec, NodeState, YarnPorts
 from treadle.model.principal import Principal
-from treadle.model.queues import QueueConfig, full_path
+from treadle.model.queues import QueueConfig, QueueSpec, full_path
 from treadle.model.resources import MEMORY, VCORES, Resources, Size
 from treadle.model.units import MAX_MEMORY_MIB
 from treadle.scheduling.routing import check_open, route
@@ -113,7 +113,7 @@ class Cluster:
         array = array_of(spec)
         submission = Submission(job_id, who.user, now, spec, size, array.count, master)
         self._check_fits(submission, path)
-        time_limit_s = vetting.time_limit_in(path, tree.config.settings(path), spec.time_limit_s)
+        time_limit_s = vetting.time_limit_in(path, self._settings_of(path), spec.time_limit_s)
         return submission, Progress(path, spec.priority, time_limit_s, spec.throttle or array.throttle, spec.hold)
 
     def submit(
@@ -326,18 +326,24 @@ class Cluster:
             self._schedule(now, budget)
             self._next_preemption = now
 
+    def _settings_of(self, path: str) -> QueueSpec:
+        """A queue that exists has worked them out already."""
+        queue = self.scheduler.tree.by_path.get(path)
+        return self.scheduler.tree.config.settings(path) if queue is None or queue.draining else queue.settings
+
     def _cluster_for(self, spec: JobSpec, size: Size) -> Resources:
         """What percentages are taken of when a job is vetted."""
         nodes, cluster = self.roster.at_best()
         return cluster if nodes and not spec.wait_for_nodes else vetting.boundless(Resources.from_size(size))
 
     def _check_fits(self, submission: Submission, path: str) -> None:
-        spec, config, shape = submission.spec, self.scheduler.tree.config, shape_of(submission)
-        batch = submission.tasks if spec.gang else 1
+        spec, config = submission.spec, self.scheduler.tree.config
         if not self.rules.refuse_oversized:
-            for size in (shape.size, Resources.from_size(submission.master or {})):
-                vetting.check_container(config, path, size, vetting.boundless(size))
+            if self._settings_of(path).max_container:
+                for size in map(Resources.from_size, (submission.size, submission.master or {})):
+                    vetting.check_container(config, path, size, vetting.boundless(size))
             return
+        shape, batch = shape_of(submission), submission.tasks if spec.gang else 1
         if self.roster.by_name and not spec.wait_for_nodes:
             vetting.check_nodes_could_hold(shape, batch, submission.user, self.roster)
         cluster = self._cluster_for(spec, submission.size)

@@ -62,10 +62,8 @@ def _check_length(spec: JobSpec) -> None:
     """A launch must fit in one message to an agent, whichever of a sweep's values it has."""
     texts = [*spec.command, *spec.env, *spec.env.values(), spec.cwd or "", spec.on_end or "", spec.output or ""]
     longest = {name: max(map(len, values)) for name, values in spec.grid.items()}
-    filled_in = sum(
-        longest.get(name, 0)
-        for name in [*placeholders(texts[: len(spec.command)]), *placeholders(texts[-1:]), *longest, *longest]
-    )
+    named = placeholders([*spec.command, texts[-1]]) if longest else []
+    filled_in = sum(longest.get(name, 0) for name in [*named, *longest, *longest])
     # Each text costs a little more than its bytes, and a character up to four.
     length = sum(len(text.encode(errors="replace")) + 8 for text in texts) + 4 * filled_in
     if length > MAX_COMMAND_BYTES:

@@ -42,7 +42,13 @@ class Reservation:
         reserved = self.containers_on.get(node)
         if reserved is None or self.now + time_limit_s <= self.start < math.inf:
             return True
-        return size.fits_in(node.free.plus(self.ask.shape.size, -reserved))
+        free, each = node.free, self.ask.shape.size
+        # Spelled out, since a pass asks this for every waiting shape.
+        if size.millicores and size.millicores > free.millicores - reserved * each.millicores:
+            return False
+        if size.memory and size.memory > free.memory - reserved * each.memory:
+            return False
+        return not size.named or size.fits_in(free.plus(each, -reserved))
 
     def idle_on(self, node: Node) -> Resources:
         """The reserved room that is free already."""
@@ -159,7 +165,7 @@ class _Prospect:
         self._gone = gone
         if in_the_way is None:
             return None
-        start = in_the_way[-1].ends_by if in_the_way else -math.inf
+        start = _gone_by(in_the_way)
         lingers = start == math.inf and in_the_way[-1].started_at <= self._lingering_before
         return start, lingers, missing, node.slot
 
@@ -171,6 +177,10 @@ class _Prospect:
             plan.vacate(self._leaving[self._gone])
             self._gone += 1
         return self._leaving[: self._gone]
+
+
+def _gone_by(in_the_way: list[Container]) -> float:
+    return in_the_way[-1].ends_by if in_the_way else -math.inf
 
 
 def _likely_to_end_first(container: Container) -> tuple[float, bool, float]:
@@ -197,20 +207,22 @@ def _reserve_among(ask: Ask, bits: int, ledger: Ledger, now: float) -> Reservati
     with Plan(ledger) as plan:
 
         def consider(prospect: _Prospect) -> None:
-            if (rank := prospect.rank(plan)) is not None:
+            # Ranking is a trial of its own, which a node with no rival is spared.
+            rank = (0.0, False, 0.0, 0) if bits == prospect.node.bit else prospect.rank(plan)
+            if rank is not None:
                 heappush(prospects, (rank, prospect))
 
         for node in ledger.index.nodes(bits):
             consider(_Prospect(node, ask, now))
         missing = ask.batch
         while missing and prospects:
-            (start, *_), prospect = heappop(prospects)
-            in_the_way = prospect.make_room(plan) or []
-            if rejection(prospect.node, ask, ledger.tags) is None:
+            _, prospect = heappop(prospects)
+            in_the_way = prospect.make_room(plan)
+            if in_the_way is not None and rejection(prospect.node, ask, ledger.tags) is None:
                 plan.place(ask, prospect.node)
                 reservation.containers_on[prospect.node] = reservation.containers_on.get(prospect.node, 0) + 1
                 reservation.awaited |= {container.ask.job for container in in_the_way if container.ask.is_master}
-                reservation.start = max(reservation.start, start)
+                reservation.start = max(reservation.start, _gone_by(in_the_way))
                 missing -= 1
                 if missing:
                     consider(prospect)

@@ -88,9 +88,12 @@ class ScenarioJob(Sized, frozen=True, kw_only=True):
     master: Sized | None = None
 
     def spec(self) -> JobSpec:
-        shared = {name: getattr(self, name) for name in JobSpec.__struct_fields__ if name in self.__struct_fields__}
+        shared = {name: getattr(self, name) for name in _AS_IN_A_SPEC}
         shared["bitstream"] = self.bitstream and Bitstream(self.bitstream, _digest(self.bitstream))
         return JobSpec([self.id], max_failures=1, **shared)
+
+
+_AS_IN_A_SPEC: Final = [name for name in JobSpec.__struct_fields__ if name in ScenarioJob.__struct_fields__]
 
 
 class ScenarioEvent(Part, frozen=True, kw_only=True):
