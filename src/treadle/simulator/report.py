@@ -10,7 +10,7 @@ from treadle.simulator.plots import SLICES, figure
 from treadle.simulator.summary import Course, QueueSummary, area
 
 QUEUES_DRAWN: Final = 7
-RECORDED: Final = "(as it happened)"
+RECORDED: Final = "as it happened"
 LEAST_CHANGE: Final = 0.005
 
 
@@ -88,6 +88,7 @@ def page(title: str, comparison: Comparison, warnings: list[str]) -> str:
         headings=HEADINGS,
         table=table,
         whole={name: table[ROOT][name] for name in comparison.simulated if name in table.get(ROOT, ())},
+        several=len(courses) > 1,
         legend=list(groups),
         figures=figures,
         slices=SLICES,
