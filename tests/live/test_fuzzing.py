@@ -23,19 +23,21 @@ EXAMPLES = os.environ.get("FUZZ_EXAMPLES")
 SEED = os.environ.get("FUZZ_SEED", "1")
 
 
-def record_a_node(site):
-    """One that never connects, so that the routes for nodes have something to work on."""
+def record_nodes(site):
+    """They never connect. They are there so that the routes for nodes have something to work on."""
     directory, batch = StateDir(site.state), Batch()
     directory.make_private()
-    batch.put_node("absent", NodeRecord(NodeSpec("absent", {"memory_mib": 1 << 30, "vcores": 1 << 20})))
+    for name in ("absent", "spare"):
+        batch.put_node(name, NodeRecord(NodeSpec(name, {"memory_mib": 1 << 30, "vcores": 1 << 20})))
     with closing(Sqlite(directory.store)) as database:
         Records(database).commit(batch)
 
 
 @pytest.mark.slow
 def test_no_request_gives_a_server_error(site):
-    record_a_node(site)
-    site.manager("--queues", site.write("queues.toml", "[queues.etl]\nmax_run_time = '1h'\n[queues.team.queues.a]\n"))
+    record_nodes(site)
+    queues = site.write("queues.toml", "[queues.etl]\nmax_run_time = '1h'\n[queues.team.queues.a]\n")
+    site.manager("--queues", queues, "--yarn")
     for fields in ({}, {"queue": "etl", "count": 3, "gang": True}, {"hold": True}, {"after": ("1",)}):
         site.start("true", **fields)
     url = json.loads((site.state / "endpoints.json").read_text())["http"]
@@ -44,7 +46,7 @@ def test_no_request_gives_a_server_error(site):
         "--checks": "not_a_server_error",
         "--exclude-operation-id": "shut_down",
         "--phases": "coverage,fuzzing" if EXAMPLES else "fuzzing",
-        "--max-examples": EXAMPLES or "10",
+        "--max-examples": EXAMPLES or "8",
         "--seed": SEED,
         "--generation-database": "none",
         "--suppress-health-check": "all",

@@ -2,12 +2,15 @@
 
 import json
 from contextlib import closing
+from functools import partial
+from random import Random
 from types import SimpleNamespace
 
 import msgspec
 import pytest
 
 from treadle.client.api import Api
+from treadle.cluster.changes import change_job
 from treadle.cluster.cluster import Cluster, Rules
 from treadle.manager import past_jobs as paging
 from treadle.manager.recovery import record
@@ -49,11 +52,15 @@ class Original:
         self.cluster.node_reported(self.node, self.now)
 
     def at(self, time_s):
-        batch = Batch()
-        record(self.cluster.step(self.now), {}, self.now, batch)
-        self.records.commit(batch)
+        self.step()
         self.now = EPOCH_S + time_s
         return self
+
+    def step(self):
+        batch, effects = Batch(), self.cluster.step(self.now)
+        record(effects, {}, self.now, batch)
+        self.records.commit(batch)
+        return effects
 
     def submit(self, **fields):
         job_id = str(len(self.cluster.jobs.by_id) + 1)
@@ -69,7 +76,7 @@ class Original:
             self.end(run, attempt.turn.task, cause=Cause.CANCELLED)
 
     def history(self):
-        self.at(self.now - EPOCH_S)
+        self.step()
         config = self.cluster.scheduler.tree.config
 
         def call(method, path, answer, query=None):
@@ -198,6 +205,57 @@ def test_an_application_asks_again_for_what_is_preempted(past):
     assert (jobs["2"].started_s, jobs["1"].preempted, jobs["1"].finished_s) == (8, 1, 108 + 10 + 10 + 10)
 
 
+def live_at_random(past, random):
+    cluster, agenda = past.cluster, []
+
+    def within(most_s, action):
+        agenda.append((past.now + random.uniform(0.1, most_s), action))
+
+    def submit():
+        gang, earlier = random.random() < 0.3, list(cluster.jobs.by_id)
+        run = past.submit(
+            gang=gang,
+            throttle=None if gang else random.choice([None, 1]),
+            after=(random.choice(earlier),) if earlier and random.random() < 0.25 else (),
+            hold=random.random() < 0.1,
+            start_within_s=random.choice([None, None, 7.3]),
+            **{name: random.randint(1, 2) for name in ("count", "vcores", "retries", "priority", "max_failures")},
+            time_limit_s=random.choice([None, 30]),
+            queue=random.choice("ab"),
+        )
+        if random.random() < 0.2:
+            cluster.submit_follower(str(int(run.id) + 1), run.id, past.now)
+        within(20, lambda: run.progress.ending or change_job(cluster, run, past.now, held=False))
+        if random.random() < 0.3:
+            within(30, lambda: past.cancel(run))
+
+    def end(attempt, code):
+        cluster.container_ended("n", attempt.container, Outcome(Cause.EXITED, code), past.now)
+
+    agenda.append((past.now, submit))
+    for _ in range(12):
+        within(60, submit)
+    while agenda:
+        agenda.sort(key=lambda entry: -entry[0])
+        past.now = min(agenda[-1][0], cluster.next_step())
+        if agenda[-1][0] == past.now:
+            agenda.pop()[1]()
+        for stop in list(cluster.jobs.effects.stops):
+            cluster.container_ended("n", stop.container, Outcome(stop.cause), past.now)
+        for attempt in (attempt for attempts in past.step().launches for attempt in attempts):
+            within(15, partial(end, attempt, int(random.random() < 0.3)))
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_with_nothing_changed_and_no_delays_a_replay_is_exact(past, seed):
+    past.node = node(5)
+    past.cluster.node_reported(past.node, past.now)
+    live_at_random(past, Random(seed))
+    for run, (state, *times) in zip(past.cluster.jobs.by_id.values(), past.lives(), strict=True):
+        real = [at_s and at_s - EPOCH_S for at_s in (run.progress.started_at, run.progress.finished_at)]
+        assert (state, times) == (run.progress.state, pytest.approx(real, abs=0.001))
+
+
 def test_pages_of_any_size_give_the_same_history(past, monkeypatch):
     for count in (5, 1, 2, 1, 1):
         run = past.submit(count=count)
@@ -217,6 +275,7 @@ def test_pages_of_any_size_give_the_same_history(past, monkeypatch):
         (lambda file: file["jobs"].append(file["jobs"][0]), "two jobs named 1"),
         (lambda file: file["jobs"][0]["attempts"][0].update(ended_s=0), "job 1: .* ends before it starts"),
         (lambda file: file["jobs"][0].update(submitted_s=float("nan")), "submitted_s"),
+        (lambda file: file["jobs"][0].update(id="\ud800"), "surrogates"),
         (lambda file: file["cluster"]["queues"]["queues"].pop("root"), "no root"),
         (lambda file: file["cluster"]["queues"]["queues"]["root"].update(weight=-1), "impossible weight"),
     ],

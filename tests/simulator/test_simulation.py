@@ -41,6 +41,12 @@ def test_the_example_ends_two_to_one():
     assert (result["jobs"]["nightly"]["started_s"], result["totals"]["preempted"]) == (105, 16)
 
 
+def test_a_whole_number_may_have_a_point(play):
+    assert play(jobs=[job("j", count=2.0, memory_mib=1024.0)]).jobs["j"].running == 2
+    with pytest.raises(InputError, match="Expected `int`, got `float`"):
+        play(jobs=[job("j", count=2.5)])
+
+
 def test_all_that_happens_at_one_instant_comes_before_the_scheduler_runs(play):
     jobs = [
         job("ends", count=2, duration_s=100),

@@ -1,5 +1,6 @@
 """Workload logs, the summary by queue, and comparing two queue files."""
 
+import gzip
 import json
 import subprocess
 
@@ -105,6 +106,16 @@ def test_what_a_log_does_not_say(tmp_path):
     scenario, warnings = read_swf(tmp_path / "log.swf")
     assert [(job.id, job.user, job.time_limit_s, job.queue) for job in scenario.jobs] == [("1", "u7", 90, None)]
     assert (scenario.nodes[0].vcores, len(warnings)) == (8, 2)
+
+
+def test_a_log_may_be_packed_or_saved_by_windows(tmp_path):
+    text = "; a note\u2028that goes on\n" + LOG
+    forms = {"a.swf": LOG.encode(), "b.swf.gz": gzip.compress(text.encode()), "c.swf": text.encode("utf-16")}
+    for name, content in forms.items():
+        (tmp_path / name).write_bytes(content)
+    assert len({simulate(tmp_path, name, "--json").stdout for name in forms}) == 1
+    (tmp_path / "cut.swf.gz").write_bytes(forms["b.swf.gz"][:-9])
+    assert "cannot unpack" in simulate(tmp_path, "cut.swf.gz", code=2).stderr
 
 
 @pytest.mark.parametrize(

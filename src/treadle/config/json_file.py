@@ -22,7 +22,9 @@ def read_json(path: Path, kind: type[T]) -> T:
 def load_json(path: Path, most_mib: int = MAX_FILE_MIB) -> object:
     content = read_source(path, most_mib)
     try:
-        return json.loads(content, object_pairs_hook=_without_repeats)
+        document = json.loads(content, object_pairs_hook=_without_repeats, parse_float=_number)
+        msgspec.json.encode(document)  # Refuses half of a surrogate pair, which could never be printed.
+        return document
     except json.JSONDecodeError as error:
         raise InputError(
             f"{path}, line {error.lineno}: not JSON: {error.msg.lower()} at column {error.colno}"
@@ -47,6 +49,12 @@ def convert_json(path: Path, document: object, kind: type[T]) -> T:
 def explain_invalid(error: msgspec.ValidationError, kind: type) -> str:
     unknown = re.search(r"unknown field `(.{1,100}?)`", str(error))
     return str(error)[:500] + (suggestion(unknown[1], _field_names(kind)) if unknown else "")
+
+
+def _number(text: str) -> float:
+    """Spreadsheets and data frames write 4 as 4.0."""
+    number = float(text)
+    return int(number) if number.is_integer() and abs(number) < 1 << 53 else number
 
 
 def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:

@@ -1,6 +1,5 @@
 """A cluster's history in a file."""
 
-import math
 from collections import Counter
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from treadle.config.json_file import convert_json
 from treadle.config.state_dir import write_private
 from treadle.model.errors import InputError
 from treadle.model.queues import ROOT, Bound, QueueConfig, full_path, parent_path
+from treadle.model.resources import UNLIMITED
 from treadle.model.units import MAX_MEMORY_MIB
 from treadle.protocol.history import HISTORY_VERSION, History, PastJob
 
@@ -27,8 +27,8 @@ def as_history(path: Path, document: object) -> History | None:
     """`None` for a JSON document of another kind."""
     if not (isinstance(document, dict) and "history_version" in document):
         return None
-    if (version := document["history_version"]) != HISTORY_VERSION:
-        raise InputError(f"{path} is a history of format {version!r:.40}; this Treadle reads format {HISTORY_VERSION}")
+    if isinstance(version := document["history_version"], int) and version != HISTORY_VERSION:
+        raise InputError(f"{path} is a history of format {version}; this Treadle reads format {HISTORY_VERSION}")
     history = convert_json(path, document, History)
     try:
         _check(history)
@@ -73,7 +73,7 @@ def _check_queues(config: QueueConfig) -> None:
         for name, value in msgspec.structs.asdict(part).items():
             numbers = [*value.amounts.values(), *value.percents.values()] if isinstance(value, Bound) else [value]
             lowest = -1 if name == "max_master_share" else 0
-            if not all(lowest <= number < math.inf for number in numbers if isinstance(number, int | float)):
+            if not all(lowest <= number < UNLIMITED for number in numbers if isinstance(number, int | float)):
                 raise InputError(f"a queue or a user has an impossible {name}")
 
 

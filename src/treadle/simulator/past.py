@@ -72,6 +72,12 @@ def past_of(history: History, since_s: float, until_s: float) -> Past:
     return Past(history.cluster, began_at_s, moved, warnings)
 
 
+def _of_a_gang(attempts: tuple[PastAttempt, ...]) -> list[PastAttempt]:
+    """When one task ends badly the others are stopped, which is not the job's being cancelled."""
+    broken = {attempt.started_s for attempt in attempts if attempt.ending in ("failed", "preempted", "lost")}
+    return [replace(a, ending="lost") if a.ending == "cancelled" and a.started_s in broken else a for a in attempts]
+
+
 def _from(began_at_s: float, taken_s: float, job: PastJob) -> PastJob:
     """A job that was under way arrives at the start, with the work that it had left."""
 
@@ -80,7 +86,7 @@ def _from(began_at_s: float, taken_s: float, job: PastJob) -> PastJob:
 
     attempts = [
         replace(each, started_s=moved(each.started_s), ended_s=moved(taken_s if each.ended_s is None else each.ended_s))
-        for each in job.attempts
+        for each in (_of_a_gang(job.attempts) if job.spec.gang else job.attempts)
     ]
     last_goes = {attempt.task: attempt for attempt in attempts}
     done = {task for task, last in last_goes.items() if last.ending == "succeeded" and last.ended_s == 0}

@@ -1,7 +1,11 @@
 """A log in the Standard Workload Format, as a scenario. It knows no nodes, so the machine is one pool of processors."""
 
+import codecs
+import gzip
+import io
 import math
 import re
+import zlib
 from pathlib import Path
 from typing import Final, NamedTuple
 
@@ -43,10 +47,10 @@ class _Line(NamedTuple):
 
 def read_swf(path: Path) -> tuple[Scenario, list[str]]:
     """With warnings."""
-    text = read_source(path, MAX_LOG_MIB).decode("utf-8-sig", errors="replace")
+    text = _text(path)
     jobs: dict[str, ScenarioJob] = {}
     left_out = 0
-    for number, written in enumerate(text.splitlines(), 1):
+    for number, written in enumerate(io.StringIO(text, newline=None), 1):
         if not (fields := written.partition(";")[0].split()):
             continue
         with Place(path, number).blamed():
@@ -67,6 +71,19 @@ def read_swf(path: Path) -> tuple[Scenario, list[str]]:
     processors = max(stated, largest)
     machine = NodeGroup(name="machine", memory_mib=processors * MIB_PER_PROCESSOR, vcores=processors)
     return Scenario(until_s=None, nodes=(machine,), jobs=tuple(jobs.values())), warnings
+
+
+def _text(path: Path) -> str:
+    content = read_source(path, MAX_LOG_MIB)
+    if content.startswith(b"\x1f\x8b"):  # The archive publishes its logs so.
+        try:
+            content = gzip.GzipFile(fileobj=io.BytesIO(content)).read((MAX_LOG_MIB << 20) + 1)
+        except (OSError, EOFError, zlib.error) as error:
+            raise InputError(f"cannot unpack {path}: {error}") from None
+        if len(content) > MAX_LOG_MIB << 20:
+            raise InputError(f"{path} is larger than {MAX_LOG_MIB} MiB, unpacked")
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
 
 
 def _header(text: str, name: str) -> int:

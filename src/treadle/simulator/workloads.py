@@ -63,7 +63,7 @@ class Recorded:
 
 
 def is_log(path: Path) -> bool:
-    return path.suffix.lower() == ".swf"
+    return path.name.lower().endswith((".swf", ".swf.gz"))
 
 
 def read_workload(path: Path) -> Scripted | History:
