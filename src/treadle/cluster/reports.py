@@ -30,6 +30,7 @@ from treadle.scheduling.nodes import Node
 from treadle.scheduling.queues import Queue
 from treadle.scheduling.scheduler import Scheduler
 from treadle.scheduling.starvation import Standing
+from treadle.scheduling.work import Ask
 
 LIMITS = ("memory", "cpu", "cpuset", "pids", "devices")
 
@@ -96,28 +97,44 @@ class _Totals:
         self.states: Counter[JobState] = Counter()
         self.users: set[str] = set()
 
+    def count(self, run: JobRun, reserver: Ask | None) -> None:
+        job = run.job
+        self.states[run.progress.state] += 1
+        self.users.add(job.user.name)
+        for container in job.containers.values():
+            self.allocated.add(container.ask.shape.size)
+        self.containers.allocated += len(job.containers)
+        for ask in job.asks:
+            if job.offered and ask.count:
+                self.pending.add(ask.shape.size, ask.count)
+                self.containers.pending += ask.count
+            if reserved := max(ask.held, ask.batch) if ask is reserver else ask.held:
+                self.reserved.add(ask.shape.size, reserved)
+                self.containers.reserved += reserved
+
+    def add(self, child: "_Totals") -> None:
+        self.allocated.add(child.allocated)
+        self.pending.add(child.pending)
+        self.reserved.add(child.reserved)
+        self.containers.allocated += child.containers.allocated
+        self.containers.pending += child.containers.pending
+        self.containers.reserved += child.containers.reserved
+        self.states.update(child.states)
+        self.users |= child.users
+
 
 def queue_reports(cluster: Cluster, now: float) -> dict[str, QueueReport]:
     """Each queue before its children, and siblings by name."""
     scheduler = cluster.scheduler
     scheduler.settle()
     totals: dict[str, _Totals] = defaultdict(_Totals)
-    reservation = scheduler.reserver.current(now)
-    for job in scheduler.jobs.values():
-        running = Counter(container.ask for container in job.containers.values())
-        for queue in job.leaf.lineage:
-            total = totals[queue.path]
-            total.states[cluster.jobs.by_id[job.id].progress.state] += 1
-            total.users.add(job.user.name)
-            for ask in job.asks:
-                pending = ask.count if job.offered else 0
-                reserved = max(ask.held, ask.batch if reservation and reservation.ask is ask else 0)
-                total.allocated.add(ask.shape.size, running[ask])
-                total.pending.add(ask.shape.size, pending)
-                total.reserved.add(ask.shape.size, reserved)
-                total.containers.allocated += running[ask]
-                total.containers.pending += pending
-                total.containers.reserved += reserved
+    reservation, runs = scheduler.reserver.current(now), cluster.jobs.by_id
+    for queue in reversed(scheduler.tree.by_path.values()):
+        total = totals[queue.path]
+        for job_id in queue.jobs:
+            total.count(runs[job_id], reservation.ask if reservation else None)
+        if queue.parent is not None:
+            totals[queue.parent.path].add(total)
     for path, states in cluster.jobs.ended_in.items():
         for step in lineage(path):
             totals[step].states.update(states)
