@@ -1,7 +1,7 @@
 """A cluster under a steady load, to see that nothing grows: `python -m tests.machines.soak --minutes 30`.
 
-A manager and two agents run tasks that succeed, fail, talk, are cancelled and run out of time, while their logs and the pages
-are read. Jobs are kept for a minute, so that the disk has a level to reach. It prints ten rows, and fails if the last has grown.
+A manager and two agents run tasks that succeed, fail, talk, are cancelled and run out of time, while their logs and
+the pages are read. Jobs are kept for a minute, so that the disk has a level to reach. It fails if anything has grown.
 """
 
 import argparse
@@ -74,7 +74,8 @@ def soak(site, minutes):
             rows.append(levels(site))
             print(f"{(time.monotonic() - began) / 60:5.1f} min, {4 * number + 4:5} jobs: {rows[-1]}", flush=True)
         if len(rows) == ROWS:
-            return rows
+            break
+    return rows
 
 
 def main():

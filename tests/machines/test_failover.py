@@ -61,13 +61,15 @@ def test_run_and_wait_ride_out_a_failover_and_the_dead_managers_files_find_the_l
     assert "exited with code 5" in wait.stderr.read() and len(site.written("held")) == 1
 
 
-def test_a_frozen_leader_is_replaced_and_does_nothing_when_it_wakes(site, store):
+def test_a_frozen_leader_is_replaced_and_does_nothing_when_it_wakes(site, store, monkeypatch):
+    monkeypatch.setattr("treadle.client.connection.ANSWER_TIMEOUT_S", 3600)  # No timeout may rescue the client.
     first, second = site.manager(*store), other_manager(site, *store)
     node = site.agent("n1")
     job, _ = hold_a_task(site)
+    (connected := leader_from(site.state)).whoami()
     first.process.send_signal(signal.SIGSTOP)
+    later = connected.submit(JobSpec(["sleep", "600"]))
     second.expect("ready")
-    later = leader_from(site.state).submit(JobSpec(["sleep", "600"]))
     eventually(lambda: "another manager leads" in node.log.read_text())
     first.process.send_signal(signal.SIGCONT)
     deposed = Api(to_directory(StateDir(site.state)))

@@ -3,6 +3,8 @@
 import socket
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
 from typing import Final, TypeVar, cast
 from urllib.parse import urlencode
 
@@ -16,6 +18,7 @@ T = TypeVar("T")
 ANSWER_TIMEOUT_S: Final = 20.0
 ERROR_OF_STATUS: Final = {401: Forbidden} | {status: kind for kind, status in STATUS_OF_ERROR.items()}
 
+LATE_S: Final = 1.0
 SWITCHING_PROTOCOLS: Final = 101
 
 Dialled = tuple[socket.socket, str]
@@ -29,6 +32,8 @@ class Connection:
         self.patience_s = 3.0
         """How long a manager may be away before a call fails."""
         self.on_outage: Callable[[str], None] = lambda problem: None
+        self.is_deposed: Callable[[socket.socket], bool] = lambda connection: False
+        """Asked while an answer is late: a manager that is frozen or has lost its power closes no connection."""
         self._name = name
         self._dial = dial
         self._advice = advice
@@ -72,7 +77,7 @@ class Connection:
     def twin(self) -> "Connection":
         """To the same cluster, for another thread."""
         twin = Connection(self._name, self._dial, self._advice)
-        twin.patience_s = self.patience_s
+        twin.patience_s, twin.is_deposed = self.patience_s, self.is_deposed
         return twin
 
     def close(self) -> None:
@@ -85,9 +90,11 @@ class Connection:
     ) -> T:
         was_open = self._open is not None
         connection, token = self._open = self._open or self._dial()
-        connection.settimeout(ANSWER_TIMEOUT_S + held_s)
+        connection.settimeout(ANSWER_TIMEOUT_S)
         headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json", **headers}
-        status, received = exchange(connection, method, url, headers, content or b"")
+        status, received = exchange(
+            connection, method, url, headers, content or b"", partial(self._first_bytes, connection, held_s)
+        )
         if status == SWITCHING_PROTOCOLS and answer is socket.socket:
             self._open = None
             return cast(T, connection)
@@ -100,6 +107,19 @@ class Connection:
         except msgspec.DecodeError:
             raise TreadleError(f"{self._name} gave an answer that is not Treadle's (HTTP {status})") from None
         raise ERROR_OF_STATUS.get(status, InputError)(message)
+
+    def _first_bytes(self, connection: socket.socket, held_s: float) -> bytes:
+        deadline = time.monotonic() + held_s + ANSWER_TIMEOUT_S
+        connection.settimeout(held_s + LATE_S)
+        try:
+            while True:
+                with suppress(TimeoutError):
+                    return connection.recv(1 << 16)
+                if time.monotonic() >= deadline or self.is_deposed(connection):
+                    raise TimeoutError("timed out")
+                connection.settimeout(LATE_S / 2)
+        finally:
+            connection.settimeout(ANSWER_TIMEOUT_S)
 
     def _describe(self, error: Exception) -> str:
         if isinstance(error, Unreachable):

@@ -5,7 +5,7 @@
 
 import re
 import socket
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Final
 
@@ -35,15 +35,23 @@ def open_tcp(host: str, port: int, timeout_s: float) -> socket.socket:
 
 
 def exchange(
-    connection: socket.socket, method: str, url: str, headers: Mapping[str, str], body: bytes = b""
+    connection: socket.socket,
+    method: str,
+    url: str,
+    headers: Mapping[str, str],
+    body: bytes = b"",
+    await_answer: Callable[[], bytes] = bytes,
 ) -> tuple[int, bytes]:
-    """The status and the body. Every failure of the connection is an `OSError`."""
+    """The status and the body. Every failure of the connection is an `OSError`.
+
+    `await_answer` may wait in a way of its own, and gives the bytes that it has read.
+    """
     lines = [f"{method} {url} HTTP/1.1", "Host: localhost", f"Content-Length: {len(body)}"]
     lines += (f"{name}: {value}" for name, value in headers.items())
     if not all(line.isascii() and line.isprintable() for line in lines):
         raise InputError("the token is damaged: it has characters that no token has")
     connection.sendall("\r\n".join([*lines, "", ""]).encode() + body)
-    received = bytearray()
+    received = bytearray(await_answer())
     while (end_of_head := received.find(b"\r\n\r\n")) < 0 and len(received) < MAX_HEAD_BYTES:
         received += _some(connection)
     if end_of_head < 0 or not (status := _STATUS.match(received)):

@@ -78,7 +78,7 @@ def _site_cluster() -> str | None:
 
 def _to_leader(name: str, rotation: Rotation) -> Connection:
     connection = Connection(name, rotation.dial)
-    connection.patience_s = FAILOVER_PATIENCE_S
+    connection.patience_s, connection.is_deposed = FAILOVER_PATIENCE_S, rotation.is_deposed
     return connection
 
 

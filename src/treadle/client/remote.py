@@ -5,16 +5,21 @@ import socket
 import struct
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Final
+from typing import TYPE_CHECKING, Final, cast
+from weakref import WeakKeyDictionary
 
 import msgspec
 
 from treadle.client.connection import Dialled
-from treadle.client.exchange import open_tcp
+from treadle.client.exchange import exchange, open_tcp
 from treadle.config.state_dir import short_path
 from treadle.model.errors import Forbidden, Unreachable
 from treadle.protocol.files import Access, Address
+
+if TYPE_CHECKING:
+    from ssl import SSLSocket
 
 CONNECT_TIMEOUT_S: Final = 2.0
 SEARCH_INTERVAL_S: Final = 2.0
@@ -23,7 +28,7 @@ Search = Callable[[str], list[Address]]
 """Finds managers through the store that they share."""
 
 
-def open_tls(address: Address, authority: str, timeout_s: float) -> socket.socket:
+def open_tls(address: Address, authority: str, timeout_s: float) -> "SSLSocket":
     from treadle.protocol.tls import MANAGER_NAME, dialling_context
 
     context = dialling_context(authority)
@@ -39,6 +44,8 @@ class Rotation:
         self._found: list[Address] = []
         self._searched_at = time.monotonic()
         self._dials = 0
+        self._known: tuple[list[Address], str] = [], ""
+        self._reached: WeakKeyDictionary[socket.socket, Address] = WeakKeyDictionary()
 
     def dial(self) -> Dialled:
         access = self._access()
@@ -49,7 +56,21 @@ class Rotation:
         timeout_s = CONNECT_TIMEOUT_S * (1 if self._dials < 2 * len(managers) else 2)
         address = managers[self._dials % len(managers)]
         self._dials += 1
-        return open_tls(address, access.authority, timeout_s), access.token
+        connection = open_tls(address, access.authority, timeout_s)
+        self._known, self._reached[connection] = (managers, access.authority), address
+        return connection, access.token
+
+    def is_deposed(self, connection: socket.socket) -> bool:
+        """Whether another manager leads than the one at its end, which may have two addresses."""
+        managers, authority = self._known
+        for place, address in enumerate(managers):
+            if address != self._reached[connection]:
+                with suppress(OSError), open_tls(address, authority, CONNECT_TIMEOUT_S) as other:
+                    is_another = other.getpeercert(True) != cast("SSLSocket", connection).getpeercert(True)
+                    if is_another and exchange(other, "GET", "/healthz", {})[0] == 200:
+                        self._dials = place
+                        return True
+        return False
 
 
 def ask_agent(path: Path) -> Access:

@@ -35,6 +35,7 @@ from treadle.store.store import Store
 
 MAX_AUDIT_LENGTH: Final = 1000
 GATHERING_S: Final = 0.1
+RIDE_S: Final = 0.004
 TRIES_PER_PASS: Final = 1000
 """About 30 ms of scheduling, after which requests and heartbeats get a turn."""
 
@@ -63,6 +64,8 @@ class Manager:
         self._ordered: list[tuple[Attempt, Launch]] = []
         self._work = asyncio.Event()
         self._gathering: asyncio.TimerHandle | None = None
+        self._ride: asyncio.TimerHandle | None = None
+        self._submitted_at = -math.inf
         self._next_commit = asyncio.Event()
         self._commits = 0
         self._steps = 0
@@ -116,8 +119,12 @@ class Manager:
         await self.committed()
 
     def acknowledge(self, node: str, container: str) -> None:
+        """While jobs stream in, an outcome rides with the next one's commit, which would else wait for two."""
         self._unacknowledged[node].append(container)
-        self.wake()
+        if time.monotonic() - self._submitted_at < RIDE_S and not self._ends:
+            self._ride = self._ride or asyncio.get_running_loop().call_later(RIDE_S, self.wake)
+        else:
+            self.wake()
 
     async def submit(self, spec: JobSpec, who: Principal, request_key: str | None) -> str:
         """A repeated key gives the first job's id, so a client that got no answer can ask again."""
@@ -133,6 +140,7 @@ class Manager:
             if request_key is not None:
                 self._request_keys.add(who.user, request_key, job_id)
         await self.committed()
+        self._submitted_at = time.monotonic()
         return job_id
 
     async def _job_with_key(self, user: str, key: str) -> str | None:
@@ -165,7 +173,9 @@ class Manager:
                     await within(event.wait(), timeout_s)
             finally:
                 for job_id in job_ids:
-                    self._ends.get(job_id, set()).discard(event)
+                    self._ends[job_id].discard(event)
+                    if not self._ends[job_id]:
+                        del self._ends[job_id]
 
     def launch(self, attempt: Attempt, launch: Launch) -> None:
         """For a master's container. Like any other, it is sent after the next commit and before any stop."""
@@ -179,6 +189,9 @@ class Manager:
     async def _step(self) -> None:
         now = time.time()
         self._steps += 1
+        if self._ride:
+            self._ride.cancel()
+            self._ride = None
         effects = self.cluster.step(now, 0 if self.paused else TRIES_PER_PASS)
         finished = [run for run in effects.changed.values() if run.progress.state.is_final]
         acknowledged, self._unacknowledged = self._unacknowledged, defaultdict(list)
