@@ -29,7 +29,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from tests.support.live import Daemon
 from tests.support.postgres import PostgresServer
-from treadle.agent.dialling import Streams, first_to_answer
+from treadle.agent.dialling import first_to_answer
 from treadle.agent.link import Dial, Link
 from treadle.client.api import Api
 from treadle.client.locate import connect
@@ -39,7 +39,7 @@ from treadle.model.jobs import JobSpec
 from treadle.model.nodes import NodeSpec
 from treadle.protocol import agent as messages
 from treadle.protocol.files import JoinFile
-from treadle.protocol.framing import Channel
+from treadle.protocol.framing import Channel, Streams
 from treadle.protocol.tasks import first_to_end
 from treadle.protocol.tls import dialling_context
 from treadle.security.certificates import new_agent_key

@@ -54,7 +54,8 @@ def test_a_spawned_task_finds_what_a_forked_one_does(rig, cgroups):
 def test_nothing_of_a_spawned_task_outlives_a_stop_or_its_supervisor(rig, cgroups, cause):
     rig.start(cgroups=cgroups)
     supervisor = warm_up(rig)
-    script = "echo $TREADLE_CONTAINER > name; setsid sleep 600 & echo $! >> pids; echo $$ >> pids; wait"
+    unmarked = "exec env -i sh -c 'echo $$ >> pids; exec sleep 600'"
+    script = f"echo $TREADLE_CONTAINER > name; setsid sleep 600 & echo $! >> pids; {unmarked}"
     launch = rig.launch(script, memory_is_limit=False)
     pids = rig.pids("pids", 2)
     rig.stop(launch) if cause is Cause.CANCELLED else os.kill(supervisor, signal.SIGKILL)

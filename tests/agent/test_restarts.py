@@ -69,7 +69,7 @@ def test_a_task_taken_back_can_be_stopped(rig):
 )
 def test_kill_at_each_step_of_a_launch(rig, step, runs):
     rig.start(die_after=step)
-    launch = rig.launch("echo ran >> runs; exit 7")
+    launch = rig.launch("echo ran | tee -a runs; exit 7")
     assert rig.process.wait() == -signal.SIGKILL
     assert rig.start().containers == ["c1"]
     rig.control.send(launch)

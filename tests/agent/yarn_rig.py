@@ -27,8 +27,9 @@ class YarnRig(Rig):
         self._serials = itertools.count(1)
 
     def start(self, yarn=None, **options):
+        earlier = len(self.received)
         hello = super().start(yarn={"local_dirs": list(map(str, self.disks))} | (yarn or {}), **options)
-        self.ports = next(message.ports for message in reversed(self.received) if isinstance(message, ServingYarn))
+        [self.ports] = eventually(lambda: [m.ports for m in self.received[earlier:] if isinstance(m, ServingYarn)][-1:])
         return hello
 
     def launch(self, command, job=1, env=None, resources=(), tokens=b"", service_data=None, **changes):

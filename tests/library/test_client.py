@@ -1,3 +1,4 @@
+import signal
 import threading
 
 import pytest
@@ -40,6 +41,21 @@ def test_mistakes_are_named(cluster):
         client.job(99999)
     with pytest.raises(treadle.TreadleError, match=r"did not start: .*nowhere\.xml"):
         treadle.LocalCluster(queues="nowhere.xml")
+
+
+def test_the_call_after_an_interrupted_one_gets_its_own_answer(cluster):
+    client = cluster.client()
+    first = client.submit(["true"], hold=True)
+    interrupt = threading.Timer(0.5, signal.pthread_kill, [threading.get_ident(), signal.SIGUSR1])
+    usual = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            interrupt.start()
+            first.wait()
+    finally:
+        signal.signal(signal.SIGUSR1, usual)
+    cluster.client().job(first.id).cancel()
+    assert client.submit(["false"]).wait().state == "failed"
 
 
 def test_a_client_rides_out_a_restart(site):

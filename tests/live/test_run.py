@@ -16,6 +16,13 @@ echo $$ >> pids; wait
 """
 
 
+def test_output_that_has_gone_from_its_node_is_said_to_be_missing(cluster):
+    job_id = cluster.ended(cluster.start("echo 12345")).id
+    next(cluster.state.glob(f"agent/logs/{job_id}/*/stdout.0")).write_text("12")
+    shown = cluster("logs", job_id)
+    assert shown.stdout == "12" and "the last 4 bytes of stdout are no longer on n0" in shown.stderr
+
+
 def test_run_keeps_the_streams_apart_and_exits_with_the_jobs_code(cluster):
     done = cluster("run", "--", "sh", "-c", "echo out; printf err >&2; exit 3", code=3)
     assert (done.stdout, done.stderr) == ("out\n", "err")

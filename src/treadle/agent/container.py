@@ -68,7 +68,7 @@ class Container:
         if boot_id != self.accepted.boot_id:  # Records are not synced, so even `Started` may have been lost.
             return self._conclude(Cause.LOST, "the task was interrupted: its node restarted")
         if started:
-            await self._kill_leftovers()
+            await self._kill_leftovers(started)
         if stop:
             return self._conclude(stop.cause, stop.message)
         if started:
@@ -106,12 +106,12 @@ class Container:
         with Record.open(self.path) as record:
             return record.is_held()
 
-    async def _kill_leftovers(self) -> None:
+    async def _kill_leftovers(self, started: Started) -> None:
         cgroup = self.accepted.cgroup
         while cgroup and not cgroup.remove():
             cgroup.kill()
             await asyncio.sleep(_POLL_S)
-        while pids := await asyncio.to_thread(lambda: ProcessTable().marked(self.accepted.marker)):
+        while pids := await asyncio.to_thread(lambda: ProcessTable().marked(self.accepted.marker, started.spawned)):
             signal_all(pids, signal.SIGKILL)
             await asyncio.sleep(_POLL_S)
 

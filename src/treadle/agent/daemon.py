@@ -246,8 +246,6 @@ class Agent:
                         channel.send(await self._logs.read(message))
                     case ListLogs():
                         channel.send(await self._logs.list_files(message))
-                    case DropLogs():
-                        self._logs.drop_jobs(message.jobs)
 
     def _on_end(self, launch: Launch, outcome: Outcome) -> None:
         """The outcome goes last, so that the manager knows the state of the node when it gives the room away."""

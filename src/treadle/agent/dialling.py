@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import socket
 import ssl
 import time
 from contextlib import suppress
@@ -15,11 +16,10 @@ from treadle.config.state_dir import write_private
 from treadle.model.errors import InputError, TreadleError
 from treadle.protocol.agent import Enrol, Enrolled, Rejected, ToAgent
 from treadle.protocol.files import Address, JoinFile, Version
-from treadle.protocol.framing import Channel, peer_certificate
+from treadle.protocol.framing import Channel, Streams, peer_certificate
 from treadle.protocol.tls import MANAGER_NAME, dialling_context
 from treadle.store.lookup import ask_store
 
-Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 CONNECT_TIMEOUT_S: Final = 8.0
 REDIAL_S: Final = 0.75
 STORE_LOOKUP_INTERVAL_S: Final = 5.0
@@ -46,7 +46,8 @@ class Dialler:
         self._node = node
         self._context: ssl.SSLContext | None = None
         self._from_store: list[Address] = []
-        self._leader: Address | None = None
+        self._dialled: dict[bytes | None, Address] = {}
+        """Where each manager, known by its certificate, was reached."""
         self._ask_store_at: float | None = None
         self._enrolment = read_json(self._record, Enrolment) if self._record.exists() else None
         self._join = read_json(join_file, JoinFile) if join_file.exists() or not self._enrolment else None
@@ -63,7 +64,7 @@ class Dialler:
 
     async def is_deposed(self, channel: Channel[ToAgent]) -> bool:
         """Whether another manager finishes a handshake. The present one, which may just be busy, is not dialled."""
-        others = [manager for manager in self._managers() if manager != self._leader]
+        others = [manager for manager in self._managers() if manager != self._dialled.get(channel.peer_certificate)]
         if not others or self._context is None:
             return False
         try:
@@ -107,11 +108,12 @@ class Dialler:
 
     async def _reach_leader(self, context: ssl.SSLContext) -> Streams:
         try:
-            self._leader, streams = await first_to_answer(self._managers(), context)
+            leader, streams = await first_to_answer(self._managers(), context)
         except OSError:
             await asyncio.to_thread(self._look_further)
             raise
-        self._ask_store_at = None
+        self._ask_store_at, self._dialled[peer_certificate(streams[1])] = None, leader
+        _keep_alive(streams[1])
         return streams
 
     def _look_further(self) -> None:
@@ -153,6 +155,14 @@ async def first_to_answer(managers: list[Address], context: ssl.SSLContext) -> t
         for call in calls:
             if call is not winner and not call.cancel() and not call.exception():
                 call.result()[1].transport.abort()
+
+
+def _keep_alive(writer: asyncio.StreamWriter) -> None:
+    """The connection for logs has no heartbeat, and a firewall forgets one that is idle."""
+    connection = writer.get_extra_info("socket")
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option, value in ((socket.TCP_KEEPIDLE, 30), (socket.TCP_KEEPINTVL, 5), (socket.TCP_KEEPCNT, 3)):
+        connection.setsockopt(socket.IPPROTO_TCP, option, value)
 
 
 def _in_words(error: BaseException) -> str:

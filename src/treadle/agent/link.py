@@ -18,10 +18,10 @@ from treadle.protocol.agent import (
     ToAgent,
     Welcome,
 )
-from treadle.protocol.framing import Channel
+from treadle.protocol.framing import Channel, Streams
 from treadle.protocol.tasks import first_to_end
 
-Dial = Callable[[], Awaitable[tuple[asyncio.StreamReader, asyncio.StreamWriter]]]
+Dial = Callable[[], Awaitable[Streams]]
 Serve = Callable[[Channel[ToAgent]], Coroutine[Any, Any, None]]
 
 PATIENCE_S: Final = 10.0
@@ -67,8 +67,8 @@ class Link:
         if isinstance(answer, Rejected):
             raise TreadleError(f"the manager refused this agent: {answer.reason}")
         self._unanswered = 0
-        self.logs_wanted.clear()
-        if answer.version == 1:  # Such a manager never asks.
+        if answer.version == 1:  # Such a manager sets no pace, and never asks.
+            self.pace = Pace()
             self.logs_wanted.set()
         return answer
 
@@ -105,7 +105,10 @@ class Link:
             await serve(channel)
 
         await self.logs_wanted.wait()
-        await self.keep(greet_and_serve)
+        try:
+            await self.keep(greet_and_serve)
+        finally:
+            self.logs_wanted.clear()
 
     async def _watch_for_successor(self, channel: Channel[ToAgent]) -> None:
         """A manager that is frozen or has lost its power closes no connection."""

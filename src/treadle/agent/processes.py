@@ -1,6 +1,7 @@
 """Process trees, as /proc shows them."""
 
 import os
+import time
 from collections import defaultdict
 from collections.abc import Container, Iterable
 from contextlib import suppress
@@ -25,6 +26,7 @@ class Process(NamedTuple):
     cpu_ticks: int
     """With those of the children that it has waited for."""
     resident_pages: int
+    started_tick: int
 
 
 def _read(pid: int) -> Process | None:
@@ -32,7 +34,12 @@ def _read(pid: int) -> Process | None:
         state, *fields = read_setting(f"/proc/{pid}/stat").rpartition(")")[2].split()
     except OSError:
         return None
-    return Process(pid, int(fields[0]), int(fields[2]), state == "Z", sum(map(int, fields[10:14])), int(fields[20]))
+    cpu_ticks = sum(map(int, fields[10:14]))
+    return Process(pid, int(fields[0]), int(fields[2]), state == "Z", cpu_ticks, int(fields[20]), int(fields[18]))
+
+
+def tick() -> int:
+    return int(time.clock_gettime(time.CLOCK_BOOTTIME) * _TICKS_PER_S)
 
 
 class ProcessTable:
@@ -57,10 +64,12 @@ class ProcessTable:
         memory_mib = sum(process.resident_pages for process in tree) * _PAGE_BYTES >> 20
         return Usage(sum(process.cpu_ticks for process in tree) / _TICKS_PER_S, memory_mib, memory_mib)
 
-    def marked(self, marker: str) -> set[int]:
+    def marked(self, marker: str, spawned: tuple[int, int] | None = None) -> set[int]:
         """Those that carry the marker, and with them their sessions and descendants, which may have dropped it."""
         wanted = f"{MARKER}={marker}".encode()
         sessions = {process.session for process in self._all if wanted in _environment(process.pid)} - {0, os.getsid(0)}
+        if spawned and (first := _read(spawned[0])) and first.started_tick <= spawned[1]:
+            sessions.add(first.session)
         members = [process for process in self._all if process.session in sessions]
         return {found.pid for member in members for found in [member, *self.below(member.pid)] if not found.is_zombie}
 

@@ -42,6 +42,8 @@ class Started(Struct, frozen=True):
     supervisor: int
     door: bytes = b""
     """The address of its socket for sessions."""
+    spawned: tuple[int, int] | None = None
+    """The pid of a first process that does not die with its supervisor, and a clock tick by which it had started."""
 
 
 Slot = TypeVar("Slot", Started, Stop, Retime, Outcome)

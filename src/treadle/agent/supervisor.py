@@ -25,7 +25,7 @@ from treadle.agent.encore import Encore
 from treadle.agent.first_process import FirstProcess, environment
 from treadle.agent.log_files import LogWriter
 from treadle.agent.plan import Plan
-from treadle.agent.processes import ProcessTable, signal_all
+from treadle.agent.processes import ProcessTable, signal_all, tick
 from treadle.agent.record import Accepted, Record, Started
 from treadle.agent.yarn.log_directory import LogDirectory
 from treadle.model.containers import Cause, Outcome, Usage
@@ -154,6 +154,8 @@ class Run:
     def _start_first(self, stdin: int | None, stdout: int, stderr: int) -> int:
         accepted, plan, cgroup = self._accepted, self._plan, self._cgroup
         if pid := self._encore.start(self._launch, plan, environment(accepted, plan), cgroup, stdout, stderr):
+            if cgroup is None:
+                self._record.put(Started(os.getpid(), self._door.address, (pid, tick())))
             return pid
         return FirstProcess(accepted, plan, cgroup).start(stdin, stdout, stderr, self._to_complaints)
 

@@ -6,8 +6,7 @@ import time
 
 import click
 
-from treadle.cli.logs import wait_out_outages
-from treadle.cli.options import DURATION, with_api
+from treadle.cli.options import DURATION, wait_out_outages, with_api
 from treadle.cli.output import json_option, note, print_json
 from treadle.cli.progress import progress_bars
 from treadle.cli.selecting import with_jobs

@@ -9,8 +9,7 @@ import click
 
 from treadle.cli.attaching import STDIN, be_terminal, has_input, pty_option, show
 from treadle.cli.forwarding import PORTS, Forwarder, Ports
-from treadle.cli.logs import wait_out_outages
-from treadle.cli.options import with_api
+from treadle.cli.options import wait_out_outages, with_api
 from treadle.cli.output import note
 from treadle.client.api import Api
 from treadle.model.errors import Forbidden, Refused

@@ -1,12 +1,11 @@
 """`treadle logs`, and the copying of output that `run` shares."""
 
-import math
 import sys
 from typing import BinaryIO, NamedTuple
 
 import click
 
-from treadle.cli.options import with_api
+from treadle.cli.options import wait_out_outages, with_api
 from treadle.cli.output import note
 from treadle.cli.selecting import with_jobs
 from treadle.client.api import LONG_POLL_S, Api
@@ -38,12 +37,6 @@ def logs(api: Api, job: JobReport, follow: bool, task: int | None, only: Stream 
         wait_out_outages(api)
     if not copy_output(api, job, follow, sys.stdout.buffer, task, only).any_attempt:
         note(f"job {job.id} has started no task" + f" with the index {task}" * (task is not None))
-
-
-def wait_out_outages(api: Api) -> None:
-    """For a command that waits for a job, which goes on while its manager is away."""
-    api.connection.patience_s = math.inf
-    api.connection.on_outage = lambda problem: note(f"{problem}; still waiting")
 
 
 def copy_output(

@@ -1,15 +1,20 @@
 """Options and value types that commands share."""
 
+import math
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from treadle.cli.output import note
 from treadle.config.state_dir import StateDir
 from treadle.model.errors import InputError
 from treadle.model.units import parse_duration_s, parse_memory_mib
+
+if TYPE_CHECKING:
+    from treadle.client.api import Api
 
 T = TypeVar("T")
 FILE = click.Path(path_type=Path)
@@ -79,3 +84,9 @@ def with_api(create: bool = False) -> Callable[[Callable[..., None]], Callable[.
         return connected
 
     return decorate
+
+
+def wait_out_outages(api: "Api") -> None:
+    """For a command that waits for a job, which goes on while its manager is away."""
+    api.connection.patience_s = math.inf
+    api.connection.on_outage = lambda problem: note(f"{problem}; still waiting")

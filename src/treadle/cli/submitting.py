@@ -13,8 +13,8 @@ from treadle.cli.attaching import attend, pty_option, start_feeding, with_attach
 from treadle.cli.controlling import wait_with_progress
 from treadle.cli.forwarding import PORTS, Forwarder, Ports
 from treadle.cli.job_options import job_options, job_spec
-from treadle.cli.logs import copy_output, wait_out_outages
-from treadle.cli.options import with_api
+from treadle.cli.logs import copy_output
+from treadle.cli.options import wait_out_outages, with_api
 from treadle.cli.output import json_option, note, print_fields, print_json
 from treadle.cli.tables import size_text, why_fields
 from treadle.client.api import Api
@@ -116,7 +116,6 @@ def _give_up(api: Api, job_id: str | None, signal_number: int) -> NoReturn:
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_DFL if number == signal.SIGINT else signal.SIG_IGN)
     if job_id is not None:
-        api.connection.close()
         api.connection.patience_s = 10
         api.cancel(job_id)
         if signal_number in (signal.SIGINT, signal.SIGTERM):

@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from treadle.client.exchange import exchange
+from treadle.client.exchange import SWITCHING_PROTOCOLS, exchange
 from treadle.model.errors import Forbidden, InputError, TreadleError, Unreachable
 from treadle.protocol.api import MAX_BODY_BYTES, PREFIX, STATUS_OF_ERROR, Problem
 
@@ -19,7 +19,6 @@ ANSWER_TIMEOUT_S: Final = 20.0
 ERROR_OF_STATUS: Final = {401: Forbidden} | {status: kind for kind, status in STATUS_OF_ERROR.items()}
 
 LATE_S: Final = 1.0
-SWITCHING_PROTOCOLS: Final = 101
 
 Dialled = tuple[socket.socket, str]
 """A connection, and the token to send on it."""
@@ -92,9 +91,13 @@ class Connection:
         connection, token = self._open = self._open or self._dial()
         connection.settimeout(ANSWER_TIMEOUT_S)
         headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json", **headers}
-        status, received = exchange(
-            connection, method, url, headers, content or b"", partial(self._first_bytes, connection, held_s)
-        )
+        try:
+            status, received = exchange(
+                connection, method, url, headers, content or b"", partial(self._first_bytes, connection, held_s)
+            )
+        except BaseException:
+            self.close()  # After Ctrl-C too, or the next call would take this one's answer.
+            raise
         if status == SWITCHING_PROTOCOLS and answer is socket.socket:
             self._open = None
             return cast(T, connection)

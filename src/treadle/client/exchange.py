@@ -12,6 +12,7 @@ from typing import Final
 from treadle.config.state_dir import short_path
 from treadle.model.errors import InputError
 
+SWITCHING_PROTOCOLS: Final = 101
 MAX_HEAD_BYTES: Final = 1 << 16
 _STATUS: Final = re.compile(rb"HTTP/1\.[01] ([0-9]{3})")
 _LENGTH: Final = re.compile(rb"(?i)\r\ncontent-length: *([0-9]{1,12})")
@@ -57,6 +58,8 @@ def exchange(
     if end_of_head < 0 or not (status := _STATUS.match(received)):
         raise ConnectionError("it does not speak HTTP")
     code, length = int(status[1]), _LENGTH.search(received, 0, end_of_head)
+    if length is None and code != SWITCHING_PROTOCOLS:
+        raise ConnectionError("its answer states no length, as a manager's does")
     end = end_of_head + 4 + (int(length[1]) if length else 0)
     while len(received) < end:
         received += _some(connection)

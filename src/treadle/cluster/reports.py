@@ -11,7 +11,7 @@ from treadle.cluster.reasons import why_waiting
 from treadle.cluster.roster import KnownNode
 from treadle.model.constraints import Namespace
 from treadle.model.containers import Usage
-from treadle.model.jobs import Attempt, JobSpec, JobState, Progress, Submission
+from treadle.model.jobs import Attempt, JobState, Progress, Submission, job_name
 from treadle.model.queues import lineage
 from treadle.model.reports import (
     ContainerCounts,
@@ -35,10 +35,6 @@ from treadle.scheduling.work import Ask
 LIMITS = ("memory", "cpu", "cpuset", "pids", "devices")
 
 
-def job_name(spec: JobSpec) -> str:
-    return spec.name or spec.command[0].rpartition("/")[2][:255]
-
-
 def job_report(
     submission: Submission,
     progress: Progress,
@@ -55,7 +51,7 @@ def job_report(
     waiting = 0 if progress.ending else total - progress.succeeded - progress.failed - len(running)
     return JobReport(
         id=submission.id,
-        name=job_name(submission.spec),
+        name=job_name(submission.spec.name, submission.spec.command),
         user=submission.user,
         queue=progress.queue,
         state=progress.state,

@@ -129,7 +129,7 @@ class Manager:
     async def submit(self, spec: JobSpec, who: Principal, request_key: str | None) -> str:
         """A repeated key gives the first job's id, so a client that got no answer can ask again."""
         before = await self.dependencies(spec)
-        job_id = None if request_key is None else await self._job_with_key(who.user, request_key)
+        job_id = None if request_key is None else await self._request_keys.job_with(who.user, request_key, self.store)
         if job_id is None:
             ended = {other: progress.state for other, progress in before.items()}
             job_id = self.cluster.submit(self.job_ids.peek(), spec, who, time.time(), ended=ended).id
@@ -142,12 +142,6 @@ class Manager:
         await self.committed()
         self._submitted_at = time.monotonic()
         return job_id
-
-    async def _job_with_key(self, user: str, key: str) -> str | None:
-        keys = self._request_keys
-        if not keys.may_be_stored(user, key):
-            return None
-        return await self.store.call(Records.job_with_key, user, key) or keys.unstored_job(user, key)
 
     async def dependencies(self, spec: JobSpec) -> dict[str, Progress]:
         return {job_id: (await self.job(job_id))[1] for job_id in spec.after}

@@ -53,6 +53,7 @@ class _Reading:
         self._job_id = job_id
         self._request = request
         self._pieces: list[Piece] = []
+        self._out_of_touch: dict[str, Unreachable] = {}
         self._room = BYTES_PER_ANSWER
 
     async def read(self) -> Output:
@@ -83,6 +84,7 @@ class _Reading:
             for stream, end in zip(STREAMS, ends, strict=True):
                 while self._room > 0 and (offset := getattr(bookmark, stream)) < end:
                     if not (offset := await self._read_chunk(attempt, stream, offset)):
+                        self._note_missing(attempt, stream, end - getattr(bookmark, stream))
                         break
                     bookmark = replace(bookmark, **{stream: offset})
         except Unreachable as error:
@@ -95,9 +97,21 @@ class _Reading:
             return None
         return bookmark if self._room <= 0 or (self._request.follow and attempt.outcome is None) else None
 
+    def _note_missing(self, attempt: Attempt, stream: Stream, count: float) -> None:
+        if count < math.inf:
+            notice = f"task {attempt.turn.task}: the last {count:,} bytes of {stream} are no longer on {attempt.node}"
+            self._pieces.append(Piece(attempt.serial, attempt.turn.task, stream, notice=notice))
+
     async def _read_chunk(self, attempt: Attempt, stream: Stream, offset: int) -> int | None:
         """The offset after it, or `None` at the end."""
-        chunk = await fetch_chunk(self._agents, attempt, stream, offset)
+        if attempt.node in self._out_of_touch:
+            raise self._out_of_touch[attempt.node]
+        try:
+            chunk = await fetch_chunk(self._agents, attempt, stream, offset)
+        except Unreachable as error:
+            if attempt.node in self._manager.agents:  # It took a timeout to find that out, which is not repeated.
+                self._out_of_touch[attempt.node] = error
+            raise
         skipped = chunk.offset - offset
         if skipped > 0:
             notice = (

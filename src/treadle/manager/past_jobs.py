@@ -7,10 +7,9 @@ from typing import Final
 from msgspec.structs import replace
 
 from treadle.cluster.changes import RELEASED
-from treadle.cluster.reports import job_name
 from treadle.cluster.vetting import time_limit_in
 from treadle.model.containers import Cause
-from treadle.model.jobs import Attempt, JobSpec, Progress, Submission
+from treadle.model.jobs import Attempt, JobSpec, Progress, Submission, job_name
 from treadle.model.queues import QueueConfig
 from treadle.model.resources import VCORES
 from treadle.protocol.history import Ending, PastAttempt, PastJob, PastJobs, PastJobsQuery
@@ -63,7 +62,7 @@ def _past_job(submission: Submission, progress: Progress, attempts: list[Attempt
     queues_limit_s = time_limit_in(progress.queue, config.settings(progress.queue), None)
     is_queues_limit = asked.time_limit_s is None and progress.time_limit_s == queues_limit_s
     spec = JobSpec(
-        [job_name(asked).replace("\0", "")],
+        [job_name(asked.name, asked.command).replace("\0", "")],
         count=submission.tasks,
         vcores=submission.size[VCORES],
         priority=progress.priority,

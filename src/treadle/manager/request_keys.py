@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from typing import Final
 
+from treadle.store.records import Records
+from treadle.store.store import Store
+
 SLOTS: Final = 1 << 24
 
 
@@ -17,12 +20,12 @@ class RequestKeys:
         for user, key in stored:
             self._mark(user, key)
 
-    def may_be_stored(self, user: str, key: str) -> bool:
+    async def job_with(self, user: str, key: str, store: Store) -> str | None:
+        """The store answers in order, so a job that it lacks is still among the unstored when the answer comes."""
         byte, bit = _slot(user, key)
-        return bool(self._seen[byte] & bit)
-
-    def unstored_job(self, user: str, key: str) -> str | None:
-        return self._job_with.get((user, key))
+        if not self._seen[byte] & bit:
+            return None
+        return await store.call(Records.job_with_key, user, key) or self._job_with.get((user, key))
 
     def add(self, user: str, key: str, job_id: str) -> None:
         self.of_job[job_id], self._job_with[user, key] = key, job_id

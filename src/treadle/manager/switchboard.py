@@ -8,10 +8,10 @@ from contextlib import contextmanager, suppress
 from typing import Final
 
 from treadle.model.errors import Refused, Unreachable
+from treadle.protocol.framing import Streams
 from treadle.protocol.session import CHUNK_BYTES
 from treadle.protocol.tasks import first_to_end, within
 
-Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 DIAL_BACK_S: Final = 15.0
 MAX_SESSIONS_OF_USER: Final = 128
 

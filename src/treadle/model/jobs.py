@@ -189,3 +189,7 @@ class Attempt(Struct, omit_defaults=True):
     terms: Terms | None = None
     launched: bool = True
     """False for a grant that its master has not used yet: no agent knows of it."""
+
+
+def job_name(given: str | None, command: list[str]) -> str:
+    return given or command[0].rpartition("/")[2][:255]

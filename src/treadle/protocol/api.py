@@ -26,6 +26,11 @@ STATUS_OF_ERROR: Final[dict[type[TreadleError], int]] = {
 }
 """Each comes before its base class."""
 
+
+def status_of(error: TreadleError) -> int:
+    return next((status for kind, status in STATUS_OF_ERROR.items() if isinstance(error, kind)), 503)
+
+
 Count = Annotated[int, Meta(ge=0, lt=1 << 62)]
 Patience = Annotated[float, Meta(ge=0, le=60, description="How long the answer may be held back, in seconds")]
 

@@ -13,6 +13,7 @@ from treadle.protocol.tasks import within
 MAX_FRAME_BYTES: Final = 16 << 20
 BUFFERED_BYTES: Final = 1 << 20
 Incoming = TypeVar("Incoming")
+Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 _encode = msgspec.msgpack.Encoder().encode
 _decoder_for = cache(msgspec.msgpack.Decoder)

@@ -5,7 +5,7 @@ from typing import Any, Final, NamedTuple
 
 import msgspec
 
-from treadle.model.jobs import JobState, Progress, Submission
+from treadle.model.jobs import JobState, Progress, Submission, job_name
 from treadle.store.records import Records
 from treadle.store.store import Store
 
@@ -49,9 +49,15 @@ def _slice(
     records: Records, wanted: JobFilter, beyond: int | None, newest_first: bool, limit: int
 ) -> tuple[list[tuple[Submission, Progress]], int | None]:
     """Its matches, and the last id that it looked at unless no more follow."""
-    tests: dict[str, Sequence[object]] = {"1 = 1": []}
-    if beyond is not None:
-        tests["job < ?" if newest_first else "job > ?"] = [beyond]
+    further, order = ("job < ?", "DESC") if newest_first else ("job > ?", "ASC")
+    beyond = beyond if beyond is not None else 1 << 62 if newest_first else 0
+    # No index serves the filters, so it is the rows looked at that are limited, and not those found.
+    edge = records.database.query(
+        f"SELECT job FROM progress WHERE {further} ORDER BY job {order} LIMIT 1 OFFSET ?", [beyond, ROWS_PER_SLICE - 1]
+    )
+    tests: dict[str, Sequence[object]] = {further: [beyond]}
+    if edge:
+        tests["job >= ?" if newest_first else "job <= ?"] = edge[0]
     if wanted.state:
         tests["state = ?"] = [wanted.state.value]
     if wanted.user:
@@ -62,17 +68,17 @@ def _slice(
     most = ROWS_PER_SLICE if words else limit
     rows = records.database.query(
         f"SELECT job, owner, queue, s.body FROM progress JOIN submissions s USING (job) WHERE {' AND '.join(tests)}"
-        f" ORDER BY job {'DESC' if newest_first else 'ASC'} LIMIT ?",
+        f" ORDER BY job {order} LIMIT ?",
         [*(value for values in tests.values() for value in values), most],
     )
     matches = [row[0] for row in rows if _has_words(row, words)][:limit]
     jobs = [job for job_id in matches if (job := records.job(str(job_id)))]
-    return jobs, rows[-1][0] if len(rows) == most else None
+    return jobs, edge[0][0] if edge else None
 
 
 def _has_words(row: Sequence[Any], words: list[str]) -> bool:
     job_id, user, queue, body = row
     spec = _decode_named(body).spec
     # Only what every user may see: a search of the arguments would give them away.
-    text = f"{spec.name or spec.command[0].rpartition('/')[2][:255]} {user} {queue}".casefold()
+    text = f"{job_name(spec.name, spec.command)} {user} {queue}".casefold()
     return all(word in text or word == str(job_id) for word in words)

@@ -3,7 +3,7 @@
 import time
 
 from treadle.manager.http.people_routes import create_token
-from treadle.manager.http.routing import Call, Routes
+from treadle.manager.http.routing import Call, Routes, bearer_token
 from treadle.protocol import api
 from treadle.security.authorize import Action
 from treadle.security.page_sessions import SESSION_LIFE_S, TICKET_LIFE_S
@@ -14,7 +14,7 @@ routes = Routes()
 @routes.add("POST", "/page-link", Action.LOOK, status=201)
 async def create_page_link(call: Call) -> api.PageLink:
     """A link that signs a browser in to the web pages. It works once, and not for long."""
-    token = call.headers["Authorization"].partition(" ")[2].strip()
+    token = bearer_token(call.request)
     if call.who.proof == "agent":  # An agent's word lasts minutes, and a browser cannot renew it.
         life_s = min(SESSION_LIFE_S, call.manager.settings.max_token_life_s)
         token = (await create_token(call, api.TokenRequest(expires_s=life_s))).token

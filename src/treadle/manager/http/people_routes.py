@@ -5,7 +5,7 @@ import time
 from typing import Final
 
 from treadle.config.hadoop_conf import HadoopConf
-from treadle.manager.http.routing import Call, Routes
+from treadle.manager.http.routing import Call, Routes, bearer_token
 from treadle.model.credentials import Grant
 from treadle.model.errors import NotFound, Refused
 from treadle.model.principal import Principal
@@ -45,7 +45,7 @@ async def get_hadoop_conf(call: Call, body: api.TokenRequest) -> HadoopConf:
     if hadoop_conf is None:
         raise Refused("this manager does not serve YARN; start it with --yarn")
     if body.user in (None, who.user) and who.proof != "agent":
-        return hadoop_conf(who.user, digest_of(call.headers["Authorization"].partition(" ")[2].strip()))
+        return hadoop_conf(who.user, digest_of(bearer_token(call.request)))
     if call.term.presence is None:
         raise Refused(ONLY_THE_OWNER)
     _, grant = await _issue(call, body)

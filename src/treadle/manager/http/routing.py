@@ -14,6 +14,12 @@ from treadle.security.authorize import Action, Target
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 
 
+def bearer_token(request: web.BaseRequest) -> str:
+    """Empty if there is none."""
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
+
+
 class Call:
     """One request, from a caller who is known."""
 

@@ -21,14 +21,14 @@ from treadle.manager.http import (
 )
 from treadle.manager.http.limits import parse, read_body, serving
 from treadle.manager.http.openapi import openapi_page
-from treadle.manager.http.routing import Call, Route
+from treadle.manager.http.routing import Call, Route, bearer_token
 from treadle.manager.http.strangers import Strangers
 from treadle.manager.pages.server import Pages
 from treadle.manager.term import Term
 from treadle.model.errors import TreadleError
 from treadle.model.principal import Principal
 from treadle.model.version import __version__
-from treadle.protocol.api import PREFIX, STATUS_OF_ERROR, Health, Problem
+from treadle.protocol.api import PREFIX, Health, Problem, status_of
 from treadle.security.authorize import Action
 
 ROUTES: Final = [
@@ -93,8 +93,7 @@ class HttpServer:
         return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     def _caller(self, request: web.Request) -> Principal:
-        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-        who = self._identify(token.strip()) if scheme.lower() == "bearer" else None
+        who = self._identify(token) if (token := bearer_token(request)) else None
         if who is None:
             raise web.HTTPUnauthorized(
                 text="the token is missing, wrong, expired or revoked; it is sent as `Authorization: Bearer TOKEN`",
@@ -131,7 +130,7 @@ async def _errors_as_json(
         kept = {name: error.headers[name] for name in ("Allow", "WWW-Authenticate") if name in error.headers}
         return _json(Problem(error.text or error.reason), error.status, kept)
     except TreadleError as error:
-        status = next((status for kind, status in STATUS_OF_ERROR.items() if isinstance(error, kind)), 503)
+        status = status_of(error)
         return _json(Problem(str(error).encode(errors="backslashreplace").decode()), status)
 
 

@@ -9,13 +9,12 @@ from typing import Final
 
 from aiohttp import web
 
-from treadle.manager.http.routing import Call, Routes
-from treadle.manager.switchboard import Streams
+from treadle.manager.http.routing import Call, Routes, bearer_token
 from treadle.model.errors import InputError, Refused, Unreachable
 from treadle.model.jobs import Attempt
 from treadle.protocol import api
 from treadle.protocol.agent import Knock
-from treadle.protocol.framing import Channel
+from treadle.protocol.framing import Channel, Streams
 from treadle.protocol.session import MAX_WISH_BYTES, UPGRADE, Connect, Enter, Failed, Wish
 from treadle.protocol.tasks import first_to_end
 from treadle.security.authorize import Action
@@ -57,7 +56,7 @@ async def open_session(call: Call, job: str, query: api.SessionQuery) -> api.Don
 async def _until_token_ends(call: Call) -> None:
     """Only an issued token is followed. One that an agent vouched for is renewed every few minutes."""
     credentials = call.term.credentials
-    digest = digest_of(call.headers.get("Authorization", "").partition(" ")[2].strip())
+    digest = digest_of(bearer_token(call.request))
     while call.who.proof != "token" or credentials.holder_of(digest, time.time()):
         await asyncio.sleep(TOKEN_CHECK_S)
 

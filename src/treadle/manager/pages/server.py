@@ -12,7 +12,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from treadle.manager.http.limits import parse, read_body
-from treadle.manager.http.routing import Route
+from treadle.manager.http.routing import Route, bearer_token
 from treadle.manager.pages import jobs, nodes, overview, queues
 from treadle.manager.pages.history import History
 from treadle.manager.pages.rendering import render, static_file
@@ -20,7 +20,7 @@ from treadle.manager.pages.visit import Surveys, Visit, Visitor
 from treadle.manager.term import Term
 from treadle.model.errors import Forbidden, TreadleError
 from treadle.model.principal import Principal
-from treadle.protocol.api import STATUS_OF_ERROR
+from treadle.protocol.api import status_of
 from treadle.security.authorize import Action
 from treadle.security.page_sessions import SESSION_LIFE_S
 
@@ -89,9 +89,8 @@ class Pages:
         ]
 
     def _visitor(self, request: web.Request) -> Visitor | None:
-        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-        if scheme.lower() == "bearer":
-            who = self._identify(token.strip())
+        if token := bearer_token(request):
+            who = self._identify(token)
             visitor = Visitor(who, is_proven=True) if who else None
         elif session := self._term().page_sessions.find(_cookie(request), time.time()):
             who = self._identify(session.token)
@@ -205,7 +204,7 @@ async def _as_page(handler: Handler, request: web.Request) -> web.StreamResponse
     try:
         response = await handler(request)
     except TreadleError as error:
-        status = next((status for kind, status in STATUS_OF_ERROR.items() if isinstance(error, kind)), 503)
+        status = status_of(error)
         response = await _html("problem", status, problem=str(error))
     response.headers.update(HEADERS)
     return response
