@@ -27,6 +27,7 @@ class Encore:
 
     def __init__(self) -> None:
         self._home = {controller: str(path) for controller, path in own_cgroups().items()}
+        self._can_spawn = True
         self._knows_way_back = False
         self._own_oom_score = linux.read_setting(linux.OOM_SCORE)
         self._likeness: object = None
@@ -41,7 +42,7 @@ class Encore:
         likeness, now = (launch.command[:1], launch.cwd, env["PATH"]), time.monotonic()
         is_encore = self._succeeded and likeness == self._likeness and now < self._started_at + JUST_NOW_S
         self._likeness, self._started_at, self._succeeded = likeness, now, False
-        if not (is_encore and _is_plain(launch, plan)):
+        if not (self._can_spawn and is_encore and _is_plain(launch, plan)):
             self._path = None
             return None
         with ExitStack() as step_back:
@@ -61,6 +62,9 @@ class Encore:
                     cgroup.join()
                 streams = [(os.POSIX_SPAWN_DUP2, stdout, 1), (os.POSIX_SPAWN_DUP2, stderr, 2)]
                 return os.posix_spawn(self._path, launch.command, env, file_actions=streams, setsid=True, setsigmask=())
+            except NotImplementedError:  # A Python that was built for an old C library, as conda's is, lacks `setsid`.
+                self._can_spawn = False
+                return None
             except (OSError, ValueError):
                 return None
 

@@ -102,7 +102,7 @@ class FirstProcess:
     def _open_input(self) -> None:
         """A file in memory, which the task reads at its own pace and which counts against its own limit."""
         if self._input:
-            with os.fdopen(os.memfd_create("input"), "w+b") as file:
+            with os.fdopen(linux.memory_file("input"), "w+b") as file:
                 file.write(self._input)
                 file.seek(0)
                 os.dup2(file.fileno(), 0)

@@ -19,14 +19,15 @@ _fallocate: Final = _libc.fallocate
 _fallocate.argtypes = [ctypes.c_int, ctypes.c_int, ctypes.c_long, ctypes.c_long]
 
 _SYSCALLS: Final = {
-    "x86_64": {"set_mempolicy": 238, "bpf": 321},
-    "aarch64": {"set_mempolicy": 237, "bpf": 280},
-    "riscv64": {"set_mempolicy": 237, "bpf": 280},
-    "ppc64le": {"set_mempolicy": 261, "bpf": 361},
+    "x86_64": {"set_mempolicy": 238, "bpf": 321, "memfd_create": 319},
+    "aarch64": {"set_mempolicy": 237, "bpf": 280, "memfd_create": 279},
+    "riscv64": {"set_mempolicy": 237, "bpf": 280, "memfd_create": 279},
+    "ppc64le": {"set_mempolicy": 261, "bpf": 361, "memfd_create": 360},
 }.get(os.uname().machine, {})
 _PR_SET_PDEATHSIG: Final = 1
 _PR_SET_CHILD_SUBREAPER: Final = 36
 _MPOL_BIND: Final = 2
+_MFD_CLOEXEC: Final = 1
 _PUNCH_HOLE_AND_KEEP_SIZE: Final = 3
 _SIGINFO_BYTES: Final = 128
 
@@ -60,6 +61,13 @@ def die_with_parent() -> None:
 def bind_memory(numa_nodes: Iterable[int]) -> None:
     mask = _bit_set(numa_nodes)
     syscall("set_mempolicy", _MPOL_BIND, mask, 8 * len(mask) + 1)
+
+
+def memory_file(name: str) -> int:
+    """A Python that was built for an old C library, as conda's is, has no `os.memfd_create` on any machine."""
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create(name)
+    return syscall("memfd_create", name.encode(), _MFD_CLOEXEC)
 
 
 def punch_hole(fd: int, offset: int, length: int) -> None:
