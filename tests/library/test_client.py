@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -55,3 +57,14 @@ def test_a_client_rides_out_a_restart(site):
 def test_every_public_name_is_there():
     assert all(getattr(treadle, name) for name in treadle.__all__)
     assert not hasattr(treadle, "JobSpec")
+
+
+def test_clients_and_executors_that_are_dropped_leave_no_socket_open():
+    script = """
+import treadle
+with treadle.LocalCluster() as cluster, treadle.Executor(cluster) as pool:
+    pool.submit(int).result()
+    treadle.Client(cluster).nodes()
+"""
+    done = subprocess.run([sys.executable, "-X", "dev", "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0 and "ResourceWarning" not in done.stderr, done.stderr

@@ -80,6 +80,10 @@ class Connection:
             self._open[0].close()
             self._open = None
 
+    def __del__(self) -> None:
+        """A `Client` has one for each thread, and nobody is asked to close those."""
+        self.close()
+
     def _exchange(
         self, method: str, url: str, content: bytes | None, headers: Mapping[str, str], answer: type[T], held_s: float
     ) -> T:
