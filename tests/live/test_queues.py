@@ -151,7 +151,8 @@ def test_a_dry_reload_foretells_the_real_one_and_changes_nothing(site):
     assert "bad.toml, line 2" in site("reload", "--dry-run", "bad.toml", code=2).stderr
     site.write("parent.toml", "[queues.a.queues.below]\n")
     assert "root.a has jobs" in site("reload", "--dry-run", "parent.toml", code=2).stderr
-    assert "only be tried" in site("reload", "new.toml", code=2).stderr
+    refusal = site("reload", "new.toml", code=2).stderr
+    assert "only be tried" in refusal and "--queues new.toml" in refusal
     assert all(change["before"] == change["after"] for change in site.json("reload", "--dry-run")["queues"].values())
     assert site.json("queues") == {"queues": before, "reload_error": None}
 

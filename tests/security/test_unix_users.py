@@ -61,7 +61,7 @@ def test_a_user_gets_a_token_for_themselves_and_no_more(cluster):
     token = json.loads(user("token", "create", "--json"))["info"]
     assert (token["user"], token["admin"]) == ("nobody", False)
     for more in (["--user", "daemon"], ["--admin"], ["--group", "wheel"]):
-        assert "may not" in user("token", "create", *more, code=2)
+        assert "that takes an administrator" in user("token", "create", *more, code=2)
 
 
 def test_root_on_a_node_is_no_administrator_and_runs_nothing_unless_allowed(cluster, site):

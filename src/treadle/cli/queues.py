@@ -52,7 +52,10 @@ def reload(api: Api, file: Path | None, dry_run: bool, as_json: bool) -> None:
     Example: treadle reload --dry-run new.toml
     """
     if file and not dry_run:
-        raise InputError(f"a FILE can only be tried, with --dry-run; to apply {file}, copy it over the cluster's own")
+        raise InputError(
+            f"a FILE can only be tried, with --dry-run; to apply {file}, copy it over the cluster's own queue file, "
+            f"or start the cluster again with --queues {file}"
+        )
     answer = api.dry_reload(SentFile(file.name, read_source(file)) if file else None) if dry_run else api.reload()
     if as_json:
         print_json(answer)

@@ -108,6 +108,16 @@ if [ "$1" = logs ]; then
     fi
     exit
 fi
+instead() {
+    echo "yarn: $1 is not supported; use $2" >&2
+    exit 2
+}
+case $1 in
+    rmadmin) instead rmadmin "'treadle reload' for queues, 'treadle node' to drain or remove nodes, and 'treadle label'" ;;
+    top) instead top "'treadle top'" ;;
+    resourcemanager) instead resourcemanager "'treadle manager --yarn'" ;;
+    nodemanager) instead nodemanager "'treadle agent'" ;;
+esac
 jars=$HADOOP_CLASSPATH
 if [ -z "$jars" ]; then
     spark=${SPARK_HOME:-$(find_spark_home.py 2>/dev/null)}

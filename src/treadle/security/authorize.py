@@ -67,5 +67,7 @@ class Gate(NamedTuple):
             and self.config.may_administer(who, target.queue)
         )
         if who.user != target.user and not administers:
+            if action is Action.ISSUE_TOKEN:
+                raise Forbidden(f"{who.user} may not issue a token for {target.user}: that takes an administrator")
             whose = f", which is {target.user}'s" if target.user else ""
             raise Forbidden(f"{who.user} may not {action.value} {target.name}{whose}")
