@@ -23,6 +23,14 @@ LAUNCH = Launch("c", "j", 0, 1, "me", ["true"], "/", {}, {}, memory_is_limit=Fal
 PLAN = Plan(Account("me", "/"), {}, Limits(), "", 0)
 
 
+@pytest.fixture(autouse=True, scope="module")
+def python_that_can_spawn():
+    try:
+        os.waitpid(os.posix_spawn("/bin/true", ["true"], {}, setsid=True), 0)
+    except NotImplementedError:
+        pytest.skip("needs a Python whose posix_spawn has setsid")
+
+
 def faults_of(pid):
     return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[7])
 
