@@ -2,6 +2,10 @@
    A handle points to the card's index, or to 10 plus the slice's place. */
 #include <stdio.h>
 
+#ifndef NAME
+#define NAME "train"
+#endif
+
 enum { OK = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, GPU_IS_LOST = 15 };
 typedef unsigned *Device;
 struct pci { char legacy_id[16]; unsigned numbers[5]; char id[32]; };
@@ -24,7 +28,7 @@ int nvmlDeviceGetMaxMigDeviceCount(Device d, unsigned *count) { *count = 3; retu
 int nvmlDeviceGetMigDeviceHandleByIndex(Device d, unsigned i, Device *s) { *s = &slices[i]; return i == 1 ? NOT_FOUND : OK; }
 int nvmlDeviceGetGpuInstanceId(Device d, unsigned *id) { *id = *d; return OK; }
 int nvmlDeviceGetComputeInstanceId(Device d, unsigned *id) { *id = 0; return OK; }
-int nvmlSystemGetProcessName(unsigned pid, char *text, unsigned n) { snprintf(text, n, "train"); return OK; }
+int nvmlSystemGetProcessName(unsigned pid, char *text, unsigned n) { snprintf(text, n, NAME); return OK; }
 
 int nvmlDeviceGetComputeRunningProcesses_v3(Device d, unsigned *count, struct process *found) {
     *count = *d == 2;

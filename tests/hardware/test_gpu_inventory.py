@@ -97,15 +97,31 @@ def test_mig_slices_are_named_withheld_and_denied_one_by_one(bench):
 
 
 @pytest.fixture
-def nvml(tmp_path, monkeypatch):
+def nvml(request, tmp_path, monkeypatch):
     """Puts a stand-in for the driver's library under the real binding."""
     try:
         import pynvml  # noqa: F401
     except ImportError:
         lacking("nvidia-ml-py")
     source = Path(__file__).with_name("nvml_stand_in.c")
-    subprocess.run([program("cc"), "-shared", "-fPIC", "-o", tmp_path / "libnvidia-ml.so.1", source], check=True)
+    flags = ["-shared", "-fPIC", *getattr(request, "param", [])]
+    subprocess.run([program("cc"), *flags, "-o", tmp_path / "libnvidia-ml.so.1", source], check=True)
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("nvml", "name"),
+    [
+        ([r'-DNAME="caf\xe9"'], "a process"),
+        (["-DnvmlDeviceGetComputeRunningProcesses_v3=nvmlDeviceGetComputeRunningProcesses_v2"], "train"),
+    ],
+    ids=["a name that is not UTF-8", "a driver before 510"],
+    indirect=["nvml"],
+)
+def test_nvml_still_finds_a_stranger(nvml, bench, name):
+    bench.write("proc/driver/nvidia/version", "")
+    in_use = f"in use outside Treadle by {name} (pid 4242)"
+    assert problems(bench.inventory()) == {"GPU-0": None, "MIG-10": None, "MIG-12": in_use}
 
 
 def test_nvml_gives_cards_slices_and_processes_and_a_lost_card_costs_no_other(nvml, bench):

@@ -123,6 +123,11 @@ def test_aocl_names_why_a_card_is_unusable(listing, problem):
     assert [card.problem for card in parse_aocl(listing).fpgas] == [problem]
 
 
+def test_colours_from_a_terminal_change_nothing():
+    plain = aocl("pac_a10_ee00000  Passed  PAC")
+    assert parse_aocl(plain.replace("Passed", "\x1b[01;32m\x1b[KPassed\x1b[m")) == parse_aocl(plain)
+
+
 def test_an_error_before_the_cards_is_a_warning():
     found = parse_aocl("ICD diagnostics FAILED\nError opening one\n" + aocl("board0  Passed  Board"))
     assert found.warnings == ("aocl: ICD diagnostics FAILED", "aocl: Error opening one")
@@ -144,6 +149,20 @@ def test_an_error_before_the_cards_is_a_warning():
 )
 def test_each_form_of_xrts_listing(listing, card):
     assert [(c.alias, c.name, c.minor, c.problem is None) for c in parse_xbutil(listing).fpgas] == [card]
+
+
+@pytest.mark.parametrize("name", ["RyzenAI-npu1", "NPU Strix"])
+def test_a_processors_neural_engine_is_not_an_fpga(name):
+    found = parse_xbutil(f"Device(s) Present\n|BDF |Name |\n|[0000:c5:00.1]  |{name}  |\n")
+    assert (found.fpgas, found.warnings) == ((), ())
+
+
+@pytest.mark.parametrize(
+    ("printed", "name"), [("a&b <c>", "a&b <c>"), ("a&amp;b", "a&b"), ("a\x01\nb\uffff", "a b"), ("", "")]
+)
+def test_no_name_of_a_process_spoils_the_listing(printed, name):
+    [card] = parse_nvidia_smi(smi_xml(gpu_xml("GPU-a", processes=[(1, "C", printed, None), (2, "C", "x", None)]))).cards
+    assert [process.name for process in card.processes] == [name, "x"]
 
 
 def test_declared_cards_as_people_type_them_with_duplicates_ignored():

@@ -15,6 +15,7 @@ _DRM_MAJOR = 226
 _EXAMINE_ROW = re.compile(rf"\[({ADDRESS})\] ?:? ?(\S+)(.*)")
 _SCAN_ROW = re.compile(rf"(\*?) ?\[\d+\] ({ADDRESS}) ([^\s(]+)(.*)")
 _UNOPENED = re.compile(rf"Failed to open device: ({ADDRESS})")
+_NPU = re.compile(r"NPU\b|RyzenAI")
 _NOT_READY = "XRT says that it is not ready"
 
 
@@ -48,7 +49,8 @@ def parse_xbutil(listing: str) -> Hardware:
         warnings.append(f"XRT counts {counts[1]} cards, {counts[2]} of them usable, but describes {len(cards)}")
     elif not cards:
         warnings.append("XRT lists no card")
-    return Hardware(fpgas=tuple(cards), warnings=tuple(warnings))
+    # XRT also drives the neural engine of Ryzen processors, which is no FPGA.
+    return Hardware(fpgas=tuple(card for card in cards if not _NPU.match(card.name)), warnings=tuple(warnings))
 
 
 def _listed_card(line: str) -> Fpga | None:

@@ -1,6 +1,7 @@
 """NVIDIA GPUs, from NVML where its binding is installed, else from `nvidia-smi -q -x`."""
 
 import asyncio
+import html
 import math
 import re
 import shutil
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 NVIDIA_MAJOR = 195
 PROHIBITED = "its compute mode is Prohibited"
 REMAPPING_FAILED = "it has memory faults that row remapping could not repair"
+_PROCESS_NAME = re.compile(r"(?<=<process_name>)(?:(?!</?process_name>).)*+(?=</process_name>)", re.DOTALL)
 
 
 class Process(Struct, frozen=True):
@@ -122,7 +124,7 @@ def parse_nvidia_smi(xml: str, brief: str = "") -> GpuScan:
     from defusedxml import DefusedXmlException, ElementTree
 
     try:
-        root = ElementTree.fromstring(xml.strip())
+        root = ElementTree.fromstring(_PROCESS_NAME.sub(_well_formed, xml.strip()))
     except DefusedXmlException:
         raise InputError("XML entities are not allowed") from None
     except ElementTree.ParseError as error:
@@ -141,6 +143,11 @@ def parse_nvidia_smi(xml: str, brief: str = "") -> GpuScan:
     if (attached := _number(root, "attached_gpus") or 0) > (listed := len(root.findall("gpu"))):
         warnings.append(f"nvidia-smi counts {attached} GPUs but describes {listed}")
     return GpuScan(tuple(cards.values()), tuple(warnings))
+
+
+def _well_formed(name: re.Match[str]) -> str:
+    """`nvidia-smi` can print any bytes as a process's name, and one such name would hide every card."""
+    return html.escape("".join(letter if letter.isprintable() else " " for letter in html.unescape(name[0][:1000])))
 
 
 def _parse_brief(brief: str) -> dict[tuple[str, int | None], tuple[str, str]]:

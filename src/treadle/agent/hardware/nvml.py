@@ -52,15 +52,31 @@ def _card(index: int, handle: object) -> Card:
         _optional(pynvml.nvmlDeviceGetMinorNumber, handle),
         None if pci is None else normal_address(pci.busId),
         None if utilization is None else utilization.gpu,
-        tuple(map(_process, _optional(pynvml.nvmlDeviceGetComputeRunningProcesses, handle) or ())),
+        tuple(map(_process, _computing(handle))),
         _slices(handle) if is_mig else None,
         _problem(handle),
     )
 
 
+def _computing(handle: object) -> Any:
+    """Version 3 came with driver 510, and cards such as the K80 stop at 470."""
+    found = _optional(pynvml.nvmlDeviceGetComputeRunningProcesses_v3, handle)
+    if found is None:
+        found = _optional(pynvml.nvmlDeviceGetComputeRunningProcesses_v2, handle)
+    return found or ()
+
+
 def _process(found: Any) -> Process:
     instances = [None if i == _NO_INSTANCE else i for i in (found.gpuInstanceId, found.computeInstanceId)]
-    return Process(found.pid, _optional(pynvml.nvmlSystemGetProcessName, found.pid) or "", *instances)
+    return Process(found.pid, _name_of(found.pid), *instances)
+
+
+def _name_of(pid: int) -> str:
+    """A process may call itself anything, and that must not cost its card or the scan."""
+    try:
+        return str(pynvml.nvmlSystemGetProcessName(pid))
+    except (pynvml.NVMLError, UnicodeDecodeError):
+        return ""
 
 
 def _slices(card: object) -> tuple[Slice, ...]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import signal
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
@@ -14,6 +15,7 @@ from treadle.protocol.tasks import within
 
 MAX_LISTING_BYTES = 8 << 20
 _KILL_WAIT_S = 2.0
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 
 T = TypeVar("T")
 
@@ -112,7 +114,7 @@ def read_listing(path: Path, parse: Callable[[str], T]) -> T:
 
 def lines_of(listing: str) -> list[str]:
     """Each line with single spaces between its words, since tools pad their columns and editors change that."""
-    return [" ".join(line[:65536].split()) for line in listing.splitlines()]
+    return [" ".join(line[:65536].split()) for line in _COLOUR.sub("", listing).splitlines()]
 
 
 def _text(content: bytes | bytearray) -> str:
