@@ -4,6 +4,7 @@ import os
 import signal
 import stat
 import time
+from pathlib import Path
 
 import pytest
 
@@ -54,6 +55,19 @@ def check_cpu_quota(rig):
 def test_forks_stop_at_the_limit(rig):
     rig.start_enforcing("pids", max_pids=5)
     check_fork_limit(rig, 5)
+
+
+def test_a_fork_limit_beyond_the_kernels_costs_no_other_limit(rig):
+    rig.start_enforcing("memory", max_pids=10_000_000)
+    assert rig.run(HOG, size=SMALL).cause == Cause.OUT_OF_MEMORY
+
+
+def test_cgroups_are_found_whatever_paths_are_called(tmp_path):
+    (tmp_path / "cgroup").write_bytes(b"0::/caf\xe9\n")
+    (tmp_path / "mountinfo").write_bytes(
+        b"1 0 8:1 / /media/a\rb\x0cc rw - vfat /dev/sda1 rw\n2 0 0:9 / /my\\040cgroups rw - cgroup2 none rw\n"
+    )
+    assert own_cgroups(tmp_path) == {"cgroup": Path(os.fsdecode(b"/my cgroups/caf\xe9"))}
 
 
 def check_fork_limit(rig, limit):

@@ -24,15 +24,15 @@ _UNIFIED: Final = "cgroup"
 log = logging.getLogger(__name__)
 
 
-def own_cgroups() -> dict[str, Path]:
+def own_cgroups(process: Path = Path("/proc/self")) -> dict[str, Path]:
     """This process's cgroup for each version 1 controller, and under `cgroup` the one of version 2."""
     paths: dict[str, Path] = {}
     with suppress(FileNotFoundError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
+        for line in _lines(process / "cgroup"):
             _, controllers, path = line.split(":", 2)
             paths |= dict.fromkeys((controllers or _UNIFIED).split(","), Path(path))
     found = {}
-    for line in os.fsdecode(Path("/proc/self/mountinfo").read_bytes()).splitlines():
+    for line in _lines(process / "mountinfo"):
         words = line.split(" ")
         if words[-3] in ("cgroup", "cgroup2"):
             root, mount_point = (re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), w) for w in words[3:5])
@@ -129,6 +129,11 @@ def _works(probe: AnyCgroup, limits: Limits) -> bool:
 
 def _cgroup(directories: dict[str, str]) -> AnyCgroup:
     return CgroupV2(directories) if _UNIFIED in directories else CgroupV1(directories)
+
+
+def _lines(file: Path) -> list[str]:
+    """Paths in them may hold any byte but a newline, so `splitlines` would cut some in two."""
+    return [os.fsdecode(line) for line in file.read_bytes().split(b"\n") if line]
 
 
 def _words(file: Path) -> list[str]:

@@ -15,6 +15,8 @@ from treadle.agent.processes import signal_all
 from treadle.model.containers import Usage
 
 _CPU_PERIOD_US: Final = 100_000
+_MOST_PIDS: Final = 1 << 22
+"""The kernel has no more process ids, and refuses a higher limit."""
 
 
 class Limits(Struct, frozen=True):
@@ -45,7 +47,7 @@ class Cgroup(Struct, frozen=True, tag=True):
         if "cpu" in controllers and limits.millicores:
             self._limit_cpu(limits)
         if "pids" in controllers and limits.pids:
-            self._write("pids.max", limits.pids)
+            self._write("pids.max", min(limits.pids, _MOST_PIDS))
         if "cpuset" in controllers and limits.cpus:
             self._write("cpuset.cpus", ",".join(map(str, limits.cpus)))
             self._write("cpuset.mems", ",".join(map(str, limits.mems)))
