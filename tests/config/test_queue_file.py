@@ -215,7 +215,7 @@ def test_an_error_names_the_file_the_line_and_the_cause(write, content, line, ca
         (rules('<rule name="default" queue="defualt" create="false"/>'), 3, "did you mean 'root.default'"),
         (rules('<rule name="nestedUserQueue"><rule name="default"/></rule>'), 3, "declare it as a parent"),
         ("[queues.a]\nmin = '60%'\nmax = {memory = '50%'}", 3, "50% < 60% of memory"),
-        ("[defaults]\nmax = '1G'\n[queues.a]\nmin = '2G'", 4, "1 GiB < 2 GiB"),
+        ("[defaults]\nmax = '1G'\n[queues.a]\nmin = '2G'\n[queues.root]\nmax = '9G'", 4, "1 GiB < 2 GiB"),
         ("[queues.a]\nmax_run_time = '1h'\n[queues.a.b]\ndefault_run_time = '2h'", 4, "2h, is over the maximum, 1h"),
         ("[queues.root]\nsubmit_acl = []\nadmin_acl = '*'", 2, "everyone may administer root"),
     ],
@@ -310,3 +310,22 @@ def test_a_flood_of_warnings_is_counted(write):
     warnings = read_queue_file(write(xml(*["<colour/>"] * (MAX_WARNINGS + 7)))).warnings
     assert len(warnings) == MAX_WARNINGS + 1
     assert warnings[-1].endswith("and 7 more warnings")
+
+
+@pytest.mark.parametrize(
+    ("queues", "warned"),
+    [
+        ({"a": "max='8 vcores'", "a.x": "min='4 vcores'", "a.y": "min='4 vcores'"}, []),
+        ({"a": "max='8 vcores'", "a.x": "min='4 vcores'", "a.y": "min='5 vcores'"}, ["a", "8 vcores < 9 vcores"]),
+        ({"a": "max='8G'", "a.x.p": "min='4G'", "a.y.q": "min='5G'"}, ["a", "8 GiB < 9 GiB"]),
+        ({"a": "max='8G'", "a.x": "min='5G'", "a.x.p": "min='5G'"}, []),
+        ({"a": "max='8G'", "a.x": "max='4G'", "a.x.p": "min='9G'"}, ["a.x", "4 GiB < 9 GiB"]),
+        ({"a": "max='vcores=50%'", "a.x": "min='30%'", "a.y": "min='3 vcores'"}, ["a", "5 vcores < 6 vcores"]),
+        ({"a": "max='gpus=50%'\nmin='gpus=2'", "a.x": "min='gpus=4'"}, []),
+    ],
+)
+def test_minimums_that_do_not_fit_under_a_maximum_get_one_warning(write, queues, warned):
+    path = write("".join(f"[queues.{name}]\n{keys}\n" for name, keys in queues.items()))
+    warnings = " ".join(read_queue_file(path, Resources(10240, 10_000)).warnings)
+    found = re.findall(r"root\.(\S+) has a maximum below [^(]*\((.*?)\)", warnings)
+    assert found == ([tuple(warned)] if warned else [])

@@ -1,7 +1,9 @@
 """Checks on a whole queue file: settings that are each valid, but do not fit together."""
 
+from collections import Counter, defaultdict
+
 from treadle.config.queue_draft import Draft, Section
-from treadle.model.queues import EVERY_RESOURCE, ROOT, Bound, QueueConfig, QueueSpec, lineage
+from treadle.model.queues import EVERY_RESOURCE, ROOT, Bound, QueueConfig, QueueSpec, lineage, parent_path
 from treadle.model.resources import MEMORY, Resources, describe_amount
 from treadle.model.units import format_duration
 
@@ -18,24 +20,48 @@ def check_queues(draft: Draft, config: QueueConfig, cluster: Resources | None) -
             draft.warn(place, f"{path} has a maximum below its minimum ({', '.join(crossed)}); the minimum wins")
         _check_run_times(draft, section, spec)
         _check_submit_acl(draft, config, path)
+    _check_minimums_fit(draft, config, cluster)
 
 
-def _crossed(minimum: Bound, maximum: Bound, cluster: Resources | None) -> list[str]:
-    """Without a cluster, a percentage can be compared only with another."""
-    least, most = (
-        (minimum.resolve(cluster), maximum.resolve(cluster)) if cluster else (minimum.amounts, maximum.amounts)
-    )
-    crossed = [
+def _check_minimums_fit(draft: Draft, config: QueueConfig, cluster: Resources | None) -> None:
+    """From the leaves up. A queue needs its own minimum or its children's, whichever is more, up to its maximum."""
+    below: dict[str, Counter[str]] = defaultdict(Counter)
+    for path in reversed(draft.queues):
+        spec, promised = config.settings(path), below[path]
+        least = Counter(_amounts(spec.minimum, cluster))
+        most = {name: max(amount, least[name]) for name, amount in _amounts(spec.maximum, cluster).items()}
+        if short := _shortfalls(promised, most):
+            message = f"{path} has a maximum below the sum of the minimums inside it ({', '.join(short)})"
+            draft.warn(draft.queues[path].place_of("maximum"), f"{message}, so they cannot all be met")
+        needs = least | promised
+        below[parent_path(path)].update({name: min(need, most.get(name, need)) for name, need in needs.items()})
+
+
+def _amounts(bound: Bound | None, cluster: Resources | None) -> dict[str, int]:
+    """Less the percentages of what the cluster is not known to have."""
+    if bound is None:
+        return {}
+    known = cluster or Resources()
+    return {name: amount for name, amount in bound.resolve(known).items() if known.get(name) or name in bound.amounts}
+
+
+def _shortfalls(least: dict[str, int], most: dict[str, int]) -> list[str]:
+    return [
         f"{describe_amount(name, most[name])} < {describe_amount(name, amount)}"
         for name, amount in least.items()
         if most.get(name, amount) < amount
     ]
-    if not cluster:
-        for name in minimum.percents | maximum.percents:
-            low, high = _percent(minimum, name), _percent(maximum, name)
-            if low is not None and high is not None and high < low:
-                label = {EVERY_RESOURCE: "", MEMORY: " of memory"}.get(name, f" of {name}")
-                crossed.append(f"{high:g}% < {low:g}%{label}")
+
+
+def _crossed(minimum: Bound, maximum: Bound, cluster: Resources | None) -> list[str]:
+    """A percentage of an unknown amount can be compared only with another."""
+    crossed = _shortfalls(_amounts(minimum, cluster), _amounts(maximum, cluster))
+    for name in minimum.percents | maximum.percents:
+        is_known = cluster and (name == EVERY_RESOURCE or cluster.get(name))
+        low, high = _percent(minimum, name), _percent(maximum, name)
+        if not is_known and low is not None and high is not None and high < low:
+            label = {EVERY_RESOURCE: "", MEMORY: " of memory"}.get(name, f" of {name}")
+            crossed.append(f"{high:g}% < {low:g}%{label}")
     return crossed
 
 
