@@ -8,11 +8,13 @@ from typing import Any, Unpack
 
 import dask
 from distributed import Scheduler, Security, SpecCluster
+from distributed.deploy.cluster import Cluster
 from distributed.deploy.spec import ProcessInterface
 
 from treadle.client.describing import JobOptions
 from treadle.library.client import Client, Job
 from treadle.library.connecting import ClusterName
+from treadle.model.errors import NotFound
 
 __all__ = ["TreadleCluster"]
 
@@ -36,6 +38,12 @@ class _Worker(ProcessInterface):
         command = [sys.executable, "-P", "-m", "treadle.library.dask_worker"]
         self._job = await asyncio.to_thread(self._client.submit, command, **self._options)
         await super().start()
+
+    async def has_ended(self) -> bool:
+        try:
+            return self._job is None or (await asyncio.to_thread(self._job.status)).state.is_final
+        except NotFound:
+            return True
 
     async def close(self) -> None:
         if self._job is not None:
@@ -65,6 +73,7 @@ class TreadleCluster(SpecCluster):
         asynchronous: bool = False,
         **options: Unpack[JobOptions],
     ) -> None:
+        self._once_lost: set[object] = set()
         client, security = Client(cluster), Security.temporary()
         job: JobOptions = {"name": "dask-worker", "retries": 3, **options}
         # A worker that could never run is refused here, and not later in a background task.
@@ -95,3 +104,17 @@ class TreadleCluster(SpecCluster):
         )
         if n_workers:
             self.scale(n_workers)
+
+    def _update_worker_status(self, op: str, msg: Any) -> None:
+        """`SpecCluster` would cancel a worker that is away for 15 s, but a preempted one waits for its next turn."""
+        if op == "remove":
+            self._once_lost.add(self.scheduler_info["workers"][msg]["name"])
+        Cluster._update_worker_status(self, op, msg)
+
+    async def _correct_state_internal(self) -> None:
+        """Scaling replaces the workers whose jobs have ended."""
+        self._once_lost &= set(self.worker_spec)
+        for name in list(self._once_lost):
+            if (worker := self.workers.get(name)) and await worker.has_ended() and self.workers.get(name) is worker:
+                del self.workers[name]
+        await super()._correct_state_internal()

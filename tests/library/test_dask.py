@@ -3,6 +3,7 @@ import signal
 import time
 from pathlib import Path
 
+import dask
 import distributed
 import pytest
 
@@ -53,3 +54,26 @@ def test_it_adapts_up_and_down_and_refuses_a_worker_that_could_never_run(cluster
         dask_cluster.adapt(minimum=0, maximum=1, interval="200ms")
         assert client.submit(abs, -3).result(timeout=120) == 3
         eventually(lambda: not cluster.client().jobs())
+
+
+def test_a_worker_that_must_wait_to_run_again_keeps_its_job_and_one_that_ended_is_replaced(cluster):
+    with (
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "0s"}),
+        TreadleCluster(cluster, n_workers=1) as dask_cluster,
+        distributed.Client(dask_cluster) as client,
+    ):
+        nanny = client.submit(os.getppid, pure=False).result(timeout=120)
+        [report] = cluster.client().jobs()
+        job = cluster.client().job(report.id)
+        job.hold()
+        os.killpg(nanny, signal.SIGKILL)
+        eventually(lambda: not dask_cluster.scheduler_info["workers"])
+        dask_cluster.scale(1)
+        job.release()
+        assert client.submit(os.getenv, "TREADLE_JOB_ID", pure=False).result(timeout=120) == job.id
+
+        job.cancel()
+        job.wait()
+        eventually(lambda: not dask_cluster.scheduler_info["workers"])
+        dask_cluster.scale(1)
+        assert client.submit(os.getenv, "TREADLE_JOB_ID", pure=False).result(timeout=120) != job.id
