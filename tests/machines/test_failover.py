@@ -188,7 +188,8 @@ def move_to(site, name, join):
     ("arguments", "cause"),
     [
         (["restore", "missing", "--dir", "new"], "no backup file"),
-        (["restore", "notes", "--dir", "new"], "notes is corrupt"),
+        (["restore", "notes", "--dir", "new"], "notes is not a backup"),
+        (["restore", "empty", "--dir", "new"], "empty is not a backup"),
         (["restore", "notes"], "either --dir DIR or --store URL"),
         (["backup", "notes"], "notes exists"),
         (["backup", "new", "--dir", "."], "not a manager's state directory"),
@@ -196,6 +197,7 @@ def move_to(site, name, join):
     ],
 )
 def test_mistakes_are_named_and_leave_no_empty_cluster_behind(site, arguments, cause):
-    site.write("notes", "not a backup\n" * 100)
+    site.write("notes", "some words\n" * 100)
+    site.write("empty", "")
     assert cause in site(*arguments, code=2).stderr
     assert not (site.folder / "new/treadle.db").exists()

@@ -1,10 +1,12 @@
 """The lease, and the fence that it puts around every write."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
 from tests.support.live import eventually
+from tests.support.postgres import PostgresServer
 from treadle.model.errors import InputError
 from treadle.store.batch import Batch
 from treadle.store.database import StoreFailed
@@ -86,3 +88,26 @@ def test_a_password_that_was_not_escaped_is_not_echoed(password):
     except InputError as error:
         shown = str(error)
     assert "s3cret" not in shown
+
+
+def test_a_renewal_during_a_write_is_harmless_whatever_the_databases_own_isolation(postgres, url):
+    with postgres.connect() as admin:
+        admin.execute(f"ALTER DATABASE {url.rpartition('/')[2]} SET default_transaction_isolation = serializable")
+    lease = Lease(url, "a", 600)
+    records = Records(Postgres(url, lease.take()))
+    with records.database.transaction():
+        lease.renew(1)
+        lease.view()
+        records.write(fact("kept"))
+    assert records.fact("value", str) == "kept"
+
+
+def test_of_several_hosts_the_one_that_takes_writes_is_used(postgres):
+    with closing(PostgresServer()) as replica:
+        with replica.connect() as admin:
+            admin.execute("CREATE DATABASE shared")
+            admin.execute("ALTER DATABASE shared SET default_transaction_read_only = on")
+        with postgres.connect() as admin:
+            admin.execute("CREATE DATABASE shared")
+        url = f"postgresql://treadle@127.0.0.1:{replica.port},127.0.0.1:{postgres.port}/shared"
+        assert Lease(url, "a", 600).take() == 1

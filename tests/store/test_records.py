@@ -2,7 +2,9 @@
 
 import asyncio
 import secrets
+import sqlite3
 from contextlib import ExitStack, closing
+from functools import partial
 
 import pytest
 from msgspec.structs import replace
@@ -178,3 +180,16 @@ def test_a_newer_format_is_refused_by_name(new_store):
     )
     with pytest.raises(InputError, match="has format 99, from a newer Treadle"):
         reopen()
+
+
+def test_a_store_is_made_by_a_python_that_cannot_serialize_a_database(tmp_path, monkeypatch):
+    lacking = type("Connection", (sqlite3.Connection,), {"serialize": None})
+    monkeypatch.setattr(sqlite3, "connect", partial(sqlite3.connect, factory=lacking))
+    Sqlite(tmp_path / "store").close()
+    assert [(path.name, path.stat().st_mode & 0o777) for path in tmp_path.iterdir()] == [("store", 0o600)]
+
+
+def test_a_sqlite_too_old_for_our_statements_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 22, 0))
+    with pytest.raises(InputError, match=r"needs 3\.24"):
+        Sqlite(tmp_path / "store")

@@ -15,7 +15,7 @@ from treadle.model.errors import InputError
 from treadle.protocol.files import Access
 from treadle.store import backup as backups
 from treadle.store.database import Database
-from treadle.store.sqlite import Sqlite
+from treadle.store.sqlite import NotAStore, Sqlite
 
 
 @click.command()
@@ -57,16 +57,23 @@ def restore(file: Path, path: Path | None, store: str | None, id_gap: int) -> No
         store = None
     if (path is None) == (store is None):
         raise InputError("say where to restore: either --dir DIR or --store URL")
-    if not file.is_file():
-        raise InputError(f"there is no backup file {file}")
     with ExitStack() as held:
-        source = held.enter_context(closing(Sqlite(file, read_only=True)))
+        source = held.enter_context(closing(_backup_in(file)))
         if path is not None:
             held.enter_context(StateDir(path).claimed())
         target = held.enter_context(
             closing(Sqlite(StateDir(path).store) if path else _postgres(store or "", create=True))
         )
         note(f"restored {backups.restore(source, target, id_gap)} jobs into {target.name}")
+
+
+def _backup_in(file: Path) -> Database:
+    if not file.is_file():
+        raise InputError(f"there is no backup file {file}")
+    try:
+        return Sqlite(file, read_only=True)
+    except NotAStore:
+        raise InputError(f"{file} is not a backup; give the file as `treadle backup` wrote it") from None
 
 
 def _source(store: str | None, directory: StateDir | None, cluster: str | None) -> Database:

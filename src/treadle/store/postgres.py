@@ -51,8 +51,10 @@ class Postgres:
         """With `term`, a transaction fails unless that term still holds the lease."""
         self.name = without_password(url)
         self._term = term
+        # Of several hosts, libpq would otherwise take the first that answers, though it be a replica.
+        wanted = _DEFAULTS | ({"target_session_attrs": "read-write"} if create else {}) | conninfo_to_dict(url)
         with self._failures():
-            self._connection = psycopg.connect(make_conninfo("", **_DEFAULTS | conninfo_to_dict(url)), autocommit=True)
+            self._connection = psycopg.connect(make_conninfo("", **wanted), autocommit=True)
         try:
             self._set_up(create)
         except BaseException:
@@ -95,6 +97,8 @@ class Postgres:
         self._connection.close()
 
     def _set_up(self, create: bool) -> None:
+        # After waiting for a lock, a statement must see what its holder wrote. A stricter level would fail it.
+        self.query("SET default_transaction_isolation = 'read committed'")
         if self.query("SHOW synchronous_commit") == [("off",)]:
             self.query("SET synchronous_commit = on")
         [(encoding,)] = self.query("SHOW server_encoding")

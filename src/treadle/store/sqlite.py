@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Final
 
 from treadle.config.state_dir import write_private
@@ -14,9 +15,15 @@ from treadle.store.database import FORMAT_VERSION, SCHEMA, StoreFailed, newer_fo
 APPLICATION_ID: Final = int.from_bytes(b"TRDL")
 
 
+class NotAStore(InputError):
+    """The file is empty, or some other program's."""
+
+
 class Sqlite:
     def __init__(self, path: Path, read_only: bool = False) -> None:
         self.name = str(path)
+        if sqlite3.sqlite_version_info < (3, 24):  # The first with ON CONFLICT DO UPDATE.
+            raise InputError(f"this Python has SQLite {sqlite3.sqlite_version}, and Treadle needs 3.24 or later")
         with self._failures():
             if not read_only and not path.exists():
                 _create(path)
@@ -64,9 +71,13 @@ def _open(path: Path, mode: str) -> sqlite3.Connection:
 
 def _create(path: Path) -> None:
     """The file appears whole. So one that is empty has been damaged, and is never taken for a new cluster."""
-    with closing(sqlite3.connect(":memory:")) as new:
-        new.executescript(f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION}; {SCHEMA}")
-        write_private(path, new.serialize())
+    marks = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION}"
+    # Not in memory: many builds of Python lack `Connection.serialize`.
+    with TemporaryDirectory(dir=path.parent, prefix=".store") as scratch:
+        draft = Path(scratch, "store")
+        with closing(sqlite3.connect(draft)) as new:
+            new.executescript(f"PRAGMA synchronous = OFF; {marks}; {SCHEMA}")
+        write_private(path, draft.read_bytes())
     folder = os.open(path.parent, os.O_RDONLY)
     try:
         os.fsync(folder)
@@ -76,19 +87,22 @@ def _create(path: Path) -> None:
 
 def _check(path: Path) -> None:
     """Read-only: a connection that could write would fold the journal into the file as it closed."""
+    fault = InputError
     with closing(_open(path, "ro")) as old:
         try:
             (application,), (version,) = (
                 old.execute(f"PRAGMA {name}").fetchone() for name in ("application_id", "user_version")
             )
             if application != APPLICATION_ID:
-                damage = "it is empty, or was not written by Treadle"
+                fault, damage = NotAStore, "it is empty, or was not written by Treadle"
             elif version > FORMAT_VERSION:
                 raise newer_format(str(path), version)
             elif (damage := old.execute("PRAGMA quick_check(1)").fetchone()[0]) == "ok":
                 return
         except sqlite3.DatabaseError as error:
-            if error.sqlite_errorcode & 0xFF not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            if error.sqlite_errorcode == sqlite3.SQLITE_NOTADB:
+                fault = NotAStore
+            elif error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_CORRUPT:
                 raise
             damage = str(error)
-    raise InputError(f"the store {path} is corrupt ({' '.join(damage.split())}). It was left untouched")
+    raise fault(f"the store {path} is corrupt ({' '.join(damage.split())}). It was left untouched")
