@@ -4,8 +4,10 @@ import argparse
 import gc
 import itertools
 import time
+import tracemalloc
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import cache
 from heapq import heappop, heappush
 from random import Random
 from statistics import median
@@ -17,9 +19,10 @@ from treadle.model.constraints import parse_constraint
 from treadle.model.nodes import NodeSpec
 from treadle.model.queues import Bound, Defaults, QueueConfig, QueueSpec, UserSpec, lineage
 from treadle.model.resources import MEMORY, VCORES, Resources
+from treadle.model.version import build_name
 from treadle.scheduling.collector import collect_rarely
 from treadle.scheduling.scheduler import Scheduler
-from treadle.scheduling.work import Ask, Shape
+from treadle.scheduling.work import Ask, Container, Shape
 from treadle.simulator.scenario import Scenario
 from treadle.simulator.simulation import Result, Simulation
 
@@ -47,39 +50,52 @@ def tree_of(leaves: list[str], settings: dict[str, QueueSpec] | None = None, **r
 class Site:
     """A scheduler alone, on nodes of 128 GiB and 64 vcores."""
 
-    def __init__(self, size: str) -> None:
-        self.nodes, levels, _ = SIZES[size]
+    def __init__(self, nodes: int, levels: int) -> None:
+        self.nodes = nodes
         self.leaves = [".".join(["root", *path]) for path in itertools.product("abcdefghij", repeat=levels)]
         self.scheduler = Scheduler(tree_of(self.leaves))
         for n in range(self.nodes):
-            self.scheduler.put_node(NodeSpec(f"n{n}", {MEMORY: 128 * 1024, VCORES: 64}, f"/r{n // NODES_PER_RACK}"))
+            size, labels = {MEMORY: 128 * 1024, VCORES: 64}, {"disk": "ssd" if n % 2 else "hdd"}
+            self.scheduler.put_node(NodeSpec(f"n{n}", size, f"/r{n // NODES_PER_RACK}", labels))
         self.scheduler.settle()
 
-    def submit(self, tasks: int, constraint: str | None = None, tag: str | None = None) -> None:
+    def submit(self, tasks: int, constraint: str | None = None, shape: Shape = TASK, priority: int = 0) -> None:
+        """A job with a constraint tags its tasks `web`."""
         number = len(self.scheduler.jobs)
-        job = self.scheduler.add_job(f"j{number}", self.leaves[number % len(self.leaves)], f"u{number % 100}", 0)
+        leaf = self.leaves[number % len(self.leaves)]
+        job = self.scheduler.add_job(f"j{number}", leaf, f"u{number % 100}", 0, priority=priority)
         self.scheduler.offer(job)
-        ask = Ask(
-            job, TASK, tags=(tag,) if tag else (), constraint=parse_constraint(constraint) if constraint else None
-        )
+        ask = Ask(job, shape, tags=("web",), constraint=parse_constraint(constraint)) if constraint else Ask(job, shape)
         self.scheduler.set_count(ask, tasks, 0)
 
+    def running(self) -> int:
+        return sum(len(job.containers) for job in self.scheduler.jobs.values())
 
-def filling_rate(size: str, constraint: str | None = None) -> float:
+
+def crowded_site(size: str, constraint: str | None = None) -> Site:
     """As many jobs as nodes, asking for twice the cluster."""
-    site = Site(size)
+    site = Site(*SIZES[size][:2])
     for _ in range(site.nodes):
-        site.submit(2 * TASKS_PER_NODE, constraint, constraint and "web")
+        site.submit(2 * TASKS_PER_NODE, constraint)
+    return site
+
+
+def rate_of_filling(site: Site) -> float:
     seconds = cpu_seconds(lambda: site.scheduler.schedule(0))
-    return sum(len(job.containers) for job in site.scheduler.jobs.values()) / seconds
+    return site.running() / seconds
+
+
+@cache
+def filling_rate(size: str, runs: int, constraint: str | None = None) -> float:
+    return median(rate_of_filling(crowded_site(size, constraint)) for _ in range(runs))
 
 
 def filling(quick: bool) -> Iterator[Row]:
     sizes, runs = ("SM", 1) if quick else ("SML", 3)
     for size in sizes:
-        plain = median(filling_rate(size) for _ in range(runs))
-        yield f"Placements/s filling {size}", f"{plain:,.0f}", f"YARN: {SIZES[size][2]:,}"
-    rate = median(filling_rate(sizes[-1], "NOTIN,NODE,web") for _ in range(runs))
+        plain, yarn = filling_rate(size, runs), SIZES[size][2]
+        yield f"Placements/s filling {size}", f"{plain:,.0f}", f"{plain / yarn:.1f}x YARN's stated {yarn:,}"
+    rate = filling_rate(sizes[-1], 1, "NOTIN,NODE,web")
     yield (
         f"Placements/s filling {sizes[-1]}, one task of a job per node",
         f"{rate:,.0f}",
@@ -87,16 +103,93 @@ def filling(quick: bool) -> Iterator[Row]:
     )
 
 
+def churning_site(size: str) -> tuple[Site, list[Container]]:
+    """Full, and every job wants more. Of the 50 shapes, five need a label and five take a node once."""
+    site, random = Site(*SIZES[size][:2]), Random(1)
+    sizes = itertools.product((1, 2, 3, 4, 5, 6, 8, 10, 12, 16), (1, 2, 3, 4, 6))
+    kinds = [
+        (
+            "NOTIN,NODE,web" if n % 11 == 0 else None,
+            Shape(Resources(gib * 1024, cores * 1000), {"disk": "ssd"} if n % 11 == 2 else {}),
+        )
+        for n, (gib, cores) in enumerate(sizes)
+    ]
+    for _ in range(site.nodes):
+        site.submit(10**6, *random.choice(kinds))
+    return site, site.scheduler.schedule(0)
+
+
+def churn_rate(site: Site, running: list[Container], ends_per_pass: int, ends: int) -> float:
+    """Releases are timed too."""
+    scheduler, random = site.scheduler, Random(len(running))
+    kept = len(running) - ends
+
+    def play() -> None:
+        for _ in range(ends // ends_per_pass):
+            now = running[-1].started_at + 1
+            for _ in range(ends_per_pass):
+                at = int(random.random() * len(running))
+                running[at], running[-1] = running[-1], running[at]
+                scheduler.release(running.pop(), now)
+            running.extend(scheduler.schedule(now))
+
+    seconds = cpu_seconds(play)
+    return (len(running) - kept) / seconds
+
+
+def churn(quick: bool) -> Iterator[Row]:
+    size, runs = ("M", 1) if quick else ("L", 3)
+    plain = filling_rate(size, runs)
+    site, running = churning_site(size)
+    churn_rate(site, running, site.nodes, 5 * site.nodes)  # Filling leaves no gaps; a cluster in use has them.
+    for ends_per_pass, ends in ((1000, 20_000), (100, 5_000), (1, 300)):
+        rate = churn_rate(site, running, ends_per_pass, ends)
+        what = f"Placements/s on a full {size}, 50 shapes, a pass for each {ends_per_pass:,} ends"
+        yield what, f"{rate:,.0f}", f"{rate / plain:.3f} of filling"
+
+
+def memory(quick: bool) -> Iterator[Row]:
+    size, yarn_mib = ("M", 80) if quick else ("L", 763)
+    tracemalloc.start()
+    site = crowded_site(size)
+    site.scheduler.schedule(0)
+    gc.collect()
+    mib = tracemalloc.get_traced_memory()[0] / 2**20
+    tracemalloc.stop()
+    yield f"Heap with {size} full", f"{mib:.0f} MiB", f"{mib / yarn_mib:.2f} of YARN's stated {yarn_mib} MiB"
+
+
+def placement_s(nodes: int = 1000, levels: int = 2, jobs: int = 1000, backlog: int = 1000) -> float:
+    """While filling, once the jobs are admitted. The backlog is further jobs, whose turn never comes."""
+    site = Site(nodes, levels)
+    for _ in range(jobs):
+        site.submit(2 * TASKS_PER_NODE * nodes // jobs + 1)
+    for _ in range(backlog):
+        site.submit(TASKS_PER_NODE, priority=-1)
+    site.scheduler.schedule(0, budget=0)
+    return 1 / rate_of_filling(site)
+
+
+def scaling(quick: bool) -> Iterator[Row]:
+    runs = 1 if quick else 3
+    base = median(placement_s() for _ in range(runs))
+    yield "A placement at M, with a backlog of 1,000 jobs", f"{base * 1e6:.1f} µs", ""
+    tenfold = {"nodes": {"nodes": 10_000}, "queues": {"levels": 3}, "jobs": {"jobs": 10_000}}
+    for name, change in (tenfold | {"backlog": {"backlog": 10_000}}).items():
+        cost = median(placement_s(**change) for _ in range(runs))
+        yield f"... with ten times the {name}", f"{cost * 1e6:.1f} µs", f"{cost / base:.2f}x"
+
+
 def new_placement_s(bystanders: int) -> float:
-    site = Site("M")
+    site = Site(*SIZES["M"][:2])
     for number in range(bystanders):
-        site.submit(1, "NOTIN,NODE,web", "web")
+        site.submit(1, "NOTIN,NODE,web")
         site.submit(1, f"IN,RACK,all/db{number}")
     site.scheduler.schedule(0)
 
     def place_some() -> None:
         for _ in range(200):
-            site.submit(1, "NOTIN,NODE,web", "web")
+            site.submit(1, "NOTIN,NODE,web")
             site.scheduler.schedule(0)
 
     return median(cpu_seconds(place_some) for _ in range(9)) / 200
@@ -208,7 +301,9 @@ def fpgas(quick: bool) -> Iterator[Row]:
     yield f"FPGAs programmed: {workload}", f"{ours:,}", f"a model of YARN's rule: {theirs:,}, {theirs / ours:.1f}x"
 
 
-SECTIONS = {section.__name__: section for section in (filling, bystanders, backlogs, preemption, fpgas)}
+SECTIONS = {
+    section.__name__: section for section in (filling, churn, memory, scaling, bystanders, backlogs, preemption, fpgas)
+}
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -219,6 +314,7 @@ def main(arguments: list[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     if unknown := set(options.sections) - set(SECTIONS):
         parser.error(f"there is no section {min(unknown)}")
+    print(f"Build: {build_name()}")
     for name in options.sections or SECTIONS:
         for what, measured, beside in SECTIONS[name](options.quick):
             print(f"{what:<70}{measured:>10}   {beside}", flush=True)

@@ -63,18 +63,16 @@ def test_tags_follow_a_node_to_another_rack():
     assert sim.running() == {"db": 1, "app": 1}
 
 
-def test_a_new_placement_tests_no_satisfied_or_blocked_job(monkeypatch):
+def test_a_new_placement_tests_no_satisfied_or_blocked_job():
     sim = cluster(4, 64)
     for number in range(50):
         sim.submit(f"satisfied{number}", tags=("web",), constraint="NOTIN,NODE,web")
         sim.submit(f"blocked{number}", constraint=f"IN,NODE,all/db{number}")
     sim.advance()
-    tried, nodes_for = [], sim.scheduler.placer.nodes_for
-    monkeypatch.setattr(sim.scheduler.placer, "nodes_for", lambda ask: tried.append(ask.job.id) or nodes_for(ask))
     sim.end("satisfied0")
     sim.submit("new", tags=("web",), constraint="NOTIN,NODE,web")
-    sim.advance()
-    assert tried == ["new"]
+    started = sim.scheduler.schedule(sim.now, budget=1)
+    assert ([container.ask.job.id for container in started], sim.scheduler.unfinished) == (["new"], False)
 
 
 def test_a_label_set_at_run_time_starts_the_job_that_wanted_it():
@@ -201,3 +199,42 @@ def test_a_card_keeps_its_bitstream_unless_a_task_took_it_without_one():
         sim.advance(1)
         counts.append(sim.scheduler.reprogrammed)
     assert counts == [1, 1, 1, 2]
+
+
+def test_a_task_without_gpus_leaves_the_cpus_that_free_gpus_need():
+    sim = cluster([node("tight", 8, gpus=2), node("ample", 32, gpus=4)])
+    sim.submit("usual", slots=4, gpus=1)
+    sim.advance()
+    sim.submit("cpus", slots=4)
+    sim.advance()
+    assert (sim.job("usual").nodes, sim.job("cpus").nodes) == ({"tight": 1}, {"ample": 1})
+
+
+def test_a_share_of_a_gpu_leaves_no_rest_that_is_too_small_for_the_usual_task():
+    sim = cluster([node("shared", gpus=1), node("empty", gpus=1)])
+    for name, gpus in [("half", 0.5), ("less", 0.3)]:
+        sim.submit(name, gpus=gpus)
+        sim.advance()
+    assert (sim.job("half").nodes, sim.job("less").nodes) == ({"shared": 1}, {"empty": 1})
+
+
+def test_whole_cards_go_to_the_fullest_node_whatever_has_run():
+    sim = cluster([node("five", 16, gpus=5), node("four", 16, gpus=4)])
+    sim.submit("large", gpus=4)
+    sim.advance()
+    sim.end("large")
+    sim.submit("small", gpus=1)
+    sim.advance()
+    assert sim.job("small").nodes == {"four": 1}
+
+
+def test_a_shape_that_comes_back_finds_the_room_freed_while_it_was_away():
+    sim = cluster(80, 1)
+    sim.submit("first", tasks=80)
+    sim.advance()
+    for freed in (1, 70):
+        sim.end("first", freed)
+        sim.advance()
+        sim.submit(f"after{freed}", tasks=freed)
+        sim.advance()
+        assert sim.running()[f"after{freed}"] == freed

@@ -1,6 +1,6 @@
 """The scheduling rules done the slow, obvious way: sort everything for every task, scan every node, keep nothing.
 
-It reads the facts from a scheduler (nodes, containers, holds, asks and queue settings) and none of its caches.
+It reads the facts from a scheduler (nodes, containers, holds, asks, queue settings and past GPU tasks), and no cache.
 """
 
 import math
@@ -11,6 +11,7 @@ from operator import attrgetter
 from treadle.model.constraints import AllOf, AnyOf, LabelTest
 from treadle.model.resources import FPGAS, GPUS, MEMORY, VCORES, Resources
 from treadle.scheduling.feasibility import spoils
+from treadle.scheduling.stranding import STEP
 from treadle.scheduling.work import Container
 
 TESTS = ["owner", "label", "no_room", "devices", "numa", "constraint", "locality", "held"]
@@ -212,7 +213,22 @@ class Twin:
         machine = self.machine(node, present)
         to_program = machine.cards_to_program(ask.shape.size, ask.shape.wants)
         overwritten = self.loss(machine, present) if to_program == ask.shape.size.get(FPGAS) > 0 else ()
-        return self.distance(node, ask), to_program, machine.free_devices(), overwritten, node.slot
+        stranded = 0 if ask.shape.wants.bitstream_sha256 else self.stranded_by(ask, node, present)
+        return self.distance(node, ask), to_program, stranded, machine.free_devices(), overwritten, node.slot
+
+    def stranded_by(self, ask, node, present):
+        more = self.stranded(node, [*present, self.trial(ask, node, present)]) - self.stranded(node, present)
+        return max(0, math.floor(more / STEP + Fraction(1, 2)))
+
+    def stranded(self, node, present):
+        demand, free = self.scheduler.ledger.gpu_demand, self.free(node, present)
+        if not demand.shares:
+            return 0
+        rests = [card.free() for card in self.machine(node, present).gpus._cards.values()]
+        wasted = sum(rest * count for rest in rests for share, count in demand.shares.items() if share > rest)
+        usual = demand.total
+        fed = [Fraction(free.get(n) * usual.get(GPUS), usual.get(n)) for n in (MEMORY, VCORES) if usual.get(n)]
+        return Fraction(wasted, sum(demand.shares.values())) + free.get(GPUS) - max(0, min([free.get(GPUS), *fed]))
 
     def loss(self, machine, present):
         """Least for a node with no idle bitstream, then for one whose bitstream is idle on the most nodes."""

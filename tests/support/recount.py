@@ -4,8 +4,9 @@ from collections import Counter, defaultdict
 
 from treadle.model.resources import Resources
 from treadle.scheduling.feasibility import shortage
+from treadle.scheduling.line import NOT_WAITING
 from treadle.scheduling.nodes import Node
-from treadle.scheduling.order import NOT_WAITING, OWED_HEAD_START
+from treadle.scheduling.order import OWED_HEAD_START
 
 
 def check_cluster(cluster):
@@ -57,6 +58,7 @@ def check_nodes(scheduler, containers, booked):
     for node in nodes:
         here = [container for container in containers if container.node is node]
         assert set(node.containers.values()) == set(here)
+        assert node.gpu_rests == node.machine.gpus.rests()
         assert set(node.promised) == {p for hold in scheduler.holds.all for p in hold.promises if p.node is node}
         fences = [hold.ask for hold in scheduler.holds.all for fenced in hold.fenced if fenced is node]
         assert Counter(node.fenced_for) == Counter(fences)
@@ -65,12 +67,14 @@ def check_nodes(scheduler, containers, booked):
         cards = [(card, c.id) for c in here for card in (*c.assignment.gpus, *c.assignment.fpgas)]
         assert sorted(cards) == sorted((card, i) for card, ids in node.machine.holders().items() for i in ids)
         assert node.machine.numa.holders() == {c.id: c.assignment.numa for c in here if c.assignment.numa}
-    for vacancies in index.vacancies.values():
+    for vacancies in [*index.vacancies.values(), *index._idle.values()]:
+        untold = index.freed | (0 if vacancies.asks else index._freed_for_idle)
         shape = vacancies.shape
         labelled = [node for node in nodes if node.usable and shape.labels.items() <= node.labels.items()]
         assert vacancies.capable == sum(node.bit for node in labelled if shortage(Node(node.spec), shape) is None)
         roomy = sum(node.bit for node in labelled if shortage(node, shape) is None) & vacancies.capable
-        assert not roomy & ~(vacancies.candidates | index.freed), "a node with room is no candidate"
+        assert not roomy & ~(vacancies.candidates | untold), "a node with room is no candidate"
+        assert vacancies.first is None or vacancies.first is index.lowest(vacancies.candidates)
 
 
 def sets_of(nodes, keys_of):
@@ -144,5 +148,6 @@ def check_order(scheduler):
                 [q for q in open_children if q.jobs_blocked.entries or q.children_blocked.entries],
             ),
         ]:
-            assert {member: entry[:3] for member, entry in line.entries.items()} == {m: m.key for m in members}
+            keys = {member: (entry.rank, entry.amount, entry.seniority) for member, entry in line.entries.items()}
+            assert keys == {member: member.key for member in members} and line.size == len(members)
             assert not members or line.first().key == min(member.key for member in members)

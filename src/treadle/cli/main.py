@@ -7,7 +7,7 @@ import click
 
 from treadle.cli.output import printable
 from treadle.model.errors import Forbidden, InputError, TreadleError, suggestion
-from treadle.model.version import __version__
+from treadle.model.version import __version__, build_name
 
 MODULE_OF_COMMAND = {
     "run": "submitting",
@@ -68,8 +68,21 @@ class Commands(click.Group):
         return command
 
 
+def show_version(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
+    if wanted and not ctx.resilient_parsing:
+        click.echo(f"treadle {__version__} ({build_name()})")
+        ctx.exit()
+
+
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
-@click.version_option(__version__, message="treadle %(version)s (plain Python)")
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=show_version,
+    help="Show the version and exit.",
+)
 @click.option("--cluster", metavar="DIR|URL", help="The cluster to talk to; each command takes this too.")
 def treadle(cluster: str | None) -> None:
     """Share machines fairly.

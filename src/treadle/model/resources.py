@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Final
 
+from treadle.model.compiling import Number, mypyc_attr, whole
 from treadle.model.units import format_memory
 
 MEMORY: Final = "memory_mib"
@@ -23,30 +24,31 @@ def scale_of(name: str) -> int:
     return MILLI if name in (VCORES, GPUS) else 1
 
 
-def in_user_units(name: str, amount: int) -> int | float:
-    whole, rest = divmod(amount, scale_of(name))
-    return amount / scale_of(name) if rest else whole
+def in_user_units(name: str, amount: int | float) -> int | float:
+    units, rest = divmod(amount, scale_of(name))
+    return amount / scale_of(name) if rest else units
 
 
-def describe_amount(name: str, amount: int) -> str:
+def describe_amount(name: str, amount: int | float) -> str:
     if name == MEMORY:
-        return format_memory(amount)
+        return format_memory(whole(amount))
     unit = name.removesuffix("s") if amount == scale_of(name) and name in (VCORES, GPUS, FPGAS) else name
     return f"{in_user_units(name, amount)} {unit}"
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class Resources:
     """Mutable, because totals change with every placement. A name that is absent counts as zero."""
 
     __slots__ = ("memory", "millicores", "named")
 
-    def __init__(self, memory: int = 0, millicores: int = 0, named: dict[str, int] | None = None) -> None:
-        self.memory = memory
-        self.millicores = millicores
-        self.named: dict[str, int] = {} if named is None else named
+    def __init__(self, memory: Number = 0, millicores: Number = 0, named: Mapping[str, Number] | None = None) -> None:
+        self.memory = memory if isinstance(memory, int) else whole(memory)
+        self.millicores = millicores if isinstance(millicores, int) else whole(millicores)
+        self.named: dict[str, int] = {name: whole(amount) for name, amount in named.items()} if named else {}
 
     @staticmethod
-    def of(amounts: Mapping[str, int]) -> Resources:
+    def of(amounts: Mapping[str, Number]) -> Resources:
         named = {name: amount for name, amount in amounts.items() if amount and name not in (MEMORY, VCORES)}
         return Resources(amounts.get(MEMORY, 0), amounts.get(VCORES, 0), named)
 
@@ -65,15 +67,22 @@ class Resources:
         return {name: in_user_units(name, amount) for name, amount in self.amounts().items()}
 
     def amounts(self) -> dict[str, int]:
-        return {MEMORY: self.memory, VCORES: self.millicores, **{n: a for n, a in sorted(self.named.items()) if a}}
+        amounts = {MEMORY: self.memory, VCORES: self.millicores}
+        for name in sorted(self.named) if self.named else ():
+            if self.named[name]:
+                amounts[name] = self.named[name]
+        return amounts
 
     def get(self, name: str) -> int:
         if name == MEMORY:
             return self.memory
         return self.millicores if name == VCORES else self.named.get(name, 0)
 
-    def add(self, other: Resources, times: int = 1) -> None:
+    def add(self, other: Resources, times: Number = 1) -> None:
         """Add `other` in place; `times=-1` takes it away."""
+        if not isinstance(times, int):
+            self.add(other.times(float(times)))
+            return
         self.memory += other.memory * times
         self.millicores += other.millicores * times
         if other.named:
@@ -90,7 +99,7 @@ class Resources:
                 total.memory += memory
                 total.millicores += millicores
 
-    def plus(self, other: Resources, times: int = 1) -> Resources:
+    def plus(self, other: Resources, times: Number = 1) -> Resources:
         total = self.copy()
         total.add(other, times)
         return total
@@ -100,10 +109,12 @@ class Resources:
         return Resources(round(self.memory * factor), round(self.millicores * factor), named)
 
     def copy(self) -> Resources:
-        return Resources(self.memory, self.millicores, dict(self.named))
+        return Resources(self.memory, self.millicores, self.named)
 
     def fits_in(self, room: Resources) -> bool:
-        return not self.short_in(room)
+        if (self.memory and self.memory > room.memory) or (self.millicores and self.millicores > room.millicores):
+            return False
+        return not self.named or all(not amount or amount <= room.get(name) for name, amount in self.named.items())
 
     def short_in(self, room: Resources) -> list[str]:
         """The resources of which `room` has too little."""

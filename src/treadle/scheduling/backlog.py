@@ -13,6 +13,7 @@ from bisect import insort
 from collections import OrderedDict
 from collections.abc import Iterable
 
+from treadle.model.compiling import mypyc_attr
 from treadle.model.constraints import cardinalities
 from treadle.scheduling.limits import Limit, exceeds, queue_at_maximum
 from treadle.scheduling.node_index import NodeIndex
@@ -25,6 +26,7 @@ TagChange = tuple[Owner, str, int]
 """A tally, a tag, and whether its count rises (+1) or falls (-1)."""
 
 
+@mypyc_attr(serializable=True)
 class Backlog:
     def __init__(self, order: Order, index: NodeIndex) -> None:
         self._order = order
@@ -96,7 +98,7 @@ class Backlog:
         del job.leaf.contenders[ask]
         vacancies.asks -= 1
         if not vacancies.asks:
-            del self._index.vacancies[ask.shape.key]
+            self._index.set_aside(vacancies)
         vacancies.time_limits[ask.time_limit_s] -= 1
         if not vacancies.time_limits[ask.time_limit_s]:
             del vacancies.time_limits[ask.time_limit_s]
@@ -164,10 +166,10 @@ class Backlog:
 
     def wake_for_releases(self) -> None:
         """Once a pass, for all that was released since the last."""
-        freed, self._index.freed = self._index.freed, 0
+        freed = self._index.take_freed()
         for vacancies in self._index.vacancies.values() if freed else ():
-            vacancies.candidates |= freed & vacancies.capable
-            if vacancies.parked and any(self._index.with_room(vacancies, freed)):
+            vacancies.reconsider(freed)
+            if vacancies.parked and self._index.first_with_room(vacancies, freed) is not None:
                 self.wake(ask for ask in vacancies.parked if ask.allowed & freed)
         relieved, self._relieved = self._relieved, {}
         for job in relieved:
@@ -218,7 +220,7 @@ class Backlog:
 
 def _watched_tags(ask: Ask) -> set[TagChange]:
     watched = set()
-    for test in cardinalities(ask.constraint):
+    for test in cardinalities(ask.constraint) if ask.constraint is not None else ():
         owner = owner_of(test.namespace, ask.job.id)
         # A gang is placed greedily, so a change in either direction may lead it to a placement.
         if test.at_least or ask.gang:

@@ -26,7 +26,7 @@ class Rejection(IntEnum):
 def rejection(node: Node, ask: Ask, tags: TagCounts) -> Rejection | None:
     if node.only_user is not None and node.only_user != ask.job.user.name:
         return Rejection.OWNER
-    if node.name in ask.avoid_nodes:
+    if ask.avoid_nodes and node.name in ask.avoid_nodes:
         return Rejection.AVOIDED
     if ask.shape.labels and not ask.shape.labels.items() <= node.labels.items():
         return Rejection.LABEL
@@ -64,10 +64,13 @@ def shortage(node: Node, shape: Shape) -> Rejection | None:
     if size.memory > free.memory or size.millicores > free.millicores:
         return Rejection.NO_ROOM
     if size.named:
-        short = size.short_in(free)
-        if any(name not in (GPUS, FPGAS) for name in short):
-            return Rejection.NO_ROOM
-        if short or (shape.needs_devices and not node.machine.has_devices(size, shape.wants)):
+        lacks_devices = False
+        for name, amount in size.named.items():
+            if amount and amount > free.named.get(name, 0):
+                if name not in (GPUS, FPGAS):
+                    return Rejection.NO_ROOM
+                lacks_devices = True
+        if lacks_devices or (shape.needs_devices and not node.machine.has_devices(size, shape.wants)):
             return Rejection.DEVICES
     if shape.wants.numa is not None and not node.machine.has_numa(size, shape.wants):
         return Rejection.NUMA
@@ -81,5 +84,6 @@ def satisfies(node: Node, constraint: Constraint, job_id: str, tags: TagCounts) 
         return constraint.at_least <= count and (constraint.at_most is None or count <= constraint.at_most)
     if isinstance(constraint, LabelTest):
         return (node.labels.get(constraint.key) == constraint.value) == constraint.equal
-    results = (satisfies(node, part, job_id, tags) for part in constraint.parts)
-    return all(results) if isinstance(constraint, AllOf) else any(results)
+    if isinstance(constraint, AllOf):
+        return all(satisfies(node, part, job_id, tags) for part in constraint.parts)
+    return any(satisfies(node, part, job_id, tags) for part in constraint.parts)

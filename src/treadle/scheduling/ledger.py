@@ -6,19 +6,23 @@ from collections.abc import Callable
 from functools import partial
 from typing import Self
 
+from treadle.model.compiling import mypyc_attr
 from treadle.model.hardware import Assignment
 from treadle.model.resources import Resources
 from treadle.scheduling.feasibility import shortage
 from treadle.scheduling.node_index import NodeIndex
 from treadle.scheduling.nodes import Node
+from treadle.scheduling.stranding import GpuDemand
 from treadle.scheduling.tags import TagCounts
 from treadle.scheduling.work import NOTHING_ASSIGNED, Ask, Container
 
 
+@mypyc_attr(serializable=True)
 class Ledger:
     def __init__(self) -> None:
         self.index = NodeIndex()
         self.tags = TagCounts(self.index.nodes_in)
+        self.gpu_demand = GpuDemand()
 
     def enter(self, container: Container, sign: int) -> None:
         """Book a container in (+1) or out (-1)."""
@@ -86,7 +90,7 @@ class Plan:
     def place(self, ask: Ask, node: Node) -> None:
         if ask.vacancies is not None:
             # A node found short during the trial has room again after it.
-            self._undo.append(partial(setattr, ask.vacancies, "candidates", ask.vacancies.candidates))
+            self._undo.append(partial(ask.vacancies.reconsider, ask.vacancies.candidates))
         trial = Container(f"trial-{id(self)}-{self.mark()}", ask, node, 0.0, assignment_on(node, ask))
         self._try(self._ledger.enter, trial, 1)
 

@@ -18,6 +18,8 @@ class Limit(StrEnum):
 
 
 def limit_reached(ask: Ask, shares: Shares) -> Limit | None:
+    if not (ask.job.leaf.has_limits or ask.is_master or ask.job.user.maximum):
+        return None
     return Limit.QUEUE_MAX if ask.job.leaf.capped and queue_at_maximum(ask, ask.batch) else own_limit(ask, shares)
 
 

@@ -7,8 +7,9 @@ from __future__ import annotations
 
 from collections import Counter, deque
 from collections.abc import Hashable, Iterator
-from typing import TypeVar
+from typing import Final, TypeVar
 
+from treadle.model.compiling import mypyc_attr
 from treadle.model.constraints import Scope
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import Resources
@@ -18,11 +19,17 @@ from treadle.scheduling.work import Lot, Shape
 
 K = TypeVar("K", bound=Hashable)
 
+IDLE_SHAPES_KEPT: Final = 256
+FREED_NODES_POOLED: Final = 32
+WORD_BITS: Final = 60
+WORD: Final = (1 << WORD_BITS) - 1
 
+
+@mypyc_attr(serializable=True)
 class Vacancies:
     """Where one shape may fit. All the waiting asks of that shape share it, and so share each failed test."""
 
-    __slots__ = ("asks", "candidates", "capable", "parked", "ready", "shape", "time_limits")
+    __slots__ = ("asks", "candidates", "capable", "first", "parked", "ready", "shape", "time_limits")
 
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
@@ -30,18 +37,33 @@ class Vacancies:
         """Usable nodes with its labels that would hold it if they were empty."""
         self.candidates = 0
         """Those of them that have not been found short since they last freed room."""
+        self.first: Node | None = None
+        """The lowest candidate, if it is known. Tasks pack, so most go there, and need no work on a set."""
         self.asks = 0
         self.ready = 0
         self.time_limits: Counter[float] = Counter()
         self.parked: Lot = {}
 
+    def reset(self, capable: int) -> None:
+        self.candidates = self.capable = capable
+        self.first = None
 
+    def reconsider(self, nodes: int) -> None:
+        self.candidates |= nodes & self.capable
+        self.first = None
+
+
+@mypyc_attr(serializable=True)
 class NodeIndex:
     def __init__(self) -> None:
         self.by_name: dict[str, Node] = {}
         self.capacity = Resources()
         self.usable = 0
         self.vacancies: dict[object, Vacancies] = {}
+        self._idle: dict[object, Vacancies] = {}
+        """Of shapes that no ask has just now. The next job of one need not test every full node again."""
+        self._freed_for_idle = 0
+        """Nodes that have freed room, of which the idle shapes have not been told."""
         self.freed = 0
         """Nodes that have freed room since the last pass."""
         self.recently_freed: deque[Node] = deque(maxlen=16)
@@ -82,7 +104,7 @@ class NodeIndex:
 
     def refile_cards(self, node: Node) -> None:
         self._toggle_cards(node)
-        self._cards_filed[node] = (node.machine.free_devices(), node.machine.free_bitstreams())
+        self._read_cards(node)
         self._toggle_cards(node)
 
     def note_freed(self, node: Node) -> None:
@@ -90,13 +112,20 @@ class NodeIndex:
         self.recently_freed.append(node)
 
     def nodes(self, bits: int) -> Iterator[Node]:
+        """A word at a time, since each step on the whole set costs as much as testing many nodes."""
+        offset = 0
         while bits:
-            node = self.lowest(bits)
-            yield node
-            bits ^= node.bit
+            skipped = _lowest_bit(bits)
+            offset += skipped
+            bits >>= skipped
+            word = bits & WORD
+            bits ^= word
+            while word:
+                yield self._slots[offset + _lowest_bit(word)]
+                word &= word - 1
 
     def lowest(self, bits: int) -> Node:
-        return self._slots[(bits & -bits).bit_length() - 1]
+        return self._slots[_lowest_bit(bits)]
 
     def nodes_in(self, scope: Scope, place: str) -> int:
         if scope == "rack":
@@ -114,34 +143,61 @@ class NodeIndex:
 
     def vacancies_for(self, shape: Shape) -> Vacancies:
         if shape.key not in self.vacancies:
-            self.vacancies[shape.key] = self.survey(shape)
+            vacancies = self._idle.pop(shape.key) if shape.key in self._idle else self.survey(shape)
+            self.vacancies[shape.key] = vacancies
+            vacancies.reconsider(self._freed_for_idle)
         return self.vacancies[shape.key]
+
+    def set_aside(self, vacancies: Vacancies) -> None:
+        """Once no ask has its shape."""
+        self._idle[vacancies.shape.key] = self.vacancies.pop(vacancies.shape.key)
+        if len(self._idle) > IDLE_SHAPES_KEPT:
+            del self._idle[next(iter(self._idle))]
+
+    def take_freed(self) -> int:
+        freed, self.freed = self.freed, 0
+        if freed and self._idle:
+            self._freed_for_idle |= freed
+            if self._freed_for_idle.bit_count() > FREED_NODES_POOLED:
+                for vacancies in self._idle.values():
+                    vacancies.reconsider(self._freed_for_idle)
+                self._freed_for_idle = 0
+        return freed
 
     def survey(self, shape: Shape) -> Vacancies:
         vacancies = Vacancies(shape)
-        vacancies.candidates = vacancies.capable = self.capable_of(shape)
+        vacancies.reset(self.capable_of(shape))
         return vacancies
 
     def reset_vacancies(self) -> None:
         """After nodes have joined, left or changed."""
+        self._idle.clear()
         for vacancies in self.vacancies.values():
-            vacancies.candidates = vacancies.capable = self.capable_of(vacancies.shape)
+            vacancies.reset(self.capable_of(vacancies.shape))
+
+    def first_with_room(self, vacancies: Vacancies, among: int) -> Node | None:
+        """The lowest node that has room for the shape now. Those found short are not tested again."""
+        bits = vacancies.candidates if among == -1 else among & vacancies.candidates
+        if not bits:
+            return None
+        found: Node | None = None
+        for node in self.nodes(bits):
+            if shortage(node, vacancies.shape) is None:
+                found = node
+                break
+        vacancies.candidates ^= bits if found is None else bits & (found.bit - 1)
+        vacancies.first = found if among == -1 else None
+        return found
 
     def with_room(self, vacancies: Vacancies, among: int) -> Iterator[Node]:
-        """The nodes that have room for the shape now. Those found short are not tested again."""
-        bits = among & vacancies.candidates
-        while bits:
-            node = self.lowest(bits)
-            if shortage(node, vacancies.shape) is None:
-                yield node
-            else:
-                vacancies.candidates &= ~node.bit
-            bits ^= node.bit
+        while (node := self.first_with_room(vacancies, among)) is not None:
+            yield node
+            among = above(node, among)
 
     def _file(self, node: Node) -> None:
         if node.kind() not in self._empty_of_kind:
             self._empty_of_kind[node.kind()] = Node(node.spec)
-        self._cards_filed[node] = (node.machine.free_devices(), node.machine.free_bitstreams())
+        self._read_cards(node)
         self._toggle(node)
         self.capacity.add(node.capacity)
 
@@ -151,6 +207,10 @@ class NodeIndex:
         del self._cards_filed[node]
         if node.kind() not in self._by_kind:
             del self._empty_of_kind[node.kind()]
+
+    def _read_cards(self, node: Node) -> None:
+        self._cards_filed[node] = (node.machine.free_devices(), node.machine.free_bitstreams())
+        node.gpu_rests = node.machine.gpus.rests()
 
     def _toggle(self, node: Node) -> None:
         for label in node.labels.items():
@@ -167,6 +227,14 @@ class NodeIndex:
         _flip(self.by_free_devices, free_devices, node.bit)
         for bitstream in bitstreams:
             _flip(self.by_free_bitstream, bitstream, node.bit)
+
+
+def above(node: Node, bits: int) -> int:
+    return bits >> (node.slot + 1) << (node.slot + 1)
+
+
+def _lowest_bit(bits: int) -> int:
+    return (bits ^ (bits - 1)).bit_length() - 1
 
 
 def _flip(sets: dict[K, int], key: K, bit: int) -> None:

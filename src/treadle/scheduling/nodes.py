@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from treadle.model.compiling import mypyc_attr
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import Resources
 from treadle.scheduling.work import Ask, Container
 from treadle.topology.machine import Machine
 
 
+@mypyc_attr(serializable=True)
 class Node:
     __slots__ = (
         "bit",
@@ -15,6 +17,7 @@ class Node:
         "containers",
         "fenced_for",
         "free",
+        "gpu_rests",
         "has_cards",
         "labels",
         "machine",
@@ -37,10 +40,12 @@ class Node:
         self.bit = 1 << slot
         self.usable = True
         """False while it takes no new container; those that it has stay."""
-        self.has_cards = bool(spec.hardware.gpus or spec.hardware.fpgas)
         self.machine = Machine(spec.hardware, Resources.from_size(spec.size))
+        self.has_cards = self.machine.has_cards()
         self.capacity = Resources.from_size(spec.size).plus(self.machine.devices())
         self.free = self.capacity.copy()
+        self.gpu_rests: list[int] = []
+        """What is free on each card that has room, least first, as the index last filed it."""
         self.containers: dict[str, Container] = {}
         self.promised: list[Container] = []
         """Stand in for the preemptors' containers that room is held for."""
@@ -55,14 +60,8 @@ class Node:
         self.free.add(size.plus(self.machine.devices()))
         self.capacity = size.plus(self.machine.blank().devices())
         self.spec, self.rack, self.labels, self.only_user = spec, spec.rack, spec.labels, spec.only_user
-        self.has_cards = self.has_cards or bool(spec.hardware.gpus or spec.hardware.fpgas)
+        self.has_cards = self.has_cards or self.machine.has_cards()
 
     def kind(self) -> object:
         """Equal for nodes that, when empty, hold the same shapes."""
-        hardware = self.spec.hardware
-        return (
-            tuple(self.capacity.amounts().items()),
-            tuple((len(numa.cpus), numa.memory_mib) for numa in hardware.numa),
-            tuple(gpu.model for gpu in hardware.gpus if gpu.problem is None),
-            tuple(fpga.type for fpga in hardware.fpgas if fpga.problem is None),
-        )
+        return tuple(self.capacity.amounts().items()), self.machine.kind()

@@ -1,16 +1,20 @@
-"""Choosing a node: a preferred place first, then the fewest cards to program, the fewest free devices, the oldest node.
+"""Choosing a node: a preferred place first, then the fewest cards to program, the fewest GPUs stranded, the fewest
+free devices, the oldest node.
 
 So tasks pack, whole machines stay free, and tasks without devices keep off free devices while they can.
 """
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Final
 
+from treadle.model.compiling import mypyc_attr
 from treadle.model.constraints import AllOf, Cardinality, Constraint, LabelTest
-from treadle.scheduling.feasibility import Rejection, rejection
+from treadle.model.resources import FPGAS, GPUS, MILLI
+from treadle.scheduling.feasibility import rejection
 from treadle.scheduling.ledger import Ledger, Plan
-from treadle.scheduling.node_index import Vacancies
+from treadle.scheduling.node_index import Vacancies, above
 from treadle.scheduling.nodes import Node
 from treadle.scheduling.tags import owner_of
 from treadle.scheduling.work import Ask
@@ -18,7 +22,11 @@ from treadle.scheduling.work import Ask
 if TYPE_CHECKING:
     from treadle.scheduling.reservations import Reservation
 
+# A task that would strand GPUs wherever it goes is compared on only so many nodes, the fullest with room for it.
+ENOUGH_CHOICES: Final = 64
 
+
+@mypyc_attr(serializable=True)
 class Placer:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
@@ -44,19 +52,21 @@ class Placer:
 
     def anything_fits(self, reservation: Reservation | None) -> bool:
         """Whether a shape that is worth trying has room anywhere. If not, a pass ends without meeting every job."""
+        if self._likeliest_to_fit is not None and self._fits(self._likeliest_to_fit, reservation):
+            return True
+        for vacancies in self._index.vacancies.values():
+            if self._fits(vacancies, reservation):
+                self._likeliest_to_fit = vacancies
+                return True
+        return False
 
-        def fits(vacancies: Vacancies) -> bool:
-            if not vacancies.ready:
-                return False
-            nodes = self._index.with_room(vacancies, -1)
-            if reservation is None or reservation.awaited:
-                return any(nodes)
-            shortest_s = min(vacancies.time_limits)
-            return any(reservation.admits(node, vacancies.shape.size, shortest_s) for node in nodes)
-
-        if self._likeliest_to_fit is None or not fits(self._likeliest_to_fit):
-            self._likeliest_to_fit = next(filter(fits, self._index.vacancies.values()), None)
-        return self._likeliest_to_fit is not None
+    def _fits(self, vacancies: Vacancies, reservation: Reservation | None) -> bool:
+        if not vacancies.ready or not vacancies.candidates:
+            return False
+        if reservation is None or reservation.awaited:
+            return self._index.first_with_room(vacancies, -1) is not None
+        shortest_s, size = min(vacancies.time_limits), vacancies.shape.size
+        return any(reservation.admits(node, size, shortest_s) for node in self._index.with_room(vacancies, -1))
 
     def permitted(self, ask: Ask) -> int:
         """The nodes that the ask's user and its own wishes may allow, room aside."""
@@ -94,15 +104,39 @@ class Placer:
     def _by_cards(self, ask: Ask, bits: int, reservation: Reservation | None) -> Node | None:
         if ask.shape.wants.bitstream_sha256 is not None:
             return self._by_bitstream(ask, ask.shape.wants.bitstream_sha256, bits, reservation)
-        if len(self._index.by_free_devices) == 1:
+        by_free_devices = self._index.by_free_devices
+        if len(by_free_devices) == 1 and 0 in by_free_devices:
             return self._first(ask, bits, reservation)
-        return self._fullest(ask, bits, reservation)
+        return self._least_stranding(ask, bits, reservation)
+
+    def _least_stranding(self, ask: Ask, bits: int, reservation: Reservation | None) -> Node | None:
+        vacancies = ask.vacancies or self._index.survey(ask.shape)
+        best: Node | None = None
+        least, choices = 0, 0
+        for nodes in self._fullest_first(ask, bits):
+            for node in self._index.with_room(vacancies, nodes):
+                stranded = self._ledger.gpu_demand.stranded_by(ask.shape.size, node)
+                if (best is None or stranded < least) and self._takes(node, ask, reservation):
+                    best, least = node, stranded
+                choices += 1
+                if best is not None and (not least or choices >= ENOUGH_CHOICES):
+                    return best
+        return best
 
     def _fullest(self, ask: Ask, bits: int, reservation: Reservation | None) -> Node | None:
-        for _, nodes in sorted(self._index.by_free_devices.items()):
-            if node := self._first(ask, bits & nodes, reservation):
+        for nodes in self._fullest_first(ask, bits):
+            if node := self._first(ask, nodes, reservation):
                 return node
         return None
+
+    def _fullest_first(self, ask: Ask, bits: int) -> Iterator[int]:
+        """The sets of nodes with equally many devices free, and enough for the ask."""
+        size, by_free_devices = ask.shape.size, self._index.by_free_devices
+        wanted = size.get(GPUS) + MILLI * size.get(FPGAS)
+        bits &= (ask.vacancies or self._index.survey(ask.shape)).candidates
+        for free in sorted(by_free_devices) if bits else ():
+            if free >= wanted and (nodes := bits & by_free_devices[free]):
+                yield nodes
 
     def _by_bitstream(self, ask: Ask, bitstream: str, bits: int, reservation: Reservation | None) -> Node | None:
         index, shape = self._index, ask.shape
@@ -120,22 +154,26 @@ class Placer:
         blank, loaded = -1, sorted(index.by_free_bitstream.values(), key=lambda nodes: (-nodes.bit_count(), nodes))
         for nodes in loaded:
             blank &= ~nodes
-        found = (self._first(ask, equals & nodes, reservation) for nodes in [blank, *loaded])
-        return next(filter(None, found))
+        for nodes in [blank, *loaded]:
+            if found := self._first(ask, equals & nodes, reservation):
+                return found
+        return fullest
 
     def _first(self, ask: Ask, among: int, reservation: Reservation | None) -> Node | None:
         vacancies = ask.vacancies or self._index.survey(ask.shape)
-        bits = vacancies.candidates if among == -1 else among & vacancies.candidates
-        while bits:
-            node = self._index.lowest(bits)
-            why_not = rejection(node, ask, self._tags)
-            if why_not is None:
-                if reservation is None or reservation.admits(node, ask.shape.size, ask.time_limit_s):
-                    return node
-            elif Rejection.NO_ROOM <= why_not <= Rejection.NUMA:
-                vacancies.candidates ^= node.bit
-            bits ^= node.bit
+        node = vacancies.first if among == -1 else None
+        if node is not None and self._takes(node, ask, reservation):
+            return node
+        while (node := self._index.first_with_room(vacancies, among)) is not None:
+            if self._takes(node, ask, reservation):
+                return node
+            among = above(node, among)
         return None
+
+    def _takes(self, node: Node, ask: Ask, reservation: Reservation | None) -> bool:
+        if rejection(node, ask, self._tags) is not None:
+            return False
+        return reservation is None or reservation.admits(node, ask.shape.size, ask.time_limit_s)
 
     def _may_satisfy(self, constraint: Constraint, job_id: str) -> int:
         if isinstance(constraint, LabelTest):

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from treadle.model.compiling import mypyc_attr
 from treadle.model.errors import NotFound, Refused, suggestion
 from treadle.model.queues import ROOT, Policy, QueueConfig, QueueSpec, full_path, lineage, parent_path
 from treadle.model.resources import Resources
-from treadle.scheduling.order import Line, Member
+from treadle.scheduling.line import Line, Member
 from treadle.scheduling.work import Job, Lot
 
 if TYPE_CHECKING:
@@ -38,6 +39,8 @@ class Queue(Member):
         self.maximum: dict[str, int] = {}
         self.max_container: dict[str, int] = {}
         self.max_per_job: dict[str, int] = {}
+        self.has_limits = False
+        """Whether `capped`, `max_container` or `max_per_job` holds anything."""
         self.capped: list[Queue] = []
         """Itself and its ancestors, nearest first, where they have a maximum."""
 
@@ -74,11 +77,13 @@ class Queue(Member):
             for name, total in cluster.amounts().items():
                 reach = min([total, *(queue.maximum.get(name, total) for queue in self.capped)])
                 self.max_per_job[name] = round(reach * settings.max_job_share)
+        self.has_limits = bool(self.capped or self.max_container or self.max_per_job)
 
     def jobs_below(self) -> list[Job]:
         return [*self.jobs.values(), *(job for child in self.children.values() for job in child.jobs_below())]
 
 
+@mypyc_attr(serializable=True)
 class QueueTree:
     def __init__(self, config: QueueConfig) -> None:
         self.config = config

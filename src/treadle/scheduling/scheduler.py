@@ -1,9 +1,11 @@
 """The scheduler: it is told what changes, and says who starts where. It has no clock; callers pass the time."""
 
 import math
+from collections.abc import Iterable
 from functools import partial
 from heapq import heappop, heappush
 
+from treadle.model.compiling import Flag, Number, mypyc_attr, whole
 from treadle.model.hardware import Assignment
 from treadle.model.nodes import NodeSpec
 from treadle.model.queues import QueueConfig
@@ -24,8 +26,9 @@ from treadle.scheduling.shares import Shares
 from treadle.scheduling.work import NOTHING_ASSIGNED, Ask, Container, Job, User
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class Scheduler:
-    def __init__(self, config: QueueConfig, *, epoch: int = 0, locality_wait_s: float = 0.0) -> None:
+    def __init__(self, config: QueueConfig, *, epoch: Number = 0, locality_wait_s: float = 0.0) -> None:
         self.tree = QueueTree(config)
         self.shares = Shares(self.tree)
         self.ledger = Ledger()
@@ -46,7 +49,7 @@ class Scheduler:
         self._holding_named: dict[Job, None] = {}
         self._confined: list[tuple[float, int, Ask]] = []
         self._locality_wait_s = locality_wait_s
-        self._epoch = epoch
+        self._id_prefix = f"{whole(epoch)}-"
         self._serial = 0
         self._reshaped = False
 
@@ -65,8 +68,8 @@ class Scheduler:
             self.ledger.enter_tags(container, 1)
         return node
 
-    def set_usable(self, node: Node, usable: bool) -> None:
-        self.index.set_usable(node, usable)
+    def set_usable(self, node: Node, usable: Flag) -> None:
+        self.index.set_usable(node, bool(usable))
         self._reshape()
 
     def remove_node(self, node: Node) -> None:
@@ -86,14 +89,15 @@ class Scheduler:
     # Jobs
 
     def add_job(
-        self, job_id: str, path: str, user: str, now: float, *, priority: int = 0, tags: tuple[str, ...] = ()
+        self, job_id: str, path: str, user: str, now: float, *, priority: Number = 0, tags: Iterable[str] = ()
     ) -> Job:
         """Jobs are as old as the order in which they are added. Nothing of one starts until it is offered."""
         if user not in self._users:
             self._users[user] = User(user)
             self._resolve_user(self._users[user])
         self._serial += 1
-        job = self.jobs[job_id] = Job(job_id, self._serial, self.tree.ensure(path), self._users[user], priority, tags)
+        leaf = self.tree.ensure(path)
+        job = self.jobs[job_id] = Job(job_id, self._serial, leaf, self._users[user], whole(priority), tuple(tags))
         job.user.jobs += 1
         self._join_leaf(job, now)
         return job
@@ -155,11 +159,11 @@ class Scheduler:
             self.set_count(ask, count, now)
         self._reshape()
 
-    def set_priority(self, job: Job, priority: int, now: float) -> None:
+    def set_priority(self, job: Job, priority: Number, now: float) -> None:
         counts = [ask.count for ask in job.asks]
         for ask in job.asks:
             self.set_count(ask, 0, now)
-        job.priority = priority
+        job.priority = whole(priority)
         for ask, count in zip(job.asks, counts, strict=True):
             self.set_count(ask, count, now)
 
@@ -181,8 +185,9 @@ class Scheduler:
                 self.ledger.tags.add(job.id, job.tags, node.name, node.rack, [tag])
             self.backlog.wake_for_tags(ask, 1)
 
-    def set_count(self, ask: Ask, count: int, now: float) -> None:
+    def set_count(self, ask: Ask, count: Number, now: float) -> None:
         """How many more containers the ask wants. Counts are absolute, as in YARN."""
+        count = whole(count)
         if ask not in ask.job.asks:
             ask.job.asks.append(ask)
         if count < ask.held or (ask.gang and count != ask.count):
@@ -310,9 +315,10 @@ class Scheduler:
     def _start(self, ask: Ask, nodes: list[Node], now: float, started: list[Container]) -> None:
         for node in nodes:
             self._serial += 1
-            container = Container(f"{self._epoch}-{self._serial}", ask, node, now, assignment_on(node, ask))
+            container = Container(self._id_prefix + str(self._serial), ask, node, now, assignment_on(node, ask))
             self._book(container, 1, now)
-            if container.assignment.fpgas:
+            if ask.shape.needs_devices:
+                self.ledger.gpu_demand.note(ask.shape.size)
                 self.reprogrammed += node.machine.load(container.assignment, ask.shape.wants)
             started.append(container)
         ask.count -= len(nodes)
@@ -329,8 +335,9 @@ class Scheduler:
         ask, job = container.ask, container.ask.job
         self.ledger.enter(container, sign)
         if sign > 0:
+            if not job.containers:
+                job.leaf.running[job] = None
             container.node.containers[container.id] = job.containers[container.id] = container
-            job.leaf.running[job] = None
         else:
             del container.node.containers[container.id], job.containers[container.id]
             if not job.containers:

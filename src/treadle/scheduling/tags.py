@@ -6,8 +6,9 @@ the job's own. For the thresholds that constraints ask about, the set of nodes t
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
-from typing import Final
+from typing import Any, Final
 
+from treadle.model.compiling import mypyc_attr
 from treadle.model.constraints import ANY_TASK, Namespace, Scope
 from treadle.model.errors import InputError
 from treadle.model.nodes import DEFAULT_RACK
@@ -28,6 +29,7 @@ def owners_of(job_id: str, job_tags: Iterable[str]) -> list[Owner]:
     return [EVERYONE, ("app-id", job_id), *(("app-tag", tag) for tag in job_tags)]
 
 
+@mypyc_attr(serializable=True)
 class _Tally:
     __slots__ = ("by_place", "reaching")
 
@@ -37,6 +39,7 @@ class _Tally:
         """For a threshold, the bits of the nodes whose count is at least that."""
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class TagCounts:
     def __init__(self, nodes_in: Callable[[Scope, str], int] = lambda scope, place: 0) -> None:
         """`nodes_in` gives the bits of the nodes in a place. Only `nodes_with` needs it."""
@@ -76,8 +79,8 @@ class TagCounts:
         *,
         namespace: str = "all",
         job_id: str | None = None,
-        operator: Callable[[int, int], int] = lambda one, other: one + other,
-    ) -> int:
+        operator: Callable[[Any, Any], Any] = lambda one, other: one + other,
+    ) -> Any:
         """The counts of `tags`, or of every tag in the place, folded with `operator`: `min`, `max` or your own."""
         parsed = Namespace.parse(namespace)
         if scope not in ("node", "rack") or not place:
@@ -85,7 +88,9 @@ class TagCounts:
         if job_id is None and parsed.kind in ("self", "not-self"):
             raise InputError(f"the namespace {parsed.kind} needs a job")
         tags = tags or list(self.counts(parsed, job_id or "", scope, place))
-        return reduce(operator, (self.count(parsed, job_id or "", scope, place, tag) for tag in tags)) if tags else 0
+        counts: list[Any] = [self.count(parsed, job_id or "", scope, place, tag) for tag in tags]
+        folded: object = reduce(operator, counts or [0])
+        return folded
 
     def nodes_with(self, owner: Owner, scope: Scope, tag: str, at_least: int) -> int:
         if at_least <= 0:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Final
 
+from treadle.model.compiling import Flag, Number, mypyc_attr, whole
 from treadle.model.constraints import Constraint
 from treadle.model.hardware import Assignment, Wants
 from treadle.model.resources import FPGAS, GPUS, Resources
-from treadle.scheduling.order import Member
+from treadle.scheduling.line import Member
 
 if TYPE_CHECKING:
     from treadle.scheduling.history import History
@@ -17,24 +19,27 @@ if TYPE_CHECKING:
     from treadle.scheduling.queues import Queue
 
 NOTHING_ASSIGNED: Final = Assignment()
+NO_NAMES: Final[frozenset[str]] = frozenset()
 
 Lot = dict["Ask", None]
 """Parked asks that one kind of change wakes, oldest first."""
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class Shape:
     """What a container needs of a node, whichever job it belongs to. Equal shapes share one `key`."""
 
     __slots__ = ("key", "labels", "needs_devices", "size", "wants")
 
-    def __init__(self, size: Resources, labels: dict[str, str] | None = None, wants: Wants | None = None) -> None:
+    def __init__(self, size: Resources, labels: Mapping[str, str] | None = None, wants: Wants | None = None) -> None:
         self.size = size
-        self.labels = labels or {}
+        self.labels = dict(labels or {})
         self.wants = wants or Wants()
         self.needs_devices = bool(size.get(GPUS) or size.get(FPGAS))
-        self.key = (tuple(size.amounts().items()), frozenset(self.labels.items()), self.wants)
+        self.key: object = (tuple(size.amounts().items()), frozenset(self.labels.items()), self.wants)
 
 
+@mypyc_attr(serializable=True)
 class User:
     __slots__ = ("admitted_jobs", "jobs", "max_running_jobs", "maximum", "name", "owns_nodes", "parked", "used")
 
@@ -97,6 +102,12 @@ class Job(Member):
         self.starved_since: float | None = None
 
 
+def _names(names: Iterable[str]) -> frozenset[str]:
+    """Most asks name no place, and an empty set of their own would be their largest part."""
+    return frozenset(names) if names else NO_NAMES
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
 class Ask:
     """`count` containers of one shape. Within a job a lower `priority` comes first, as in YARN."""
 
@@ -128,29 +139,29 @@ class Ask:
         job: Job,
         shape: Shape,
         *,
-        priority: int = 0,
-        request_id: int = 0,
-        is_master: bool = False,
-        gang: bool = False,
+        priority: Number = 0,
+        request_id: Number = 0,
+        is_master: Flag = False,
+        gang: Flag = False,
         time_limit_s: float = math.inf,
-        tags: tuple[str, ...] = (),
+        tags: Iterable[str] = (),
         constraint: Constraint | None = None,
-        prefer_nodes: frozenset[str] = frozenset(),
-        prefer_racks: frozenset[str] = frozenset(),
-        avoid_nodes: frozenset[str] = frozenset(),
+        prefer_nodes: Iterable[str] = (),
+        prefer_racks: Iterable[str] = (),
+        avoid_nodes: Iterable[str] = (),
     ) -> None:
         self.job = job
         self.shape = shape
-        self.priority = priority
-        self.request_id = request_id
-        self.is_master = is_master
-        self.gang = gang
+        self.priority = whole(priority)
+        self.request_id = whole(request_id)
+        self.is_master = bool(is_master)
+        self.gang = bool(gang)
         self.time_limit_s = time_limit_s
-        self.tags = tags
+        self.tags = tuple(tags)
         self.constraint = constraint
-        self.prefer_nodes = prefer_nodes
-        self.prefer_racks = prefer_racks
-        self.avoid_nodes = avoid_nodes
+        self.prefer_nodes = _names(prefer_nodes)
+        self.prefer_racks = _names(prefer_racks)
+        self.avoid_nodes = _names(avoid_nodes)
         self.count = 0
         self.held = 0
         """How many of `count` have room held by a preemption."""
@@ -178,6 +189,7 @@ class Ask:
         return self.shape.key, self.batch, self.tags, self.constraint, self.avoid_nodes, owner
 
 
+@mypyc_attr(serializable=True)
 class Container:
     __slots__ = ("ask", "assignment", "ends_by", "id", "node", "started_at")
 

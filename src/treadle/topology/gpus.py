@@ -98,6 +98,10 @@ class GpuAllocator:
             shares[fullest.gpu.uuid] = part
         return shares
 
+    def rests(self) -> list[int]:
+        """What is free on each card that has room, least first."""
+        return sorted([free for card in self._cards.values() if (free := card.free())])
+
     def numa_nodes(self, uuids: Collection[str]) -> list[int]:
         nodes = [self._cards[uuid].gpu.numa_node for uuid in uuids]
         return [node for node in nodes if node is not None]

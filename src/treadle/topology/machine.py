@@ -37,6 +37,17 @@ class Machine:
         """The same hardware with nothing held."""
         return Machine(self.hardware, self.size)
 
+    def has_cards(self) -> bool:
+        return bool(self.hardware.gpus or self.hardware.fpgas)
+
+    def kind(self) -> object:
+        """Equal for machines of one size that, when empty, hold the same tasks."""
+        return (
+            tuple((len(numa.cpus), numa.memory_mib) for numa in self.hardware.numa),
+            tuple(gpu.model for gpu in self.hardware.gpus if gpu.problem is None),
+            tuple(fpga.type for fpga in self.hardware.fpgas if fpga.problem is None),
+        )
+
     def devices(self) -> Resources:
         """The usable cards. A withheld one counts until it is released, so `take` and `release` can change this."""
         return Resources.of({GPUS: self.gpus.total(), FPGAS: self.fpgas.total()})
