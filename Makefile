@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/installed
+# An editable install is never compiled, so the benchmarks have an environment of their own.
+BENCH := .cache/bench
+SOURCES = $(shell find src/treadle -type f -not -name '*.pyc')
 
 .PHONY: test quick lint demo demo-spark bench protos
 
@@ -27,8 +30,14 @@ protos: $(READY)
 	cd src/treadle/hadoop/protos && $(CURDIR)/$(BIN)/python -m grpc_tools.protoc -I. \
 		--descriptor_set_out=descriptors.bin rpc.proto records.proto client.proto master.proto
 
-bench: $(READY)
-	@set -e; for script in bench/*.py; do echo "== $$script"; $(BIN)/python $$script; done
+bench: $(BENCH)/installed
+	@set -e; for script in bench/*.py; do echo "== $$script"; $(BENCH)/bin/python $$script; done
+
+$(BENCH)/installed: requirements-dev.txt pyproject.toml setup.py $(SOURCES)
+	test -x $(BENCH)/bin/pip || $(PYTHON) -m venv $(BENCH)
+	rm -rf build
+	$(BENCH)/bin/pip install --quiet --disable-pip-version-check --requirement requirements-dev.txt .
+	touch $@
 
 $(READY): requirements-dev.txt pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
