@@ -31,6 +31,7 @@ protos: $(READY)
 		--descriptor_set_out=descriptors.bin rpc.proto records.proto client.proto master.proto
 
 bench: $(BENCH)/installed
+	bench/peers/install
 	@set -e; for script in bench/*.py; do echo "== $$script"; $(BENCH)/bin/python $$script; done
 
 $(BENCH)/installed: requirements-dev.txt pyproject.toml setup.py $(SOURCES)
