@@ -131,7 +131,7 @@ def test_cgroups_that_a_task_makes_inside_its_own_go_with_it(rig):
 
 
 def test_a_task_runs_and_is_told_when_its_cgroup_cannot_be_made(rig):
-    rig.start_enforcing("pids", max_pids=1 << 40)
+    rig.start_enforcing("pids", max_pids=-1)  # The kernel refuses it.
     launch = rig.launch("echo $TREADLE_CONTAINER")
     assert rig.outcome(launch).exit_code == 0
     assert "limits are not enforced" in rig.log(launch, "stderr")

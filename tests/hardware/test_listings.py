@@ -210,10 +210,10 @@ def test_the_command_reads_several_listings_with_a_byte_order_mark(bench):
 
 
 def test_the_command_scans_this_machine_and_prints_no_escape_code(bench):
-    cards = [{"name": "pac_\x1b[31m", "status": "Failed"}]
+    cards = [{"name": "pac_\x1b[2J", "status": "Failed"}]
     bench.install("aocl", "xrt-smi", intel=cards, amd=[{"name": "0000:af:00.1", "minor": 128}])
     rows = [" ".join(line.split()) for line in treadle().stdout.splitlines()]
-    assert rows[-2] == r"acl0 intel pac_\x1b[31m - - - - - unusable: Failed: Test Platform (pac_\x1b[31m)"
+    assert rows[-2] == r"acl0 intel pac_\x1b[2J - - - - - unusable: Failed: Test Platform (pac_\x1b[2J)"
     assert rows[-1].startswith("0000:af:00.1 amd test_shell 226:128 0000:af:00.1")
 
 
