@@ -120,6 +120,13 @@ class Resources:
         """The resources of which `room` has too little."""
         return [name for name, amount in self.amounts().items() if amount and amount > room.get(name)]
 
+    def part_missing_in(self, room: Resources) -> float:
+        """Of the resource that `room` lacks most: 0 if it fits, 1 if there is none."""
+        part = max(_part_missing(self.memory, room.memory), _part_missing(self.millicores, room.millicores))
+        for name, amount in self.named.items():
+            part = max(part, _part_missing(amount, room.get(name)))
+        return part
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Resources) and self.amounts() == other.amounts()
 
@@ -131,3 +138,7 @@ class Resources:
 
     def __repr__(self) -> str:
         return f"Resources({self})"
+
+
+def _part_missing(wanted: int, there: int) -> float:
+    return 1 - there / wanted if wanted and wanted > there else 0.0

@@ -17,6 +17,7 @@ from treadle.model.compiling import mypyc_attr
 from treadle.model.constraints import cardinalities
 from treadle.scheduling.limits import Limit, exceeds, queue_at_maximum
 from treadle.scheduling.node_index import NodeIndex
+from treadle.scheduling.openings import Openings
 from treadle.scheduling.order import Order
 from treadle.scheduling.queues import Queue
 from treadle.scheduling.tags import Owner, owner_of, owners_of
@@ -166,11 +167,8 @@ class Backlog:
 
     def wake_for_releases(self) -> None:
         """Once a pass, for all that was released since the last."""
-        freed = self._index.take_freed()
-        for vacancies in self._index.vacancies.values() if freed else ():
-            vacancies.reconsider(freed)
-            if vacancies.parked and self._index.first_with_room(vacancies, freed) is not None:
-                self.wake(ask for ask in vacancies.parked if ask.allowed & freed)
+        if freed := self._index.take_freed():
+            self._wake_for_room(Openings(list(self._index.nodes(freed & self._index.usable))))
         relieved, self._relieved = self._relieved, {}
         for job in relieved:
             self.wake(job.parked)
@@ -179,6 +177,13 @@ class Backlog:
         for queue in {queue: None for job in relieved for queue in job.leaf.capped}:
             self._reopen(queue)
             self.wake(ask for ask in queue.parked if not exceeds(queue.used, ask.shape.size, ask.batch, queue.maximum))
+
+    def _wake_for_room(self, openings: Openings) -> None:
+        for vacancies in self._index.vacancies.values():
+            if opened := openings.large_enough_for(vacancies.shape.size):
+                vacancies.reconsider(opened)
+                if vacancies.parked and self._index.first_with_room(vacancies, opened) is not None:
+                    self.wake(ask for ask in vacancies.parked if ask.allowed & opened)
 
     def _reopen(self, queue: Queue) -> None:
         self._full.discard(queue)

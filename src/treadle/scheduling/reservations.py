@@ -5,18 +5,20 @@ order, and is worked out only when one of those could start.
 """
 
 import math
-from heapq import heappop, heappush
+from heapq import heapify, heappop, heappush
 from itertools import islice
 from typing import Final
 
+from treadle.model.compiling import mypyc_attr
 from treadle.model.resources import Resources
 from treadle.scheduling.backlog import Backlog
-from treadle.scheduling.feasibility import rejection, shortage
+from treadle.scheduling.feasibility import rejection
 from treadle.scheduling.ledger import Ledger, Plan
 from treadle.scheduling.limits import limit_reached
 from treadle.scheduling.nodes import Node
 from treadle.scheduling.order import Order
 from treadle.scheduling.placement import Placer
+from treadle.scheduling.prospects import Prospect, gone_by
 from treadle.scheduling.shares import Shares
 from treadle.scheduling.work import Ask, Container, Job
 
@@ -25,6 +27,7 @@ FIRST_SHORTLIST: Final = 256
 LATER_SHORTLIST: Final = 16
 
 
+@mypyc_attr(serializable=True)
 class Reservation:
     __slots__ = ("ask", "awaited", "containers_on", "now", "start")
 
@@ -36,6 +39,11 @@ class Reservation:
         """Jobs whose master is in the way. It ends only with their last task, so to hold those back would deadlock."""
         self.start = now
         """By the time limits of what is in the way; infinite if any of that has none."""
+
+    def add(self, node: Node, in_the_way: list[Container]) -> None:
+        self.containers_on[node] = self.containers_on.get(node, 0) + 1
+        self.awaited |= {container.ask.job for container in in_the_way if container.ask.is_master}
+        self.start = max(self.start, gone_by(in_the_way))
 
     def admits(self, node: Node, size: Resources, time_limit_s: float) -> bool:
         """Whether a later task may start: beside the reserved room, or in it if it is sure to be gone in time."""
@@ -56,6 +64,7 @@ class Reservation:
         return Resources.of({name: max(0, min(amount, node.free.get(name))) for name, amount in reserved.items()})
 
 
+@mypyc_attr(serializable=True)
 class Reserver:
     """Keeps the reservation for as long as nothing that it follows from has changed."""
 
@@ -140,53 +149,6 @@ class Reserver:
         return self._known
 
 
-class _Prospect:
-    """When one node will have room for one more of the ask's containers."""
-
-    def __init__(self, node: Node, ask: Ask, now: float) -> None:
-        self.node = node
-        self._ask = ask
-        self._leaving = sorted([*node.containers.values(), *node.promised], key=_likely_to_end_first)
-        self._gone = 0
-        waiting_since = now if ask.blocked_since is None else ask.blocked_since
-        self._lingering_before = (waiting_since + now) / 2
-
-    def rank(self, plan: Plan) -> tuple[float, bool, float, int] | None:
-        """Lower is sooner: by time limits; else where nothing lingers; else where the least is missing.
-
-        A task with no limit lingers once it is older than half the wait. So a reservation leaves a node that one
-        endless task blocks, for a node whose tasks come and go.
-        """
-        size, node = self._ask.shape.size, self.node
-        missing = max((1 - node.free.get(name) / size.get(name) for name in size.short_in(node.free)), default=0.0)
-        mark, gone = plan.mark(), self._gone
-        in_the_way = self.make_room(plan)
-        plan.rewind(mark)
-        self._gone = gone
-        if in_the_way is None:
-            return None
-        start = _gone_by(in_the_way)
-        lingers = start == math.inf and in_the_way[-1].started_at <= self._lingering_before
-        return start, lingers, missing, node.slot
-
-    def make_room(self, plan: Plan) -> list[Container] | None:
-        """All that must have ended by then, or `None` if the node never has the room."""
-        while shortage(self.node, self._ask.shape) is not None:
-            if self._gone == len(self._leaving):
-                return None
-            plan.vacate(self._leaving[self._gone])
-            self._gone += 1
-        return self._leaving[: self._gone]
-
-
-def _gone_by(in_the_way: list[Container]) -> float:
-    return in_the_way[-1].ends_by if in_the_way else -math.inf
-
-
-def _likely_to_end_first(container: Container) -> tuple[float, bool, float]:
-    return container.ends_by, container.ask.is_master, -container.started_at
-
-
 def reserve(ask: Ask, allowed: int, ledger: Ledger, now: float) -> Reservation | None:
     """On the allowed nodes that are likely to have the room soonest; `None` if they never will."""
     index = ledger.index
@@ -203,27 +165,21 @@ def reserve(ask: Ask, allowed: int, ledger: Ledger, now: float) -> Reservation |
 
 def _reserve_among(ask: Ask, bits: int, ledger: Ledger, now: float) -> Reservation | None:
     reservation = Reservation(ask, now)
-    prospects: list[tuple[tuple[float, bool, float, int], _Prospect]] = []
+    prospects = [Prospect(node, ask, now) for node in ledger.index.nodes(bits)]
+    # A true rank takes a trial, so each node stands by the best that it could have until it comes to the front.
+    line = [(prospect.best_case(), False, prospect) for prospect in prospects]
+    heapify(line)
+    missing = ask.batch
     with Plan(ledger) as plan:
-
-        def consider(prospect: _Prospect) -> None:
-            # Ranking is a trial of its own, which a node with no rival is spared.
-            rank = (0.0, False, 0.0, 0) if bits == prospect.node.bit else prospect.rank(plan)
-            if rank is not None:
-                heappush(prospects, (rank, prospect))
-
-        for node in ledger.index.nodes(bits):
-            consider(_Prospect(node, ask, now))
-        missing = ask.batch
-        while missing and prospects:
-            _, prospect = heappop(prospects)
-            in_the_way = prospect.make_room(plan)
-            if in_the_way is not None and rejection(prospect.node, ask, ledger.tags) is None:
+        while missing and line:
+            _, is_ranked, prospect = heappop(line)
+            if is_ranked or not line:
+                in_the_way = prospect.make_room(plan)
+                if in_the_way is None or rejection(prospect.node, ask, ledger.tags) is not None:
+                    continue
                 plan.place(ask, prospect.node)
-                reservation.containers_on[prospect.node] = reservation.containers_on.get(prospect.node, 0) + 1
-                reservation.awaited |= {container.ask.job for container in in_the_way if container.ask.is_master}
-                reservation.start = max(reservation.start, _gone_by(in_the_way))
+                reservation.add(prospect.node, in_the_way)
                 missing -= 1
-                if missing:
-                    consider(prospect)
+            if missing and (rank := prospect.rank(plan)) is not None:
+                heappush(line, (rank, True, prospect))
     return None if missing else reservation
