@@ -23,6 +23,7 @@ IDLE_SHAPES_KEPT: Final = 256
 FREED_NODES_POOLED: Final = 32
 WORD_BITS: Final = 60
 WORD: Final = (1 << WORD_BITS) - 1
+NEAR: Final = (1 << 16 * WORD_BITS) - 1
 
 
 @mypyc_attr(serializable=True)
@@ -115,14 +116,16 @@ class NodeIndex:
         """A word at a time, since each step on the whole set costs as much as testing many nodes."""
         offset = 0
         while bits:
-            skipped = _lowest_bit(bits)
-            offset += skipped
-            bits >>= skipped
-            word = bits & WORD
-            bits ^= word
+            if not (word := bits & WORD):
+                skipped = _lowest_bit(bits)
+                offset += skipped
+                bits >>= skipped
+                word = bits & WORD
             while word:
                 yield self._slots[offset + _lowest_bit(word)]
                 word &= word - 1
+            offset += WORD_BITS
+            bits >>= WORD_BITS
 
     def lowest(self, bits: int) -> Node:
         return self._slots[_lowest_bit(bits)]
@@ -181,11 +184,16 @@ class NodeIndex:
         if not bits:
             return None
         found: Node | None = None
+        passed_over = False
         for node in self.nodes(bits):
             if shortage(node, vacancies.shape) is None:
                 found = node
                 break
-        vacancies.candidates ^= bits if found is None else bits & (found.bit - 1)
+            passed_over = True
+        if found is None:
+            vacancies.candidates ^= bits
+        elif passed_over:
+            vacancies.candidates ^= bits & (found.bit - 1)
         vacancies.first = found if among == -1 else None
         return found
 
@@ -234,7 +242,9 @@ def above(node: Node, bits: int) -> int:
 
 
 def _lowest_bit(bits: int) -> int:
-    return (bits ^ (bits - 1)).bit_length() - 1
+    """Of a long set, the first few words nearly always have it, and cost far less to work on."""
+    near = bits & NEAR or bits
+    return (near ^ (near - 1)).bit_length() - 1
 
 
 def _flip(sets: dict[K, int], key: K, bit: int) -> None:

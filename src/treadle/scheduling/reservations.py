@@ -22,9 +22,10 @@ from treadle.scheduling.prospects import Prospect, gone_by
 from treadle.scheduling.shares import Shares
 from treadle.scheduling.work import Ask, Container, Job
 
-# In a large cluster only so many nodes are compared, beside those reserved before and those that just freed room.
-FIRST_SHORTLIST: Final = 256
-LATER_SHORTLIST: Final = 16
+# A new reservation compares all its nodes if they are few. Any other compares a sample, beside those that it had and
+# those that just freed room; the ask still starts on whichever node has the room first.
+FEW_NODES: Final = 256
+SAMPLE: Final = 16
 
 
 @mypyc_attr(serializable=True)
@@ -155,7 +156,9 @@ def reserve(ask: Ask, allowed: int, ledger: Ledger, now: float) -> Reservation |
     shortlist = ask.reserved_nodes
     for node in index.recently_freed:
         shortlist |= node.bit
-    for node in islice(index.nodes(allowed), ask.batch + (LATER_SHORTLIST if ask.reserved_nodes else FIRST_SHORTLIST)):
+    if not ask.reserved_nodes and allowed.bit_count() <= ask.batch + FEW_NODES:
+        shortlist = allowed
+    for node in islice(index.nodes(allowed), ask.batch + SAMPLE):
         shortlist |= node.bit
     reservation = _reserve_among(ask, shortlist & allowed, ledger, now)
     if reservation is None and allowed & ~shortlist:
