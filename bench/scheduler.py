@@ -171,12 +171,13 @@ def placement_s(nodes: int = 1000, levels: int = 2, jobs: int = 1000, backlog: i
 
 
 def scaling(quick: bool) -> Iterator[Row]:
-    runs = 1 if quick else 3
-    base = median(placement_s() for _ in range(runs))
-    yield "A placement at M, with a backlog of 1,000 jobs", f"{base * 1e6:.1f} µs", ""
+    """Cases take turns and the best of each counts: a shared machine's speed drifts by more than they differ."""
     tenfold = {"nodes": {"nodes": 10_000}, "queues": {"levels": 3}, "jobs": {"jobs": 10_000}}
-    for name, change in (tenfold | {"backlog": {"backlog": 10_000}}).items():
-        cost = median(placement_s(**change) for _ in range(runs))
+    tenfold |= {"backlog": {"backlog": 10_000}}
+    rounds = [[placement_s(**change) for change in ({}, *tenfold.values())] for _ in range(1 if quick else 7)]
+    base, *costs = map(min, zip(*rounds, strict=True))
+    yield "A placement at M, with a backlog of 1,000 jobs", f"{base * 1e6:.1f} µs", ""
+    for name, cost in zip(tenfold, costs, strict=True):
         yield f"... with ten times the {name}", f"{cost * 1e6:.1f} µs", f"{cost / base:.2f}x"
 
 

@@ -39,10 +39,10 @@ has_slurm = ISOLATED in os.environ and slurm.is_installed()
 class Up:
     """`treadle up`, which the commands and the client find through the environment."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, *options: str) -> None:
         os.environ["TREADLE_CLUSTER"] = folder
         began = time.perf_counter()
-        command = [TREADLE, "up", "--dir", folder, "--vcores", str(SLOTS)]
+        command = [TREADLE, "up", "--dir", folder, "--vcores", str(SLOTS), *options]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
         if not self.process.stdout.readline().startswith("ready"):
             sys.exit("`treadle up` did not start")
@@ -60,9 +60,9 @@ class Up:
 
 
 @contextmanager
-def cluster() -> Iterator[Up]:
+def cluster(*options: str) -> Iterator[Up]:
     with tempfile.TemporaryDirectory() as folder:
-        up = Up(folder)
+        up = Up(folder, *options)
         try:
             yield up
         finally:
@@ -83,10 +83,17 @@ def row(what: str, value: str, beside: str = "") -> None:
     print(f"{what:58}{value:>16}   {beside}".rstrip(), flush=True)
 
 
+def task_rate(*options: str) -> float:
+    with cluster(*options):
+        return TASKS / seconds(lambda: run([TREADLE, "run", "--count", str(TASKS), "true"]))
+
+
 def tasks() -> None:
-    with cluster():
-        ours = TASKS / seconds(lambda: run([TREADLE, "run", "--count", str(TASKS), "true"]))
+    ours = task_rate()
     row(f"{TASKS:,} tasks of `true` in one job, on {SLOTS} slots: Treadle", f"{ours:,.0f}/s")
+    with tempfile.NamedTemporaryFile("w", suffix=".toml") as config:
+        print("[agent]\ncgroups = false", file=config, flush=True)
+        row("  Treadle with no cgroups, as the others run", f"{task_rate('--config', config.name):,.0f}/s")
 
     def peer(name: str, rate: float, target: float) -> None:
         row(f"  {name}", f"{rate:,.0f}/s", f"Treadle is {ours / rate:.2f}x; target {target:g}x")

@@ -37,7 +37,7 @@ MAX_AUDIT_LENGTH: Final = 1000
 GATHERING_S: Final = 0.1
 RIDE_S: Final = 0.004
 TRIES_PER_PASS: Final = 1000
-"""About 30 ms of scheduling, after which requests and heartbeats get a turn."""
+"""At most some tens of milliseconds of scheduling, after which requests and heartbeats get a turn."""
 
 log = logging.getLogger(__name__)
 
