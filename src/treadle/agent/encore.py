@@ -39,27 +39,15 @@ class Encore:
         self, launch: Launch, plan: Plan, env: Mapping[str, str], cgroup: Cgroup | None, stdout: int, stderr: int
     ) -> int | None:
         """The pid, or `None` if the task is for `FirstProcess`, which can also say what is wrong with it."""
-        likeness, now = (launch.command[:1], launch.cwd, env["PATH"]), time.monotonic()
-        is_encore = self._succeeded and likeness == self._likeness and now < self._started_at + JUST_NOW_S
-        self._likeness, self._started_at, self._succeeded = likeness, now, False
-        if not (self._can_spawn and is_encore and _is_plain(launch, plan)):
+        if not (self._repeats_a_success(launch, env) and self._can_spawn and _is_plain(launch, plan)):
             self._path = None
             return None
         with ExitStack() as step_back:
             try:
-                os.chdir(launch.cwd or plan.account.home)
-                step_back.callback(os.chdir, "/")
+                self._step_in(launch.cwd or plan.account.home, cgroup, step_back)
                 self._path = self._path or shutil.which(launch.command[0], path=env["PATH"])
                 if self._path is None:
                     return None
-                linux.write_setting(linux.OOM_SCORE, linux.FIRST_TO_BE_KILLED)
-                step_back.callback(linux.write_setting, linux.OOM_SCORE, self._own_oom_score)
-                if cgroup:
-                    if not self._knows_way_back:
-                        cgroup.leave(self._home)
-                        self._knows_way_back = True
-                    step_back.callback(cgroup.leave, self._home)
-                    cgroup.join()
                 streams = [(os.POSIX_SPAWN_DUP2, stdout, 1), (os.POSIX_SPAWN_DUP2, stderr, 2)]
                 return os.posix_spawn(self._path, launch.command, env, file_actions=streams, setsid=True, setsigmask=())
             except NotImplementedError:  # A Python that was built for an old C library, as conda's is, lacks `setsid`.
@@ -70,6 +58,25 @@ class Encore:
 
     def note_success(self) -> None:
         self._succeeded = True
+
+    def _repeats_a_success(self, launch: Launch, env: Mapping[str, str]) -> bool:
+        """This launch is then the one for the next to be compared with."""
+        likeness, now = (launch.command[:1], launch.cwd, env["PATH"]), time.monotonic()
+        repeats = self._succeeded and likeness == self._likeness and now < self._started_at + JUST_NOW_S
+        self._likeness, self._started_at, self._succeeded = likeness, now, False
+        return repeats
+
+    def _step_in(self, directory: str, cgroup: Cgroup | None, step_back: ExitStack) -> None:
+        os.chdir(directory)
+        step_back.callback(os.chdir, "/")
+        linux.write_setting(linux.OOM_SCORE, linux.FIRST_TO_BE_KILLED)
+        step_back.callback(linux.write_setting, linux.OOM_SCORE, self._own_oom_score)
+        if cgroup:
+            if not self._knows_way_back:
+                cgroup.leave(self._home)
+                self._knows_way_back = True
+            step_back.callback(cgroup.leave, self._home)
+            cgroup.join()
 
 
 def _is_plain(launch: Launch, plan: Plan) -> bool:

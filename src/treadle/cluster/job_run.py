@@ -5,7 +5,7 @@ from enum import Enum, auto
 from typing import Final
 
 from treadle.model.arrays import TaskArray
-from treadle.model.constraints import parse_constraint
+from treadle.model.constraints import ANY_TASK, cardinalities, parse_constraint
 from treadle.model.containers import Cause, Outcome
 from treadle.model.hardware import Wants
 from treadle.model.jobs import Attempt, Event, JobSpec, JobState, Progress, Submission, Turn
@@ -94,6 +94,11 @@ class JobRun:
 
     def attempts(self) -> list[Attempt]:
         return [*self.running.values(), *([self.master] if self.master else [])]
+
+    def jobs_counted(self) -> list[str]:
+        """Whose tasks its constraint counts by `*`. Counting costs time, so only those jobs' tasks get that tag."""
+        tests = cardinalities(self.task_ask.constraint)
+        return [test.namespace.name or self.id for test in tests if test.tag == ANY_TASK]
 
     def size_of(self, attempt: Attempt) -> Size:
         return self.submission.master if attempt.is_master and self.submission.master else self.submission.size

@@ -11,7 +11,7 @@ from treadle.cluster.application_run import ApplicationRun
 from treadle.cluster.effects import Effects, StopOrder
 from treadle.cluster.job_run import JobRun
 from treadle.cluster.reasons import why_waiting
-from treadle.model.constraints import ANY_TASK, cardinalities
+from treadle.model.constraints import ANY_TASK
 from treadle.model.containers import Cause, Outcome
 from treadle.model.errors import NotFound
 from treadle.model.jobs import Attempt, JobState, Progress, Stopping, Submission
@@ -190,10 +190,8 @@ class Jobs:
             run = self.by_id[submission.id] = self.applications[submission.id] = ApplicationRun(
                 submission, progress, job
             )
-        for test in cardinalities(run.task_ask.constraint):
-            # Counting costs time at every placement, so a job's tasks get this tag only once someone asks for it.
-            if test.tag == ANY_TASK and (counted := self.by_id.get(test.namespace.name or run.id)):
-                self._scheduler.add_tag(counted.task_ask, ANY_TASK)
+        for counted in filter(None, map(self.by_id.get, run.jobs_counted())):
+            self._scheduler.add_tag(counted.task_ask, ANY_TASK)
         for job_id in progress.waiting_for:
             self._dependents[job_id].append(run)
         if spec.start_within_s is not None:

@@ -1,7 +1,7 @@
 """Why a job waits: the reasons that lie outside the scheduler, then the scheduler's own."""
 
 from treadle.cluster.job_run import JobRun
-from treadle.model.constraints import ANY_TASK, cardinalities
+from treadle.model.constraints import ANY_TASK
 from treadle.model.jobs import JobState, Progress, Submission
 from treadle.model.reports import Why
 from treadle.scheduling.explain import Explainer
@@ -33,7 +33,7 @@ def why_it_would_wait(submission: Submission, progress: Progress, scheduler: Sch
     job = scheduler.add_job(submission.id, progress.queue, submission.user, now, priority=spec.priority)
     try:
         run = JobRun(submission, progress, job)
-        if any(t.tag == ANY_TASK and t.namespace.kind == "self" for t in cardinalities(run.task_ask.constraint)):
+        if run.id in run.jobs_counted():
             run.task_ask.tags += (ANY_TASK,)
         explainer = Explainer(scheduler, now)
         scheduler.order.rekey(job)
