@@ -142,3 +142,13 @@ def test_a_users_jobs_hold_a_bounded_amount_of_input():
     sim.cancel("j0")
     sim.cluster.jobs.forget(sim.run("j0"))
     sim.submit("more", input=heavy)
+
+
+def test_a_huge_environment_counts_against_its_user_and_a_usual_one_does_not(monkeypatch):
+    monkeypatch.setattr("treadle.cluster.cluster.MAX_CARRIED_BYTES", 1 << 20)
+    sim = cluster()
+    for number in range(200):
+        sim.submit(f"usual{number}", env={f"NAME{n}": "x" * 100 for n in range(100)})
+    sim.submit("huge", env={"NAME": "x" * 600_000})
+    with pytest.raises(Refused, match="environments"):
+        sim.submit("another", env={"NAME": "x" * 600_000})

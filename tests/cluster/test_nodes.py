@@ -2,11 +2,14 @@
 
 import pytest
 
-from tests.support.clusters import cluster, node
+from tests.support.clusters import cluster, node, preempting, queue
+from treadle.cluster.changes import change_job
+from treadle.cluster.detours import DETOUR_S
 from treadle.cluster.reports import tag_report
 from treadle.model.constraints import Namespace
 from treadle.model.containers import Cause, Outcome
 from treadle.model.errors import Refused
+from treadle.model.jobs import JobState
 
 
 def tags_by_node(sim):
@@ -88,3 +91,71 @@ def test_after_a_restart_no_task_of_an_array_runs_twice():
     assert [attempt.turn.task for attempt in sim.launched] == [0, 1, 2, 3, 4]
     assert len({attempt.container for attempt in sim.launched}) == 5
     assert sim.job("job").finished_s == 30
+
+
+@pytest.mark.parametrize("leave", ["set_drained", "set_problem"])
+def test_nodes_out_of_service_give_no_share_for_a_queue_to_hide_behind(leave):
+    sim = preempting(4, 8, [queue("a"), queue("b")])
+    for name in ("n2", "n3"):
+        getattr(sim.cluster, leave)(name, "disks")
+    sim.submit("first", "a", 100)
+    sim.advance(1)
+    sim.submit("second", "b", 100)
+    sim.advance(60)
+    assert sim.running() == {"first": 8, "second": 8}
+
+
+def test_a_drained_node_counts_for_what_it_runs_and_a_silent_one_whole():
+    sim = cluster(2, 8)
+    sim.submit("job", tasks=3)
+    sim.advance()
+
+    def shared():
+        sim.advance()
+        return sim.queue("root").fair_share["vcores"]
+
+    sim.cluster.set_drained("n0", "disks")
+    sim.cluster.node_silent("n1", sim.now)
+    assert shared() == 11
+    sim.end("job", 2)
+    assert shared() == 9
+    sim.cluster.set_drained("n0", None)
+    assert shared() == 16
+
+
+def fail_launches(sim, *nodes):
+    sim.advance()
+    while attempts := [attempt for name in nodes for attempt in sim.cluster.jobs.attempts_on(name)]:
+        for attempt in attempts:
+            sim.end_container(attempt.container, Cause.LAUNCH_FAILED, message="no such directory")
+        sim.advance()
+
+
+def test_a_node_that_cannot_start_a_job_does_not_eat_its_tasks():
+    sim = cluster(2, 8)
+    sim.submit("job", tasks=100, retries=1)
+    fail_launches(sim, "n0")
+    assert (len(sim.launched), sim.run("job").progress.failed) == (16, 0)
+    sim.advance(DETOUR_S)
+    assert sim.running() == {"job": 16}
+
+
+def test_a_job_that_no_node_can_start_fails_without_waiting():
+    sim = cluster(3, 8)
+    sim.submit("job", retries=4)
+    fail_launches(sim, "n0", "n1", "n2")
+    assert [attempt.node for attempt in sim.launched] == ["n0", "n1", "n2", "n2", "n2"]
+    assert sim.job("job").state is JobState.FAILED
+    sim.advance(DETOUR_S)
+
+
+def test_a_node_that_returns_hears_of_a_time_limit_that_was_changed_back():
+    sim = cluster(1, 8)
+    run = sim.submit("job", time_limit_s=7200)
+    sim.advance()
+    change_job(sim.cluster, run, sim.now, time_limit_s=600)
+    sim.cluster.node_silent("n0", sim.now)
+    change_job(sim.cluster, run, sim.now, time_limit_s=7200)
+    sim.advance()
+    sim.join(node("n0"))
+    assert sim.cluster.step(sim.now).retimed == sim.launched

@@ -124,3 +124,14 @@ def test_a_placeholder_in_a_here_document_is_refused():
 )
 def test_what_is_left_of_an_array(array, done, rest):
     assert TaskArray.parse(array).without(done) == rest
+
+
+@pytest.mark.parametrize("value", ["a[$(touch ran)]", "1 + a[\n`touch ran`]"])
+def test_a_value_that_a_shell_would_run_as_arithmetic_is_refused(tmp_path, value):
+    command = ["bash", "-c", "echo $(( {} + 1 ))"]
+    subprocess.run(command_for(command, {"": value}), cwd=tmp_path, env={**os.environ, "TREADLE_VALUE": value})
+    assert (tmp_path / "ran").exists()
+    with pytest.raises(InputError, match="would be run"):
+        check_scripts(command, {"": ["1", value]})
+    check_scripts(command, {"": ["1", "photo[1].jpg", NASTY]})
+    check_scripts(["echo", "{}"], {"": [value]})

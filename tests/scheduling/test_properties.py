@@ -205,6 +205,9 @@ class Stream:
     def silence(self):
         self.sim.cluster.node_silent(self.random.choice(NODES), self.sim.now)
 
+    def drain(self):
+        self.sim.cluster.set_drained(self.random.choice(NODES), self.random.choice(["disks", None]))
+
     def relabel(self):
         self.sim.cluster.set_labels(self.random.choice(NODES), {"disk": self.random.choice(["ssd", None])})
 
@@ -222,6 +225,7 @@ class Stream:
             self.reload,
             self.lose,
             self.silence,
+            self.drain,
             self.relabel,
             self.restart,
         ]

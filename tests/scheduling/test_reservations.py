@@ -1,6 +1,10 @@
 """Reservations, backfill and gangs."""
 
-from tests.support.clusters import bound, cluster, node, queue, size
+import pytest
+
+from tests.support.clusters import bound, cluster, node, preempting, queue, size
+from treadle.model.containers import Cause
+from treadle.model.jobs import JobState
 
 TWO = [queue("a"), queue("b")]
 
@@ -164,3 +168,67 @@ def test_a_gang_that_loses_a_node_starts_again_whole():
     sim.join(node("n2", 2))
     sim.advance()
     assert [(attempt.turn.task, attempt.turn.number) for attempt in sim.launched[4:]] == [(n, 2) for n in range(4)]
+
+
+@pytest.mark.parametrize("nodes", [120, 400])
+def test_no_later_job_takes_the_node_that_will_be_free_soonest_however_many_there_are(nodes):
+    sim = cluster(nodes, 8, TWO)
+    for name, tasks, slots, lasts_s in ("before", nodes - 20, 8, 9000), ("short", 1, 4, 100), ("after", 19, 8, 9000):
+        sim.submit(name, "a", tasks, slots, lasts_s=lasts_s, time_limit_s=lasts_s + 1)
+        sim.advance()
+    sim.submit("large", "b", slots=8)
+    sim.submit("small", "a", slots=4, time_limit_s=5000)
+    sim.advance(200)
+    assert (sim.job("large").started_s, sim.job("small").started_s) == (100, None)
+
+
+def test_each_task_of_an_array_reserves_anew():
+    sim = cluster(30, 8, TWO)
+    for name, tasks, slots, lasts_s in ("base", 28, 8, 9000), ("first", 1, 8, 50), ("second", 1, 4, 100):
+        sim.submit(name, "a", tasks, slots, lasts_s=lasts_s, time_limit_s=lasts_s + 1)
+        sim.advance()
+    sim.submit("large", "b", 2, slots=8)
+    sim.submit("tiny", "a", lasts_s=90, time_limit_s=91)
+    sim.advance(60)
+    assert sim.why("large").estimated_start_s == 101
+
+
+def gang_that_has_lost_a_node(**options):
+    sim = cluster(3, 8)
+    sim.submit("gang", tasks=2, slots=8, gang=True, **options)
+    sim.advance()
+    sim.cluster.node_silent("n1", sim.now)
+    sim.end("gang", exit_code=1)
+    return sim
+
+
+@pytest.mark.parametrize("retries", [0, 1])
+def test_a_gang_whose_task_fails_for_the_loss_of_a_peer_uses_no_retry(retries):
+    sim = gang_that_has_lost_a_node(retries=retries)
+    sim.cluster.lose_node("n1", sim.now)
+    for _ in range(retries + 1):
+        sim.advance()
+        assert sim.running() == {"gang": 2}
+        sim.end("gang", exit_code=7)
+    sim.advance()
+    assert (sim.job("gang").state, sim.job("gang").exit_code) == (JobState.FAILED, 7)
+
+
+def test_a_gang_that_is_cancelled_while_its_failure_is_in_doubt_stays_ended():
+    sim = gang_that_has_lost_a_node()
+    sim.cancel("gang")
+    sim.cluster.lose_node("n1", sim.now)
+    sim.advance()
+    assert sim.job("gang").state is JobState.CANCELLED
+
+
+def test_a_gang_whose_task_fails_as_its_peer_is_preempted_starts_again():
+    sim = preempting(2, 8, [queue("a", weight=0), queue("b")], grace_s=15)
+    sim.submit("gang", "a", 2, slots=8, gang=True)
+    sim.advance(1)
+    sim.submit("other", "b", slots=8, lasts_s=10)
+    sim.advance(11)
+    assert {stop.cause for stop in sim.stops} == {Cause.PREEMPTED}
+    sim.end("gang", exit_code=1)
+    sim.advance(60)
+    assert sim.running() == {"gang": 2}

@@ -40,7 +40,12 @@ class Twin:
         self.scheduler, self.now = scheduler, now
         self.jobs = list(scheduler.jobs.values())
         self.nodes = sorted((n for n in scheduler.index.by_name.values() if n.usable), key=lambda node: node.slot)
-        self.cluster = Resources.total(node.capacity for node in scheduler.index.by_name.values())
+        self.cluster = Resources.total(
+            Resources.total(c.ask.shape.size for c in node.containers.values())
+            if node in scheduler.index.leaving
+            else node.capacity
+            for node in scheduler.index.by_name.values()
+        )
         self.running = [container for job in self.jobs for container in job.containers.values()]
         self.holds = list(scheduler.holds.all)
         self.held = [promise for hold in scheduler.holds.all for promise in hold.promises]

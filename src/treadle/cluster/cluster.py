@@ -66,6 +66,7 @@ class Cluster:
             self.lose_node(next(iter(self.roster.lost_at)), now)
         if self.rules.watch_masters:
             self.applications.check(now)
+        self.jobs.detours.end_due(now)
         self._schedule(now, budget)
         if not self.scheduler.unfinished and self.jobs.expire(now):
             self._schedule(now, budget)
@@ -80,6 +81,7 @@ class Cluster:
         return min(
             self.roster.next_loss(),
             self.jobs.next_deadline(),
+            self.jobs.detours.next_end(),
             self.scheduler.next_timer(),
             self._next_preemption,
             self.applications.next_check() if self.rules.watch_masters else math.inf,
@@ -101,7 +103,7 @@ class Cluster:
             )
         if self.jobs.bytes_of[who.user] + spec.carried_bytes() > MAX_CARRIED_BYTES:
             raise Refused(
-                f"{who.user}'s jobs would hold over {MAX_CARRIED_BYTES >> 20} MiB of input and lists; "
+                f"{who.user}'s jobs would hold over {MAX_CARRIED_BYTES >> 20} MiB of input, lists and environments; "
                 "pass the names of files, or let some jobs end first"
             )
         tree = self.scheduler.tree
@@ -226,8 +228,9 @@ class Cluster:
         for attempt in self.jobs.attempts_on(spec.name):
             if attempt.container in listed or not attempt.launched:
                 self.jobs.repeat_stop(attempt)
+                # Its limit may have changed while the node was away, even back to what it first was.
                 run = self.jobs.by_id[attempt.job]
-                if run.progress.time_limit_s != run.submission.spec.time_limit_s and not run.submission.application:
+                if run.progress.time_limit_s is not None and not run.submission.application:
                     self.jobs.effects.retimed.append(attempt)
             elif has_memory and attempt.container not in foreign:
                 self.jobs.end_attempt(attempt, Outcome(Cause.NEVER_STARTED, message="its launch did not arrive"), now)
@@ -302,8 +305,12 @@ class Cluster:
 
     def _update_service(self, node: KnownNode) -> None:
         scheduled = self.scheduler.index.by_name.get(node.record.spec.name)
-        if scheduled is not None and scheduled.usable != node.in_service:
+        if scheduled is None:
+            return
+        if scheduled.usable != node.in_service:
             self.scheduler.set_usable(scheduled, node.in_service)
+        if (scheduled in self.scheduler.index.leaving) != node.is_leaving:
+            self.scheduler.set_leaving(scheduled, node.is_leaving)
 
     def _schedule(self, now: float, budget: float) -> None:
         self.jobs.end_unused_grants(now)

@@ -20,7 +20,7 @@ def shares_before_and_after(scheduler: Scheduler, config: QueueConfig, now: floa
 def _without_nodes_or_tasks(scheduler: Scheduler, now: float) -> Scheduler:
     """Shares follow from the cluster's size and from which jobs are admitted, and from nothing else."""
     copy = Scheduler(scheduler.tree.config)
-    copy.index.capacity.add(scheduler.index.capacity)
+    copy.index.capacity.add(scheduler.tree.cluster)
     for job in scheduler.jobs.values():
         twin = copy.add_job(job.id, job.leaf.path, job.user.name, now)
         if job.admitted:

@@ -92,6 +92,11 @@ class JobRun:
     def unstarted(self) -> int:
         return 0 if self.progress.ending else self.array.count - self.progress.begun + len(self.progress.again)
 
+    @property
+    def is_decided(self) -> bool:
+        """A gang's failure stands only once its other tasks have ended, with none lost or preempted."""
+        return self.progress.ending is not None and not any(map(self._blames_its_gang, self.running.values()))
+
     def attempts(self) -> list[Attempt]:
         return [*self.running.values(), *([self.master] if self.master else [])]
 
@@ -152,6 +157,8 @@ class JobRun:
             return
         del self.running[attempt.container]
         self._add_usage(outcome)
+        if outcome.cause in (Cause.LOST, Cause.PREEMPTED) and self._blames_its_gang(attempt):
+            self._pardon_gang()
         if verdict is Verdict.SUCCEEDED:
             progress.succeeded += 1
         elif progress.ending:
@@ -207,6 +214,18 @@ class JobRun:
             progress.restarting = turn
         else:
             progress.again.append(turn)
+
+    def _blames_its_gang(self, attempt: Attempt) -> bool:
+        progress = self.progress
+        if progress.ending:
+            return self.submission.spec.gang and progress.ending is JobState.FAILED
+        return progress.restarting is not None and progress.restarting.failures > attempt.turn.failures
+
+    def _pardon_gang(self) -> None:
+        """A task fails when a peer vanishes, and that is often heard of first."""
+        progress = self.progress
+        progress.ending, progress.restarting, self.stopped_for = None, None, None
+        progress.failed, progress.exit_code, progress.message = 0, None, ""
 
     def _restart_gang(self, turn: Turn) -> None:
         progress = self.progress

@@ -8,6 +8,7 @@ from heapq import heappop, heappush
 from msgspec.structs import replace
 
 from treadle.cluster.application_run import ApplicationRun
+from treadle.cluster.detours import Detours
 from treadle.cluster.effects import Effects, StopOrder
 from treadle.cluster.job_run import JobRun
 from treadle.cluster.reasons import why_waiting
@@ -25,6 +26,7 @@ class Jobs:
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
         self.effects = Effects()
+        self.detours = Detours(scheduler)
         self.by_id: dict[str, JobRun] = {}
         """Oldest first. An ended job stays until `forget`."""
         self.attempts: dict[str, Attempt] = {}
@@ -77,7 +79,7 @@ class Jobs:
             self.bytes_of[run.submission.user] -= run.submission.spec.carried_bytes()
 
     def cancel(self, run: JobRun, message: str, now: float) -> None:
-        if not run.progress.ending:
+        if not run.is_decided:
             run.progress.ending, run.progress.message = JobState.CANCELLED, message
             self.advance(run, now)
 
@@ -117,6 +119,8 @@ class Jobs:
         attempt.outcome = outcome if outcome.ended_at is not None else replace(outcome, ended_at=now)
         self.effects.ended.append(attempt)
         run.end(attempt, outcome, now)
+        if outcome.cause is Cause.LAUNCH_FAILED and not (run.progress.ending or run.submission.application):
+            self.detours.begin(run, attempt.node, now)
         self.advance(run, now)
 
     def attempts_on(self, node_name: str) -> list[Attempt]:

@@ -35,6 +35,11 @@ class KnownNode:
         return "; ".join(filter(None, reasons)) or None
 
     @property
+    def is_leaving(self) -> bool:
+        """Silence does not count: it ends within a minute, and after a restart every node is silent."""
+        return bool(self.record.drained or self.problem)
+
+    @property
     def in_service(self) -> bool:
         return self.state is NodeState.UP and self.out_of_service is None
 

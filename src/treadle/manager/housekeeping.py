@@ -5,7 +5,7 @@ import time
 from typing import Final
 
 from treadle.manager.manager import Manager
-from treadle.manager.recovery import record_histories
+from treadle.manager.recording import record_histories
 from treadle.protocol.agent import DropLogs
 from treadle.security.credentials import Credentials
 from treadle.store.records import Records

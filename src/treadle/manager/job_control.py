@@ -22,7 +22,7 @@ def live_run(manager: Manager, job_id: str) -> JobRun:
 def cancel_job(manager: Manager, who: Principal, job_id: str, reason: str = "") -> None:
     """One that has ended stays as it ended. A master that has signed off is stopped, and its verdict stands."""
     run = manager.cluster.jobs.by_id.get(job_id)
-    if run is None or run.progress.ending:
+    if run is None or run.is_decided:
         return
     said = f"cancelled by {who.user}" + (f": {reason[:MAX_REASON_LENGTH]}" if reason else "")
     if isinstance(run, ApplicationRun) and run.state.master.verdict:

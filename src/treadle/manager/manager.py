@@ -20,7 +20,8 @@ from treadle.cluster.job_run import JobRun
 from treadle.config.settings import ManagerSettings
 from treadle.manager.job_log import log_jobs
 from treadle.manager.launching import launches
-from treadle.manager.recovery import Recovered, record
+from treadle.manager.recording import record
+from treadle.manager.recovery import Recovered
 from treadle.model.containers import Cause, Outcome, Usage
 from treadle.model.credentials import AuditEntry
 from treadle.model.errors import NotFound, Unreachable

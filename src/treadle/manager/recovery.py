@@ -1,22 +1,20 @@
-"""Between the cluster and its records: what a step must store, and how a cluster is rebuilt from that."""
+"""Rebuilding a cluster from its records."""
 
 import secrets
 import time
-from collections import defaultdict
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from treadle.cluster.cluster import Cluster, Rules
-from treadle.cluster.effects import Effects
 from treadle.manager.job_ids import JobIds, Reservation
+from treadle.manager.recording import SavedHistory
 from treadle.manager.request_keys import RequestKeys
-from treadle.model.containers import Cause
 from treadle.model.credentials import AgentIdentity, Authority, Grant
 from treadle.model.queues import QueueConfig, QueueSpec
 from treadle.scheduling.history import History
 from treadle.security.credentials import Credentials
-from treadle.store.batch import Batch, UsageKey, usage_by_day
+from treadle.store.batch import Batch
 from treadle.store.records import Identity, Records
 
 
@@ -24,12 +22,6 @@ class AcceptedQueues(Struct, frozen=True):
     config: QueueConfig
     file: str | None = None
     draining: dict[str, QueueSpec] = {}
-
-
-class SavedHistory(Struct, frozen=True):
-    half_life_s: float
-    as_of: float
-    average: dict[str, float]
 
 
 class Recovered(NamedTuple):
@@ -76,36 +68,3 @@ def recover_credentials(records: Records, admins: tuple[str, ...], networked: bo
     return Credentials(
         authority, records.credentials("grant", Grant), records.credentials("agent", AgentIdentity), admins
     )
-
-
-def record(effects: Effects, request_keys: dict[str, str], now: float, batch: Batch) -> None:
-    for name, node in effects.nodes.items():
-        batch.put_node(name, node)
-    for run in effects.submitted:
-        batch.put_submission(run.submission, request_keys.get(run.id))
-    for run in effects.changed.values():
-        batch.put_progress(run.id, run.progress)
-    for attempts in (*effects.launches, effects.updated, effects.ended):
-        for attempt in attempts:
-            batch.put_attempt(attempt)
-    usage: dict[UsageKey, float] = defaultdict(float)
-    for attempt in effects.ended:
-        run, outcome = effects.changed[attempt.job], attempt.outcome
-        if outcome is not None and outcome.cause is not Cause.NEVER_STARTED:
-            size, ended_at = run.size_of(attempt), min(outcome.ended_at or now, now)
-            for key, seconds in usage_by_day(
-                run.submission.user, run.progress.queue, size, attempt.started_at, ended_at
-            ):
-                usage[key] += seconds
-    for key, seconds in usage.items():
-        batch.add_usage(key, seconds)
-
-
-def record_histories(cluster: Cluster, now: float, batch: Batch) -> None:
-    histories = cluster.scheduler.histories.by_name
-    for history in histories.values():
-        history.advance(now)
-    if histories:
-        batch.put_fact(
-            "histories", {name: SavedHistory(h.half_life_s, h.as_of, h.average) for name, h in histories.items()}
-        )

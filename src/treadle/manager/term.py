@@ -14,7 +14,8 @@ from treadle.manager.housekeeping import keep_house
 from treadle.manager.manager import Manager
 from treadle.manager.presence import Presence
 from treadle.manager.queue_file import QueueFileWatch
-from treadle.manager.recovery import record_histories, recover, recover_credentials
+from treadle.manager.recording import record_histories
+from treadle.manager.recovery import recover, recover_credentials
 from treadle.model.errors import Forbidden
 from treadle.model.principal import Principal
 from treadle.protocol.tasks import first_to_end

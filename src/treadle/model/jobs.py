@@ -1,5 +1,6 @@
 """A job as it is asked for, and the records of its life."""
 
+from collections.abc import Collection
 from enum import StrEnum
 from typing import Annotated, Final, Literal
 
@@ -15,6 +16,7 @@ from treadle.model.units import MAX_DURATION_S, MAX_MEMORY_MIB
 
 MAX_GANG: Final = 10_000
 MAX_INPUT_BYTES: Final = 8 << 20
+USUAL_BYTES: Final = 32 << 10
 
 Name = Annotated[str, Meta(min_length=1, max_length=255, pattern=r"^[^\x00]*$")]
 Names = Annotated[tuple[Name, ...], Meta(max_length=10_000)]
@@ -85,8 +87,14 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     avoid_nodes: Names = ()
 
     def carried_bytes(self) -> int:
-        """About what its input and its sweep's values take of the manager's memory."""
-        return len(self.input) + sum(64 * len(values) + sum(map(len, values)) for values in self.grid.values())
+        """About what its large parts take of the manager's memory. The limit on jobs covers what any job has."""
+        texts = (self.command, self.env, self.env.values(), self.prefer_nodes, self.prefer_racks, self.avoid_nodes)
+        unusual = max(0, sum(map(_bytes_of, texts)) - USUAL_BYTES)
+        return unusual + len(self.input) + sum(map(_bytes_of, self.grid.values()))
+
+
+def _bytes_of(texts: Collection[str]) -> int:
+    return 64 * len(texts) + sum(map(len, texts))
 
 
 class JobState(StrEnum):

@@ -14,6 +14,8 @@ MAX_VALUE_LENGTH: Final = 30_000
 _PLACEHOLDER: Final = re.compile(r"(?<!\$)\{(\w*)\}")
 _SHELLS: Final = ("sh", "ash", "bash", "dash", "zsh", "ksh", "mksh")
 _HERE_DOCUMENT: Final = re.compile(r"""(?<!<)<<-?[ \t]*['"\\]?[A-Za-z_].*\n""")
+_SUBSCRIPT: Final = re.compile(r"\w\[")
+_SUBSTITUTION: Final = re.compile(r"\$[({]|`|[<>]\(")
 _CLOSED_BY: Final = {"(": ")", "'": "'", '"': '"', "`": "`", "#": "\n"}
 _OPENS_WITHIN: Final = {"'": (), "#": (), '"': ("$(", "`")}
 
@@ -65,6 +67,15 @@ def check_scripts(command: list[str], grid: Grid) -> None:
         for name in placeholders([command[at][here.end() :]] if here else []):
             if name in grid:
                 raise InputError(f"{{{name}}} cannot be quoted after a here-document's <<; write ${variable_for(name)}")
+        for name in grid.keys() & placeholders([command[at]]):
+            if value := next(filter(_runs_as_a_number, grid[name]), None):
+                raise InputError(f"the value {value[:80]!r} would be run if the script took it for a number")
+
+
+def _runs_as_a_number(value: str) -> bool:
+    """However it is quoted, a shell's arithmetic runs the command in `a[$(command)]`."""
+    subscript = _SUBSCRIPT.search(value)
+    return bool(subscript and _SUBSTITUTION.search(value, subscript.end()))
 
 
 def command_for(command: list[str], values: Mapping[str, str]) -> list[str]:

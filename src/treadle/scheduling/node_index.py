@@ -60,6 +60,7 @@ class NodeIndex:
         self.by_name: dict[str, Node] = {}
         self.capacity = Resources()
         self.usable = 0
+        self.leaving: set[Node] = set()
         self.vacancies: dict[object, Vacancies] = {}
         self._idle: dict[object, Vacancies] = {}
         """Of shapes that no ask has just now. The next job of one need not test every full node again."""
@@ -96,12 +97,21 @@ class NodeIndex:
     def remove(self, node: Node) -> None:
         self._unfile(node)
         self.set_usable(node, False)
+        self.leaving.discard(node)
         del self.by_name[node.name], self._slots[node.slot]
         self._spare_slots.append(node.slot)
 
     def set_usable(self, node: Node, usable: bool) -> None:
         node.usable = usable
         self.usable = self.usable | node.bit if usable else self.usable & ~node.bit
+
+    def size_to_share(self) -> Resources:
+        """Room that nobody can have would swell every share, until no queue was above its own."""
+        size = self.capacity.copy()
+        for node in self.leaving:
+            size.add(node.capacity, -1)
+            size.add(Resources.total(container.ask.shape.size for container in node.containers.values()))
+        return Resources.of(size.amounts())
 
     def refile_cards(self, node: Node) -> None:
         self._toggle_cards(node)

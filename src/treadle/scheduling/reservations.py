@@ -18,19 +18,19 @@ from treadle.scheduling.limits import limit_reached
 from treadle.scheduling.nodes import Node
 from treadle.scheduling.order import Order
 from treadle.scheduling.placement import Placer
-from treadle.scheduling.prospects import Prospect, gone_by
+from treadle.scheduling.prospects import Prospect, Rank, gone_by
 from treadle.scheduling.shares import Shares
 from treadle.scheduling.work import Ask, Container, Job
 
-# A new reservation compares all its nodes if they are few. Any other compares a sample, beside those that it had and
-# those that just freed room; the ask still starts on whichever node has the room first.
+# In a large cluster a reservation compares a sample, beside the nodes that it had and those that just freed room.
+# Any other node is compared when a later task is about to take it. That would cost a gang too much, so it samples more.
 FEW_NODES: Final = 256
 SAMPLE: Final = 16
 
 
 @mypyc_attr(serializable=True)
 class Reservation:
-    __slots__ = ("ask", "awaited", "containers_on", "now", "start")
+    __slots__ = ("ask", "awaited", "containers_on", "now", "rank", "start", "uncompared")
 
     def __init__(self, ask: Ask, now: float) -> None:
         self.ask = ask
@@ -40,6 +40,10 @@ class Reservation:
         """Jobs whose master is in the way. It ends only with their last task, so to hold those back would deadlock."""
         self.start = now
         """By the time limits of what is in the way; infinite if any of that has none."""
+        self.uncompared = 0
+        """Allowed nodes that were not in its sample."""
+        self.rank: Rank = (-math.inf, False, 0.0, 0)
+        """What one of those would have to beat."""
 
     def add(self, node: Node, in_the_way: list[Container]) -> None:
         self.containers_on[node] = self.containers_on.get(node, 0) + 1
@@ -83,6 +87,25 @@ class Reserver:
             if reservation := self._reservation_of(first, now):
                 return None if ask.job in reservation.awaited else reservation
         return None
+
+    def moves_to(self, nodes: list[Node], now: float) -> bool:
+        """Whether one of the nodes that a later ask would take is better than the reserved one, and replaces it."""
+        known = self._known
+        if known is None or known.ask.gang:
+            return False
+        ask, rivals = known.ask, 0
+        for node in nodes:
+            if node.bit & known.uncompared and Prospect(node, ask, now).best_case() < known.rank:
+                rivals |= node.bit
+        if not rivals:
+            return False
+        known.uncompared ^= rivals
+        better = _reserve_among(ask, ask.reserved_nodes | rivals, known.uncompared, self._ledger, now)
+        if better is None or better.containers_on == known.containers_on:
+            return False
+        self.forget()
+        self._keep(better)
+        return True
 
     def binds(self, reservation: Reservation, ask: Ask) -> bool:
         """For a reservation that was found earlier, and whose ask may since have been served."""
@@ -142,12 +165,16 @@ class Reserver:
             return None
         if self._known is None or self._known.ask is not ask:
             allowed = ask.vacancies.capable & self._placer.permitted(ask)
-            self._known = reserve(ask, allowed, self._ledger, now)
-            if self._known is None:
-                self._backlog.park_for_room(ask, ask.allowed, reserving=False)
+            if reservation := reserve(ask, allowed, self._ledger, now):
+                self._keep(reservation)
             else:
-                ask.reserved_nodes = sum(node.bit for node in self._known.containers_on)
+                self._known = None
+                self._backlog.park_for_room(ask, ask.allowed, reserving=False)
         return self._known
+
+    def _keep(self, reservation: Reservation) -> None:
+        self._known = reservation
+        reservation.ask.reserved_nodes = sum(node.bit for node in reservation.containers_on)
 
 
 def reserve(ask: Ask, allowed: int, ledger: Ledger, now: float) -> Reservation | None:
@@ -156,18 +183,19 @@ def reserve(ask: Ask, allowed: int, ledger: Ledger, now: float) -> Reservation |
     shortlist = ask.reserved_nodes
     for node in index.recently_freed:
         shortlist |= node.bit
-    if not ask.reserved_nodes and allowed.bit_count() <= ask.batch + FEW_NODES:
-        shortlist = allowed
-    for node in islice(index.nodes(allowed), ask.batch + SAMPLE):
+    is_thorough = not ask.reserved_nodes and (ask.gang or allowed.bit_count() <= FEW_NODES)
+    for node in islice(index.nodes(allowed), ask.batch + (FEW_NODES if is_thorough else SAMPLE)):
         shortlist |= node.bit
-    reservation = _reserve_among(ask, shortlist & allowed, ledger, now)
-    if reservation is None and allowed & ~shortlist:
-        return _reserve_among(ask, allowed, ledger, now)
+    shortlist &= allowed
+    reservation = _reserve_among(ask, shortlist, allowed ^ shortlist, ledger, now)
+    if reservation is None and shortlist != allowed:
+        return _reserve_among(ask, allowed, 0, ledger, now)
     return reservation
 
 
-def _reserve_among(ask: Ask, bits: int, ledger: Ledger, now: float) -> Reservation | None:
+def _reserve_among(ask: Ask, bits: int, uncompared: int, ledger: Ledger, now: float) -> Reservation | None:
     reservation = Reservation(ask, now)
+    reservation.uncompared = uncompared
     prospects = [Prospect(node, ask, now) for node in ledger.index.nodes(bits)]
     # A true rank takes a trial, so each node stands by the best that it could have until it comes to the front.
     line = [(prospect.best_case(), False, prospect) for prospect in prospects]
@@ -175,8 +203,8 @@ def _reserve_among(ask: Ask, bits: int, ledger: Ledger, now: float) -> Reservati
     missing = ask.batch
     with Plan(ledger) as plan:
         while missing and line:
-            _, is_ranked, prospect = heappop(line)
-            if is_ranked or not line:
+            reservation.rank, is_ranked, prospect = heappop(line)
+            if is_ranked or not (line or uncompared):
                 in_the_way = prospect.make_room(plan)
                 if in_the_way is None or rejection(prospect.node, ask, ledger.tags) is not None:
                     continue

@@ -9,7 +9,6 @@ from treadle.model.compiling import Flag, Number, mypyc_attr, whole
 from treadle.model.hardware import Assignment
 from treadle.model.nodes import NodeSpec
 from treadle.model.queues import QueueConfig
-from treadle.model.resources import Resources
 from treadle.scheduling.admission import Admission
 from treadle.scheduling.backlog import Backlog
 from treadle.scheduling.history import Histories
@@ -70,6 +69,11 @@ class Scheduler:
 
     def set_usable(self, node: Node, usable: Flag) -> None:
         self.index.set_usable(node, bool(usable))
+        self._reshape()
+
+    def set_leaving(self, node: Node, leaving: Flag) -> None:
+        """For a node that is unusable for more than a moment: it then counts in shares only for what it runs."""
+        (self.index.leaving.add if leaving else self.index.leaving.discard)(node)
         self._reshape()
 
     def remove_node(self, node: Node) -> None:
@@ -176,6 +180,12 @@ class Scheduler:
                 container.ends_by = container.started_at + time_limit_s
         self.set_count(ask, count, now)
 
+    def set_avoided(self, ask: Ask, nodes: Iterable[str], now: float) -> None:
+        count = ask.count
+        self.set_count(ask, 0, now)
+        ask.avoid_nodes = frozenset(nodes)
+        self.set_count(ask, count, now)
+
     def add_tag(self, ask: Ask, tag: str) -> None:
         """To the containers that the ask has, and to those that it will have."""
         if tag not in ask.tags:
@@ -224,6 +234,8 @@ class Scheduler:
             self.order.rekey(container.ask.job)
             if container.ask.is_master:
                 self.backlog.wake(self.backlog.on_shares)
+            if container.node in self.index.leaving:
+                self._reshape()
 
     def schedule(self, now: float, budget: float = math.inf) -> list[Container]:
         """One pass: start all that can start, or stop after `budget` tries and set `unfinished`.
@@ -252,7 +264,7 @@ class Scheduler:
                 budget += 1
                 if not placer.anything_fits(reservation):
                     break
-            else:
+            elif not (reservation and reserver.moves_to(nodes, now)):
                 self._start(ask, nodes, now, started)
                 if ask.is_master:
                     break
@@ -278,7 +290,7 @@ class Scheduler:
         if not self._reshaped:
             return
         self._reshaped = False
-        self.order.cluster = Resources.of(self.index.capacity.amounts())
+        self.order.cluster = self.index.size_to_share()
         self.tree.resize(self.order.cluster)
         for user in self._users.values():
             self._resolve_user(user)
@@ -322,7 +334,7 @@ class Scheduler:
                 self.reprogrammed += node.machine.load(container.assignment, ask.shape.wants)
             started.append(container)
         ask.count -= len(nodes)
-        ask.blocked_since = None
+        ask.blocked_since, ask.reserved_nodes = None, 0
         if ask.job.owed:
             ask.job.owed = False
             self.order.set_waiting(ask.job, True)

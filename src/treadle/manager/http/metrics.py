@@ -37,7 +37,7 @@ class ClusterMetrics(Collector):
     def collect(self) -> Iterator[Metric]:
         cluster = self._term.manager.cluster
         yield from _sizes(
-            "cluster", "What the nodes in service offer", [], {(): cluster.scheduler.index.capacity.to_size()}
+            "cluster", "What the nodes in service offer", [], {(): cluster.scheduler.index.size_to_share().to_size()}
         )
         yield from _of_queues(queue_reports(cluster, self._now))
         nodes = cluster.roster.by_name.values()

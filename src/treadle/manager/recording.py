@@ -1,0 +1,49 @@
+"""What a step of the cluster must store. `recovery` rebuilds the cluster from it."""
+
+from collections import defaultdict
+
+from msgspec import Struct
+
+from treadle.cluster.cluster import Cluster
+from treadle.cluster.effects import Effects
+from treadle.model.containers import Cause
+from treadle.store.batch import Batch, UsageKey, usage_by_day
+
+
+class SavedHistory(Struct, frozen=True):
+    half_life_s: float
+    as_of: float
+    average: dict[str, float]
+
+
+def record(effects: Effects, request_keys: dict[str, str], now: float, batch: Batch) -> None:
+    for name, node in effects.nodes.items():
+        batch.put_node(name, node)
+    for run in effects.submitted:
+        batch.put_submission(run.submission, request_keys.get(run.id))
+    for run in effects.changed.values():
+        batch.put_progress(run.id, run.progress)
+    for attempts in (*effects.launches, effects.updated, effects.ended):
+        for attempt in attempts:
+            batch.put_attempt(attempt)
+    usage: dict[UsageKey, float] = defaultdict(float)
+    for attempt in effects.ended:
+        run, outcome = effects.changed[attempt.job], attempt.outcome
+        if outcome is not None and outcome.cause is not Cause.NEVER_STARTED:
+            size, ended_at = run.size_of(attempt), min(outcome.ended_at or now, now)
+            for key, seconds in usage_by_day(
+                run.submission.user, run.progress.queue, size, attempt.started_at, ended_at
+            ):
+                usage[key] += seconds
+    for key, seconds in usage.items():
+        batch.add_usage(key, seconds)
+
+
+def record_histories(cluster: Cluster, now: float, batch: Batch) -> None:
+    histories = cluster.scheduler.histories.by_name
+    for history in histories.values():
+        history.advance(now)
+    if histories:
+        batch.put_fact(
+            "histories", {name: SavedHistory(h.half_life_s, h.as_of, h.average) for name, h in histories.items()}
+        )
