@@ -1,21 +1,23 @@
 """Tokens, roles and the audit log."""
 
 import json
+import socket
 import stat
 import subprocess
 
+import msgspec
 import pytest
 
 from tests.support.live import Site, eventually
 from tests.support.needs import program
 from treadle.client.api import Api
-from treadle.client.locate import with_access
+from treadle.client.locate import connect, login_file, with_access
 from treadle.manager.http.server import ROUTES
-from treadle.model.errors import Forbidden, InputError, Refused
+from treadle.model.errors import Forbidden, InputError, Refused, Unreachable
 from treadle.model.jobs import JobSpec
 from treadle.model.principal import Principal
 from treadle.protocol.api import PREFIX, AuditQuery, OutputRequest, TokenRequest
-from treadle.protocol.files import Access
+from treadle.protocol.files import Access, Address
 from treadle.security.certificates import new_agent_key, new_authority
 from treadle.security.credentials import VOUCHER_LIFETIME_S, Credentials
 
@@ -54,6 +56,21 @@ def test_login_logout_and_revocation(cluster, tmp_path):
     assert "expired or revoked" in laptop("whoami", code=2).stderr
     laptop("logout")
     assert "you have no cluster" in laptop("whoami", code=1).stderr
+
+
+def test_a_login_to_a_cluster_that_is_gone_names_the_way_out(cluster, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    monkeypatch.delenv("TREADLE_CLUSTER", raising=False)
+    access = Access.from_line(cluster.api.create_token(TokenRequest("ann")).login)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        access.managers = [Address(*deaf.getsockname())]
+        login_file().parent.mkdir()
+        login_file().write_bytes(msgspec.json.encode(access))
+        connection = connect(None)
+        connection.patience_s = 0
+        with pytest.raises(Unreachable, match=r"is not running; .* `treadle logout`"):
+            Api(connection).whoami()
 
 
 def test_a_token_expires_and_is_stored_only_as_a_hash(cluster):

@@ -41,7 +41,8 @@ def connect(cluster: str | None, *, create: bool = False, search: Search | None 
         if path.is_socket() or path.suffix == ".sock":
             return _to_leader(name, Rotation(partial(ask_agent, path)))
         if access_file := next((file for file in (path, directory.access) if file.is_file()), None):
-            return _to_leader(name, Rotation(partial(read_json, access_file, Access), search))
+            advice = "; if that cluster is gone, `treadle logout` forgets it" if access_file == login_file() else ""
+            return _to_leader(name, Rotation(partial(read_json, access_file, Access), search), advice)
     except PermissionError:
         raise Forbidden(f"{path} is another user's") from None
     return to_directory(directory)
@@ -76,8 +77,8 @@ def _site_cluster() -> str | None:
     return name if "://" in name else str(path.parent / name)
 
 
-def _to_leader(name: str, rotation: Rotation) -> Connection:
-    connection = Connection(name, rotation.dial)
+def _to_leader(name: str, rotation: Rotation, advice: str = "") -> Connection:
+    connection = Connection(name, rotation.dial, advice)
     connection.patience_s, connection.is_deposed = FAILOVER_PATIENCE_S, rotation.is_deposed
     return connection
 
