@@ -23,8 +23,11 @@ def blocks(page, *languages):
     return [(language, text) for language, text in found if language in languages]
 
 
-def follow(site, page):
-    """As one shell session, which stops at the first command that fails. It waits for a daemon's `ready`."""
+def follow(site, page, counted="gpus"):
+    """As one shell session, which stops at the first command that fails. It waits for a daemon's `ready`.
+
+    `counted` is written in place of `gpus`; with anything else, the machine has no GPU.
+    """
     script = ["set -e", "trap 'kill $(jobs -p) 2>/dev/null; wait' EXIT"]
     for language, text in blocks(page, "sh", "python"):
         for line in (
@@ -40,11 +43,12 @@ def follow(site, page):
             elif not line.startswith(TESTED_ELSEWHERE):
                 script.append(line)
     site.name_no_cluster()
-    site.write("nvidia-smi", NVIDIA_SMI).chmod(0o755)
+    if counted == "gpus":
+        site.write("nvidia-smi", NVIDIA_SMI).chmod(0o755)
     env = site.env | {"PATH": f"{site.folder}:{Path(TREADLE).parent}:{site.env['PATH']}"}
     env.pop("HOST", None)
     done = subprocess.run(
-        ["bash", "-c", "\n".join(script)],
+        ["bash", "-c", "\n".join(script).replace("gpus", counted)],
         cwd=site.folder,
         env=env,
         stdin=subprocess.DEVNULL,
@@ -64,12 +68,13 @@ def test_the_readme(site):
 
 
 @pytest.mark.slow
-def test_the_tutorial(site):
-    said = follow(site, "docs/tutorial.md")
+@pytest.mark.parametrize("counted", ["gpus", "vcores"])
+def test_the_tutorial(site, counted):
+    said = follow(site, "docs/tutorial.md", counted)
     assert (site.folder / "first file.txt.gz").exists()
     assert "trained 0.1 1\n" in said
     assert "squares [0, 1, 4, 9]" in said
-    assert re.search(r"user_max: maxResources allows user \S+ 2 gpus", said)
+    assert re.search(rf"user_max: maxResources allows user \S+ 2 {counted}", said)
 
 
 @pytest.mark.slow
