@@ -107,3 +107,11 @@ def test_a_drained_node_that_would_do_is_named():
     sim.submit("job", fpgas=1)
     sim.advance()
     assert sim.why("job").message.endswith("out of service: card")
+
+
+def test_a_drained_node_is_named_while_the_others_are_full():
+    sim = cluster(2, 1)
+    sim.cluster.set_drained("n1", "repairs")
+    sim.submit("job", tasks=2)
+    sim.advance()
+    assert (sim.why("job").message.endswith("out of service: n1"), sim.why("job").waiting_helps) == (True, True)

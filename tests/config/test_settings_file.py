@@ -5,6 +5,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from treadle.cli.daemon_options import settings_from
 from treadle.config.settings import AgentSettings, HardwareSettings, ManagerSettings, Settings
 from treadle.config.settings_file import key_of, read_settings
 from treadle.model.errors import InputError
@@ -103,3 +104,9 @@ def test_an_error_names_the_file_the_line_and_the_cause(write, content, line, ca
     path = write(content)
     with pytest.raises(InputError, match=f"^{re.escape(str(path))}, line {line}: .*{re.escape(cause)}"):
         read_settings(path)
+
+
+@pytest.mark.parametrize("name", ["gpus", "yarn.io/fpga", "vcores"])
+def test_the_flag_for_a_resource_refuses_what_the_file_does(name):
+    with pytest.raises(InputError, match="not a resource of your own"):
+        settings_from(None, {"resources": ((name, 1),)})

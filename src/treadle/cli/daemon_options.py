@@ -53,10 +53,11 @@ agent_options = _all_of(
 
 
 def settings_from(config: Path | None, options: dict[str, Any]) -> Settings:
-    from treadle.config.settings_file import read_config
+    from treadle.config.settings_file import check_own_resources, read_config
 
     if options.get("memory_mib") == 0:
         raise InputError("--memory must be above 0")
+    check_own_resources(dict(options.get("resources", ())))
     settings, site = read_config(config) if config else (Settings(), None)
     for warning in site.warnings if site else ():
         note(f"warning: {warning}")

@@ -27,4 +27,4 @@ def hadoop_conf(api: Api, folder: Path, user: str | None, expires_s: float) -> N
         api.hadoop_conf(TokenRequest(user, expires_s=expires_s)).write(folder)
     except OSError as error:
         raise InputError(f"cannot write {folder}: {error.strerror}") from None
-    note(f"now set HADOOP_CONF_DIR={folder.absolute()}")
+    note(f"now set HADOOP_CONF_DIR={folder.absolute()}, and for its `yarn` command put that folder on PATH")

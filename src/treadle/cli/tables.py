@@ -71,7 +71,7 @@ def why_fields(why: Why) -> list[tuple[str, object]]:
     return [
         ("waits", f"{why.reason}: {why.message}"),
         *(("held by", f"job {h.job} of {h.user} in {h.queue}: {size_text(h.size)}") for h in why.holders),
-        ("nodes failed", ", ".join(f"{count} on {test}" for test, count in why.nodes_failed.items())),
+        ("nodes ruled out", ", ".join(f"{count} by {test}" for test, count in why.nodes_failed.items())),
         ("waiting helps", "yes" if why.waiting_helps else "no: the job, the queues or the nodes must change"),
         ("starts by", start_s and f"{local_time(start_s)}, going by time limits, unless an earlier job takes the room"),
     ]

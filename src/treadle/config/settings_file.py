@@ -180,6 +180,12 @@ def _ranges(node: Node) -> tuple[int, ...]:
     return tuple(numbers)
 
 
+def check_own_resources(names: Iterable[str]) -> None:
+    for name in names:
+        if resource_name(name) in (MEMORY, VCORES, GPUS, FPGAS):
+            raise InputError(f"{name} is not a resource of your own; see [agent] and [agent.hardware]")
+
+
 def _check(name: str, value: Any) -> None:
     """What a field's type does not say."""
     if value == "":
@@ -189,9 +195,7 @@ def _check(name: str, value: Any) -> None:
     if re.search(r"[._]port$", name) and value > MAX_PORT:
         raise InputError(f"a port is at most {MAX_PORT}")
     if name == "agent.resources":
-        for resource in value:
-            if resource_name(resource) in (MEMORY, VCORES, GPUS, FPGAS):
-                raise InputError(f"{resource} is not a resource of your own; see [agent] and [agent.hardware]")
+        check_own_resources(value)
     if name == "agent.hardware.numa":
         check_declared(value)
     if name == "manager.upload_logs" and not re.match(r"/|[a-z][\w+.-]*://.", value):

@@ -166,11 +166,12 @@ class Explainer:
             if Rejection.NO_ROOM <= furthest <= Rejection.NUMA:
                 largest = max(nodes, key=lambda node: (node.capacity.memory, node.capacity.millicores))
                 why.message += f", nor would when empty; {largest.name} has {largest.capacity}"
+        elif furthest is Rejection.CONSTRAINT:
+            why.waiting_helps = bool(tags)
+        if self._detailed or not why.waiting_helps:
             away = (n.name for n in index.by_name.values() if not n.usable and shape.size.fits_in(n.capacity))
             if names := _some(away):
                 why.message += f"; large enough, but out of service: {names}"
-        elif furthest is Rejection.CONSTRAINT:
-            why.waiting_helps = bool(tags)
         if why.waiting_helps and self._detailed:
             why.holders = self._holders(container for node in nodes for container in node.containers.values())
             self._look_ahead(ask, why, always=False)
