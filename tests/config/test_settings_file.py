@@ -6,13 +6,13 @@ import msgspec
 import pytest
 
 from treadle.config.settings import AgentSettings, HardwareSettings, ManagerSettings, Settings
-from treadle.config.settings_file import key_of, read_settings
+from treadle.config.settings_file import key_of, read_config
 from treadle.model.errors import InputError
 from treadle.model.hardware import NumaNode
 
 
 def test_values_have_units_and_paths_are_beside_the_file(samples):
-    assert read_settings(samples / "settings.toml") == Settings(
+    assert read_config(samples / "settings.toml")[0] == Settings(
         manager=ManagerSettings(
             port=8700,
             preemption=True,
@@ -50,19 +50,19 @@ def test_every_default_can_be_written_out(write, spell):
 
     text = "".join(lines(msgspec.to_builtins(Settings(), enc_hook=str), ""))
     assert "manager.node_timeout" in text
-    assert read_settings(write(text)) == Settings()
+    assert read_config(write(text))[0] == Settings()
 
 
 def test_an_empty_file_gives_the_defaults(write):
-    assert read_settings(write("")) == Settings()
+    assert read_config(write(""))[0] == Settings()
 
 
 def test_a_path_may_start_at_home(write):
-    assert read_settings(write('manager.queues = "~/q.xml"')).manager.queues == Path.home() / "q.xml"
+    assert read_config(write('manager.queues = "~/q.xml"'))[0].manager.queues == Path.home() / "q.xml"
 
 
 def test_a_label_is_kept_as_typed(write):
-    assert read_settings(write("agent.labels.driver = 1.10")).agent.labels == {"driver": "1.10"}
+    assert read_config(write("agent.labels.driver = 1.10"))[0].agent.labels == {"driver": "1.10"}
 
 
 @pytest.mark.parametrize(
@@ -102,4 +102,4 @@ def test_a_label_is_kept_as_typed(write):
 def test_an_error_names_the_file_the_line_and_the_cause(write, content, line, cause):
     path = write(content)
     with pytest.raises(InputError, match=f"^{re.escape(str(path))}, line {line}: .*{re.escape(cause)}"):
-        read_settings(path)
+        read_config(path)

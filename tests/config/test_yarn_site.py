@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.needs import TREADLE, shared
 from treadle.config.client_site import client_sites
-from treadle.config.settings_file import read_config, read_settings
+from treadle.config.settings_file import read_config
 from treadle.model.errors import InputError
 
 NM, RM, FAIR = "yarn.nodemanager.", "yarn.resourcemanager.", "yarn.scheduler.fair."
@@ -93,15 +93,15 @@ def test_the_last_value_holds_unless_an_earlier_is_final(site_file, write):
     final = f"<property name='{NM}resource.cpu-vcores' value='3' final='true'/>"
     write(f"<configuration>{final}</configuration>", "core-site.xml")
     twice = [(f"{NM}resource.memory-mb", 1), (f"{NM}resource.memory-mb", 2), (f"{NM}resource.cpu-vcores", 9)]
-    agent = read_settings(site_file(twice)).agent
+    agent = read_config(site_file(twice))[0].agent
     assert (agent.memory_mib, agent.vcores) == (2, 3)
 
 
 def test_a_manager_of_several_takes_its_own_ports(site_file):
     addresses = {f"{RM}address.a": "${undefined}:1111", f"{RM}address.b": "${undefined}:2222"}
     several = {f"{RM}ha.enabled": "true", f"{RM}ha.rm-ids": "a,b", **addresses}
-    assert read_settings(site_file(several)).manager.yarn.rpc_port == 1111
-    assert read_settings(site_file(several | {f"{RM}ha.id": "b"})).manager.yarn.rpc_port == 2222
+    assert read_config(site_file(several))[0].manager.yarn.rpc_port == 1111
+    assert read_config(site_file(several | {f"{RM}ha.id": "b"}))[0].manager.yarn.rpc_port == 2222
 
 
 @pytest.mark.parametrize(
@@ -120,7 +120,7 @@ def test_a_manager_of_several_takes_its_own_ports(site_file):
 def test_a_bad_value_is_refused_by_key_and_line(site_file, key, value, cause):
     doubling = {f"v{n}": f"${{v{n + 1}}}" * 2 for n in range(40)}
     with pytest.raises(InputError, match=f"yarn-site.xml, line 2: {re.escape(key)}: .*{cause}"):
-        read_settings(site_file({key: value, **doubling}))
+        read_config(site_file({key: value, **doubling}))
 
 
 @pytest.mark.parametrize(
@@ -136,12 +136,12 @@ def test_a_bad_value_is_refused_by_key_and_line(site_file, key, value, cause):
 )
 def test_what_would_lose_a_setting_is_refused(write, content, cause):
     with pytest.raises(InputError, match=cause):
-        read_settings(write(content))
+        read_config(write(content))
 
 
 def test_toml_goes_before_the_site_file_that_it_names(site_file, write):
     site_file({f"{NM}resource.memory-mb": 1024, f"{NM}resource.cpu-vcores": 3, f"{RM}address": "h:8032"})
-    settings = read_settings(write("yarn_site = 'yarn-site.xml'\nagent.memory_mib = 64\nmanager.yarn.web_port = 1"))
+    settings = read_config(write("yarn_site = 'yarn-site.xml'\nagent.memory_mib = 64\nmanager.yarn.web_port = 1"))[0]
     assert (settings.agent.memory_mib, settings.agent.vcores) == (64, 3)
     assert (settings.manager.yarn.rpc_port, settings.manager.yarn.web_port) == (8032, 1)
 
@@ -182,7 +182,7 @@ def test_check_lists_what_is_honoured_and_what_is_ignored(site_file):
 
 def test_real_sites_files_are_read():
     paths = [*shared("data/yarn-site").iterdir(), *shared("data/resource-types").iterdir()]
-    memory = {path.name: read_settings(path).agent.memory_mib for path in paths}
+    memory = {path.name: read_config(path)[0].agent.memory_mib for path in paths}
     assert (memory["aliyun-emr.xml"], memory["ha-fair.xml"], memory["self-referencing-vars.xml"]) == (57344, 7344, None)
 
 

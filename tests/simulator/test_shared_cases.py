@@ -9,8 +9,7 @@ import msgspec
 import pytest
 
 from tests.support.needs import SHARED, TREADLE, shared
-from treadle.simulator.scenario import read_scenario
-from treadle.simulator.simulation import simulate
+from tests.support.scenarios import simulate
 
 CASES = sorted(str(path.relative_to(SHARED / "cases")) for path in SHARED.glob("cases/*/*"))
 
@@ -18,7 +17,7 @@ CASES = sorted(str(path.relative_to(SHARED / "cases")) for path in SHARED.glob("
 @pytest.mark.parametrize("name", CASES)
 def test_case_holds(name):
     folder = shared("cases", name)
-    result = msgspec.to_builtins(simulate(read_scenario(folder / "scenario.json"), folder))
+    result = msgspec.to_builtins(simulate(folder / "scenario.json"))
     for path, wanted in json.loads((folder / "expect.json").read_text()).items():
         found = result
         for key in path.split("/"):

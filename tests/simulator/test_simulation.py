@@ -7,9 +7,8 @@ import subprocess
 import pytest
 
 from tests.support.needs import PROJECT, TREADLE
+from tests.support.scenarios import simulate
 from treadle.model.errors import InputError
-from treadle.simulator.scenario import read_scenario
-from treadle.simulator.simulation import simulate
 
 SLOT = {"memory_mib": 1024, "vcores": 1}
 PREEMPTING = "[defaults]\nfair_share_timeout = 10\nfair_share_threshold = 1.0\n[queues.a]\n[queues.b]\n"
@@ -29,7 +28,7 @@ def play(tmp_path):
         (tmp_path / "queues.toml").write_text(queue_file)
         path = tmp_path / "scenario.json"
         path.write_text(json.dumps({"queues": "queues.toml", "until_s": 100, "nodes": [nodes(2)], **scenario}))
-        return simulate(read_scenario(path), tmp_path)
+        return simulate(path)
 
     return play
 

@@ -32,10 +32,6 @@ _NEVER_ZERO = re.compile(r"[\w.]+\.(max_\w+|vcores|\w+_mib|(\w+_)?(timeout|inter
 have no memory."""
 
 
-def read_settings(path: Path) -> Settings:
-    return read_config(path)[0]
-
-
 def read_config(path: Path) -> tuple[Settings, SiteReport | None]:
     """Our TOML or a yarn-site.xml. TOML may name such a file as `yarn_site`, and then goes before it."""
     content, report = read_source(path), None

@@ -7,7 +7,6 @@ from typing import Annotated, Final
 from msgspec import Meta, Struct
 
 from treadle.cluster.vetting import check_spec
-from treadle.config.json_file import read_json
 from treadle.model.arrays import MAX_TASKS
 from treadle.model.errors import InputError, suggestion
 from treadle.model.hardware import Fpga, Gpu, Hardware, NumaMode, NumaNode
@@ -126,10 +125,6 @@ class Scenario(Part, frozen=True, kw_only=True):
 def _digest(bitstream: str) -> str:
     """A scenario's bitstreams are names, in which case matters; a hash's does not."""
     return bitstream.encode().hex()
-
-
-def read_scenario(path: Path) -> Scenario:
-    return checked(path, read_json(path, Scenario))
 
 
 def checked(path: Path, scenario: Scenario) -> Scenario:

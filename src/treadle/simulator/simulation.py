@@ -240,9 +240,3 @@ def set_up(
     simulation = Simulation(scenario, config, folder, nodes)
     simulation.warnings += warnings
     return simulation
-
-
-def simulate(scenario: Scenario, folder: Path) -> Result:
-    simulation = set_up(scenario, folder)
-    simulation.run_until(scenario.until_s)
-    return simulation.result()
