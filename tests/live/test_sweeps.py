@@ -137,6 +137,19 @@ def test_slips_that_would_pass_in_silence_are_pointed_out(site):
     assert site("submit", "--hold", "--queue", "vision", "--grid", "lr=1,2", "--", "echo", "{lr}").stderr == ""
 
 
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--grid", "lr=0.1", "--grid", "lr=0.01"], "--grid names lr twice"),
+        ([f"--tag=t{number}" for number in range(65)], "--tag: at most 64 may be given"),
+        (["--tag", "a b"], "--tag: a tag is 1 to 255 characters"),
+    ],
+)
+def test_a_refused_option_is_named_with_its_cause(site, options, cause):
+    site.up()
+    assert cause in site("submit", *options, "--", "true", code=2).stderr
+
+
 def test_a_rerun_and_an_output_file_leave_the_environment_as_it_was(site):
     site.up()
     show = "from os import environ as e; print(e['a.b'], e['TREADLE_TASK_COUNT']); exit(int(e['TREADLE_TASK_INDEX']))"

@@ -1,13 +1,14 @@
+import itertools
 import os
 import subprocess
 
 import pytest
 
 from treadle.cli.job_files import read_list
-from treadle.client.describing import grid_values
-from treadle.model.arrays import TaskArray
+from treadle.client.describing import describe_job, grid_values
+from treadle.model.arrays import MAX_TASKS, TaskArray
 from treadle.model.errors import InputError
-from treadle.model.sweeps import check_grid, check_scripts, command_for, values_at
+from treadle.model.sweeps import check_grid, check_scripts, combinations, command_for, values_at
 
 NASTY = """a b  'c' "d" $(echo run) `echo run` $HOME; * \\ é {} {x}"""
 
@@ -73,13 +74,28 @@ def test_a_value_is_one_word_of_a_shells_script_and_is_never_run(shell, script):
     ],
 )
 def test_the_values_of_a_grid(text, values):
-    assert grid_values(text) == values
+    assert list(grid_values(text)) == values
 
 
 @pytest.mark.parametrize("text", ["5..1", "0.1..0.5", "a,,b", "", "1..99999999999"])
 def test_values_that_could_be_misread_are_refused(text):
     with pytest.raises(InputError):
-        grid_values(text)
+        list(grid_values(text))
+
+
+def test_a_long_value_that_only_starts_like_a_range_is_a_value():
+    value = "1.." * 1_000_000 + "x"
+    assert list(grid_values(value)) == [value]
+
+
+def test_a_sweep_may_have_as_many_tasks_as_a_job():
+    assert combinations(describe_job(["true"], {"grid": {"a": "1..10000", "b": range(1000)}}).grid) == MAX_TASKS
+
+
+@pytest.mark.parametrize("values", ["1..1001", "1..600,601..1001", itertools.count()])
+def test_a_sweep_with_too_many_tasks_is_refused_before_all_its_values_are_made(values):
+    with pytest.raises(InputError, match="more than the 10,000,000 tasks"):
+        describe_job(["true"], {"grid": {"a": "1..10000", "b": values}})
 
 
 @pytest.mark.parametrize("grid", [{"a b": ["1"]}, {"a": []}, {"": ["\0"]}, {name: ["1"] * 1000 for name in "abc"}])

@@ -1,6 +1,7 @@
 """The options of `run` and `submit`, and the job that they describe."""
 
 import os
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -85,6 +86,9 @@ def job_spec(options: dict[str, Any]) -> JobSpec:
         raise click.UsageError("Give a command after --, or a job file with --file.")
     for name in os.environ.keys() - passable_environment().keys():
         note(f"the variable {name} is not valid UTF-8, and is not passed on")
+    for name, count in Counter(name for name, _ in options["grid"]).items():
+        if count > 1:
+            raise InputError(f"--grid names {name} twice; give its values together, as in {name}=a,b")
     options |= {name: dict(options[name]) for name in ("resources", "labels", "grid")}
     options["env"] = dict(map(_variable, options["env"]))
     if isinstance(options["each"], str):

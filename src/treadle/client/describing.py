@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
+from itertools import islice
 from pathlib import Path
 from typing import Any, Final, Literal, TypedDict
 
@@ -13,7 +14,7 @@ from treadle.model.arrays import MAX_TASKS
 from treadle.model.constraints import parse_constraint
 from treadle.model.errors import InputError, suggestion
 from treadle.model.jobs import JobSpec
-from treadle.model.sweeps import EACH
+from treadle.model.sweeps import EACH, combinations
 from treadle.model.units import parse_duration_s, parse_memory_mib
 
 Names = str | Sequence[str]
@@ -124,21 +125,19 @@ def job_ids(given: Names) -> list[str]:
     return [job_id.strip() for listed in _listed(given) for job_id in str(listed).split(",")]
 
 
-def grid_values(text: str) -> list[str]:
+def grid_values(text: str) -> Iterator[str]:
     """`0.1,0.01`, `1..5`, `0..100..10`, `01..12`; `\\,` is a comma within a value."""
-    values: list[str] = []
     for part in (part.strip().replace("\\,", ",") for part in re.split(r"(?<!\\),", text)):
         if ends := re.fullmatch(r"(-?[0-9]{1,15})\.\.(-?[0-9]{1,15})(?:\.\.([0-9]{1,15}))?", part):
             first, last, step = int(ends[1]), int(ends[2]), int(ends[3] or 1)
-            if last < first or not step or len(values) + (last - first) // step >= MAX_TASKS:
+            if last < first or not step or (last - first) // step >= MAX_TASKS:
                 raise InputError(f"the range {part} must count upwards, through at most {MAX_TASKS:,} values")
             width = len(ends[1]) if ends[1].startswith("0") else 0
-            values += (str(number).zfill(width) for number in range(first, last + 1, step))
-        elif not part or re.fullmatch(r"[-0-9.]*[0-9]\.\.[-0-9.]+", part):
+            yield from (str(number).zfill(width) for number in range(first, last + 1, step))
+        elif not part or (re.fullmatch(r"[-0-9.]+", part) and re.search(r"[0-9]\.\..", part)):
             raise InputError(f"in {text[:80]!r}, {part!r} is neither a value nor a range of whole numbers")
         else:
-            values.append(part)
-    return values
+            yield part
 
 
 def _listed(given: Names) -> list[str]:
@@ -149,7 +148,14 @@ def _grid(given: Mapping[str, Any]) -> dict[str, list[str]]:
     if isinstance(given.get("each"), str):
         raise BadOption("each", "give a list of values, not one string")
     axes = {**({EACH: given["each"]} if "each" in given else {}), **given.get("grid", {})}
-    return {name: grid_values(axis) if isinstance(axis, str) else list(map(str, axis)) for name, axis in axes.items()}
+    grid: dict[str, list[str]] = {}
+    for name, axis in axes.items():
+        # A few characters can name more values than memory holds, so none is made beyond the limit.
+        room = MAX_TASKS // max(1, combinations(grid))
+        grid[name] = list(islice(grid_values(axis) if isinstance(axis, str) else map(str, axis), room + 1))
+        if len(grid[name]) > room:
+            raise InputError(f"the sweep has more than the {MAX_TASKS:,} tasks that a job may have")
+    return grid
 
 
 def _absolute(path: str | os.PathLike[str]) -> str:
@@ -183,8 +189,10 @@ def _constraint(given: Mapping[str, Any]) -> str | None:
 
 def _in_terms_of_options(problem: str) -> BadOption:
     expected, _, where = problem.partition(" - at ")
-    field = where.removeprefix("`key` in ").strip("`$.").partition("[")[0]
-    if field.endswith("tags"):
+    field, in_item, _ = where.removeprefix("`key` in ").strip("`$.").partition("[")
+    if field.endswith("tags") and in_item:
         expected = "a tag is 1 to 255 characters, without spaces or any of , : ( ) / = !"
+    elif most := re.fullmatch(r"Expected `(?:array|object)` of length <= (\d+)", expected):
+        expected = f"at most {int(most[1]):,} may be given"
     option = next((name for name, (own, _) in _WITH_UNITS.items() if own == field), field)
     return BadOption(option, expected.replace("`", "").replace("Expected", "expected"))
