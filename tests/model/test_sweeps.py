@@ -130,6 +130,12 @@ def test_a_placeholder_in_a_here_document_is_refused():
         check_scripts(["sh", "-c", "cat <<END\n{}\nEND"], {"": ["a"]})
 
 
+def test_a_long_line_of_shifts_does_not_stall_the_search_for_here_documents():
+    line = "<<a" * 1_000_000
+    with pytest.raises(InputError, match="TREADLE_VALUE"):
+        check_scripts(["sh", "-c", line, "sh", "-c", "cat <<END\n{}\nEND"], {"": ["a"]})
+
+
 @pytest.mark.parametrize(
     ("array", "done", "rest"),
     [

@@ -13,7 +13,7 @@ EACH: Final = ""
 MAX_VALUE_LENGTH: Final = 30_000
 _PLACEHOLDER: Final = re.compile(r"(?<!\$)\{(\w*)\}")
 _SHELLS: Final = ("sh", "ash", "bash", "dash", "zsh", "ksh", "mksh")
-_HERE_DOCUMENT: Final = re.compile(r"""(?<!<)<<-?[ \t]*['"\\]?[A-Za-z_].*\n""")
+_HERE_DOCUMENT: Final = re.compile(r"""(?<!<)<<-?[ \t]*['"\\]?[A-Za-z_]""")
 _CLOSED_BY: Final = {"(": ")", "'": "'", '"': '"', "`": "`", "#": "\n"}
 _OPENS_WITHIN: Final = {"'": (), "#": (), '"': ("$(", "`")}
 
@@ -62,7 +62,8 @@ def filled(text: str, values: Mapping[str, str]) -> str:
 def check_scripts(command: list[str], grid: Grid) -> None:
     for at in _script_positions(command):
         here = _HERE_DOCUMENT.search(command[at])
-        for name in placeholders([command[at][here.end() :]] if here else []):
+        later_lines = command[at][here.end() :].partition("\n")[2] if here else ""
+        for name in placeholders([later_lines]):
             if name in grid:
                 raise InputError(f"{{{name}}} cannot be quoted after a here-document's <<; write ${variable_for(name)}")
 
