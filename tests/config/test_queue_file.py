@@ -306,6 +306,13 @@ def test_the_number_of_queues_is_limited(write):
         read_queue_file(write(xml(*(f'<queue name="q{n}"/>' for n in range(MAX_QUEUES)))))
 
 
+def test_the_number_of_toml_tokens_is_limited(write, monkeypatch):
+    monkeypatch.setattr("treadle.config.toml_tree.MAX_TOKENS", 5)
+    assert "root.a" in read_queue_file(write("[queues.a]")).config.queues
+    with pytest.raises(InputError, match="at most 5 keys, values and signs"):
+        read_queue_file(write("[queues.a]\n"))
+
+
 def test_a_flood_of_warnings_is_counted(write):
     warnings = read_queue_file(write(xml(*["<colour/>"] * (MAX_WARNINGS + 7)))).warnings
     assert len(warnings) == MAX_WARNINGS + 1

@@ -60,7 +60,7 @@ class Draft:
                 full_path(path)
             self.queue(parent_path(path), place).values["is_parent"] = True
             if len(self.queues) >= MAX_QUEUES:
-                raise place.error(f"a file may declare at most {MAX_QUEUES:,} queues")
+                raise place.error(f"a file may declare at most {MAX_QUEUES:,} queues, root among them")
             self.queues[path] = Section(place)
         return self.queues[path]
 

@@ -86,7 +86,7 @@ def _tokens(path: Path, text: str) -> deque[tuple[str, int]]:
         dots = 0 if token in (",", "\n") else dots + (token == ".")
         if brackets + dots > MAX_DEPTH:
             raise Place(path, line).error(f"tables and lists may be nested at most {MAX_DEPTH} deep")
-        if len(tokens) > MAX_TOKENS:
+        if len(tokens) >= MAX_TOKENS:
             raise Place(path, line).error(f"a file may hold at most {MAX_TOKENS:,} keys, values and signs")
         if len(token) > MAX_WORD_LENGTH and token[0] not in "\"'#":
             raise Place(path, line).error(f"a key or number may have at most {MAX_WORD_LENGTH} characters")
