@@ -103,3 +103,5 @@ def main() -> None:
     except TreadleError as error:
         click.echo("treadle: " + "\n".join(map(printable, str(error).split("\n"))), err=True)
         sys.exit(2 if isinstance(error, InputError | Forbidden) else 1)
+    except MemoryError:
+        sys.exit("treadle: out of memory")

@@ -12,7 +12,6 @@ from treadle.topology.machine import Machine
 @mypyc_attr(serializable=True)
 class Node:
     __slots__ = (
-        "bit",
         "capacity",
         "containers",
         "fenced_for",
@@ -37,7 +36,6 @@ class Node:
         self.labels = spec.labels
         self.only_user = spec.only_user
         self.slot = slot
-        self.bit = 1 << slot
         self.usable = True
         """False while it takes no new container; those that it has stay."""
         self.machine = Machine(spec.hardware, Resources.from_size(spec.size))
@@ -51,6 +49,11 @@ class Node:
         """Stand in for the preemptors' containers that room is held for."""
         self.fenced_for: list[Ask] = []
         """Preemptors that need more here than an amount of room, and that others must not spoil it for."""
+
+    @property
+    def bit(self) -> int:
+        """Not kept: it is as long as a set of all the nodes, so memory would grow with their square."""
+        return 1 << self.slot
 
     def describe(self, spec: NodeSpec) -> None:
         """Take a new size, rack, labels or cards. What is held stays held, so `free` may fall below zero."""
