@@ -1,7 +1,6 @@
 import pytest
 
 from tests.support.live import Site
-from treadle.protocol.api import JobsQuery
 
 
 @pytest.fixture(scope="module")
@@ -16,8 +15,5 @@ def running_site(tmp_path_factory):
 @pytest.fixture
 def cluster(running_site, tmp_path):
     """A fresh folder, whose commands go to a node of 4 cores and 4 GiB that the module's tests share."""
-    site = Site(tmp_path)
-    site.state.symlink_to(running_site.state)
-    yield site
-    for job_id in [site.api.cancel(job.id).id for job in site.api.jobs(JobsQuery())]:
-        site.ended(job_id)
+    with running_site.visited_from(tmp_path) as site:
+        yield site

@@ -55,16 +55,13 @@ def two_nodes(tmp_path_factory):
 @pytest.fixture
 def lab(two_nodes, tmp_path):
     """Its commands reach the manager over TLS, as from a laptop."""
-    site = Site(tmp_path)
-    site.state.symlink_to(two_nodes.state)
-    site.env |= {
-        "TREADLE_CLUSTER": json.loads((site.state / "endpoints.json").read_text())["https"],
-        "TREADLE_TOKEN": (site.state / "token").read_text().strip(),
-        "TREADLE_AUTHORITY": str(site.state / "authority.pem"),
-    }
-    yield site
-    for job_id in [site.api.cancel(job.id).id for job in site.api.jobs(JobsQuery())]:
-        site.ended(job_id)
+    with two_nodes.visited_from(tmp_path) as site:
+        site.env |= {
+            "TREADLE_CLUSTER": json.loads((site.state / "endpoints.json").read_text())["https"],
+            "TREADLE_TOKEN": (site.state / "token").read_text().strip(),
+            "TREADLE_AUTHORITY": str(site.state / "authority.pem"),
+        }
+        yield site
 
 
 class Terminal:

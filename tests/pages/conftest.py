@@ -6,7 +6,6 @@ from playwright.sync_api import expect, sync_playwright
 from tests.pages.rig import HTML, QUEUES, SETTINGS
 from tests.support.live import PATIENCE_S, Site
 from tests.support.needs import program
-from treadle.protocol.api import JobsQuery
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 NOTE_BREACHES = "addEventListener('securitypolicyviolation', (event) => reportError(event.violatedDirective))"
@@ -27,13 +26,9 @@ def running_site(tmp_path_factory):
 @pytest.fixture
 def cluster(running_site, tmp_path):
     """A fresh folder, whose commands go to a manager and a node of 4 cores that the module's tests share."""
-    site = Site(tmp_path)
-    site.state.symlink_to(running_site.state)
-    yield site
-    api = site.api
-    for job_id in [api.cancel(job.id).id for job in list(api.jobs(JobsQuery()))]:
-        site.ended(job_id)
-    api.resume("n1")
+    with running_site.visited_from(tmp_path) as site:
+        yield site
+    site.api.resume("n1")
 
 
 # Not for the session: Playwright holds an event loop in this thread, where other tests run their own.

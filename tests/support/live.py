@@ -7,7 +7,7 @@ import signal
 import subprocess
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tests.support.needs import TREADLE
@@ -15,6 +15,7 @@ from treadle.client.api import Api
 from treadle.client.locate import to_directory
 from treadle.config.state_dir import StateDir
 from treadle.model.jobs import JobSpec
+from treadle.protocol.api import JobsQuery
 
 PATIENCE_S = 60
 # The last two are common in CI. One would hide a missing flush, and the other has each command compile its source.
@@ -133,6 +134,16 @@ class Site:
     def start(self, script, **fields):
         """As `submit`, without the cost of a process. The fields are `JobSpec`'s."""
         return self.api.submit(JobSpec(["sh", "-c", script], cwd=str(self.folder), **fields))
+
+    @contextmanager
+    def visited_from(self, folder):
+        """A site in another folder, whose commands come to this cluster. All jobs are cancelled afterwards."""
+        site = Site(folder)
+        site.state.symlink_to(self.state)
+        yield site
+        api = site.api
+        for job_id in [api.cancel(job.id).id for job in list(api.jobs(JobsQuery()))]:
+            site.ended(job_id)
 
     def ended(self, job_id):
         job = self.api.wait(job_id, PATIENCE_S)

@@ -74,7 +74,7 @@ def check_nodes(scheduler, containers, booked):
         assert vacancies.capable == sum(node.bit for node in labelled if shortage(Node(node.spec), shape) is None)
         roomy = sum(node.bit for node in labelled if shortage(node, shape) is None) & vacancies.capable
         assert not roomy & ~(vacancies.candidates | untold), "a node with room is no candidate"
-        assert vacancies.first is None or vacancies.first is index.lowest(vacancies.candidates)
+        assert vacancies.first is None or vacancies.first is next(index.nodes(vacancies.candidates))
 
 
 def sets_of(nodes, keys_of):

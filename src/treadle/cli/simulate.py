@@ -94,10 +94,11 @@ def simulate(
     result.warnings = list(dict.fromkeys(warnings))
     courses = {name: course for name, (_, course) in runs.items()}
     past = workload.past if isinstance(workload, Recorded) else None
-    comparison = report.Comparison(courses, past and past.course())
+    recorded = past.course() if past else None
+    comparison = report.Comparison(courses, recorded)
     if as_json:
         summaries = dict(zip(("summary", "compared"), (course.summary() for course in courses.values()), strict=False))
-        history = {"recorded": past.course().summary(), "began_at_s": past.began_at_s} if past else {}
+        history = {"recorded": recorded.summary(), "began_at_s": past.began_at_s} if past and recorded else {}
         print_json(asdict(result) | summaries | history)
     else:
         for warning in result.warnings:

@@ -63,7 +63,11 @@ def format_memory(mib: int) -> str:
 def format_duration(seconds: float) -> str:
     if seconds < 60:
         return f"{round(seconds, 1):g}s"
-    minutes, rest = divmod(round(seconds), 60)
+    return "".join(f"{count}{unit}" for count, unit in duration_parts(round(seconds)) if count)
+
+
+def duration_parts(seconds: int) -> list[tuple[int, str]]:
+    minutes, rest = divmod(seconds, 60)
     hours, minutes = divmod(minutes, 60)
     days, hours = divmod(hours, 24)
-    return "".join(f"{n}{unit}" for n, unit in ((days, "d"), (hours, "h"), (minutes, "m"), (rest, "s")) if n)
+    return [(days, "d"), (hours, "h"), (minutes, "m"), (rest, "s")]

@@ -137,9 +137,6 @@ class NodeIndex:
             offset += WORD_BITS
             bits >>= WORD_BITS
 
-    def lowest(self, bits: int) -> Node:
-        return self._slots[_lowest_bit(bits)]
-
     def nodes_in(self, scope: Scope, place: str) -> int:
         if scope == "rack":
             return self.by_rack.get(place, 0)

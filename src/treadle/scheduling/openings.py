@@ -8,18 +8,18 @@ from treadle.scheduling.nodes import Node
 
 class Openings:
     def __init__(self, nodes: list[Node]) -> None:
-        self._by_memory = _Ladder([(node.free.memory, node.bit) for node in nodes])
-        self._by_cpu = _Ladder([(node.free.millicores, node.bit) for node in nodes])
+        self._by_memory = _Ladder([(node.free.memory, node) for node in nodes])
+        self._by_cpu = _Ladder([(node.free.millicores, node) for node in nodes])
 
     def large_enough_for(self, size: Resources) -> int:
         return self._by_memory.at_least(size.memory) & self._by_cpu.at_least(size.millicores)
 
 
 class _Ladder:
-    def __init__(self, nodes: list[tuple[int, int]]) -> None:
+    def __init__(self, nodes: list[tuple[int, Node]]) -> None:
         by_amount: dict[int, int] = {}
-        for amount, bit in nodes:
-            by_amount[amount] = by_amount.get(amount, 0) | bit
+        for amount, node in nodes:
+            by_amount[amount] = by_amount.get(amount, 0) | node.bit
         self._amounts = sorted(by_amount)
         self._from_rung = [0]
         for amount in reversed(self._amounts):

@@ -130,8 +130,7 @@ class Scheduler:
 
     def remove_job(self, job: Job, now: float) -> None:
         """Its containers must have been released."""
-        for ask in job.asks:
-            self.set_count(ask, 0, now)
+        self._take_out(job.asks, now)
         self._leave_leaf(job, now)
         self.tree.prune(job.leaf)
         del self.jobs[job.id]
@@ -142,9 +141,7 @@ class Scheduler:
     def move_job(self, job: Job, path: str, now: float) -> None:
         """With all that it runs. The caller has checked that the new leaf can take it."""
         old_leaf, was_offered, was_admitted = job.leaf, job.offered, job.admitted
-        counts = [ask.count for ask in job.asks]
-        for ask in job.asks:
-            self.set_count(ask, 0, now)
+        counts = self._take_out(job.asks, now)
         for container in job.containers.values():
             self.ledger.enter_usage(container.ask, -1)
         self._leave_leaf(job, now)
@@ -159,32 +156,26 @@ class Scheduler:
             self.offer(job)
         if was_admitted and job.containers:
             self.admit(job, now)
-        for ask, count in zip(job.asks, counts, strict=True):
-            self.set_count(ask, count, now)
+        self._put_back(counts, now)
         self._reshape()
 
     def set_priority(self, job: Job, priority: Number, now: float) -> None:
-        counts = [ask.count for ask in job.asks]
-        for ask in job.asks:
-            self.set_count(ask, 0, now)
+        counts = self._take_out(job.asks, now)
         job.priority = whole(priority)
-        for ask, count in zip(job.asks, counts, strict=True):
-            self.set_count(ask, count, now)
+        self._put_back(counts, now)
 
     def set_time_limit(self, ask: Ask, time_limit_s: float, now: float) -> None:
-        count = ask.count
-        self.set_count(ask, 0, now)
+        counts = self._take_out([ask], now)
         ask.time_limit_s = time_limit_s
         for container in ask.job.containers.values():
             if container.ask is ask and container not in self.holds.evicting:
                 container.ends_by = container.started_at + time_limit_s
-        self.set_count(ask, count, now)
+        self._put_back(counts, now)
 
     def set_avoided(self, ask: Ask, nodes: Iterable[str], now: float) -> None:
-        count = ask.count
-        self.set_count(ask, 0, now)
+        counts = self._take_out([ask], now)
         ask.avoid_nodes = frozenset(nodes)
-        self.set_count(ask, count, now)
+        self._put_back(counts, now)
 
     def add_tag(self, ask: Ask, tag: str) -> None:
         """To the containers that the ask has, and to those that it will have."""
@@ -303,6 +294,17 @@ class Scheduler:
         for queue in self.tree.by_path.values():
             if queue.is_leaf:
                 self.order.rekey_path(queue)
+
+    def _take_out(self, asks: list[Ask], now: float) -> dict[Ask, int]:
+        """Before a change to anything that the backlog files them by. Gives their counts, for `_put_back`."""
+        counts = {ask: ask.count for ask in asks}
+        for ask in counts:
+            self.set_count(ask, 0, now)
+        return counts
+
+    def _put_back(self, counts: dict[Ask, int], now: float) -> None:
+        for ask, count in counts.items():
+            self.set_count(ask, count, now)
 
     def _catch_up(self, now: float, started: list[Container]) -> None:
         self.unfinished = False

@@ -4,6 +4,7 @@ import datetime
 from typing import Final
 
 from treadle.model.resources import FPGAS, GPUS, MEMORY, VCORES, Size, scale_of
+from treadle.model.units import duration_parts
 
 TITLES: Final = {VCORES: "Cores", MEMORY: "Memory", GPUS: "GPUs", FPGAS: "FPGAs"}
 _UNITS: Final = {VCORES: "core", GPUS: "GPU", FPGAS: "FPGA"}
@@ -48,10 +49,7 @@ def duration(seconds: float) -> str:
     """Its two largest units."""
     if seconds < 10:
         return f"{round(max(0.0, seconds), 1):g}s"
-    minutes, rest = divmod(int(seconds), 60)
-    hours, minutes = divmod(minutes, 60)
-    days, hours = divmod(hours, 24)
-    parts = [(days, "d"), (hours, "h"), (minutes, "m"), (rest, "s")]
+    parts = duration_parts(int(seconds))
     first = next(place for place, (count, _) in enumerate(parts) if count)
     return " ".join(f"{count}{unit}" for count, unit in parts[first : first + 2] if count)
 
