@@ -114,8 +114,11 @@ def test_reducers_get_their_parts_after_the_map_and_the_agent_have_gone(yarn_rig
     rig.start()
     expected = b"\3m_0\3\x63\1one" + b"\3m_1\x8d\x20\0\0\x63\1" + large
     assert fetch(rig, "job=job_7_0001&reduce=1&map=m_0,m_1") == (200, expected)
+    (record,) = rig.directory.glob("yarn/applications/application_*")
     rig.control.send(LiveApplications([]))
-    eventually(lambda: fetch(rig, "job=job_7_0001&reduce=1&map=m_0")[0] == 401)
+    # The record goes last. A fetch before that may be cut short, as the output is removed under it.
+    eventually(lambda: not record.exists())
+    assert fetch(rig, "job=job_7_0001&reduce=1&map=m_0")[0] == 401
 
 
 def test_the_shuffle_serves_only_the_jobs_own_plain_files_to_holders_of_its_token(yarn_rig):
