@@ -8,9 +8,9 @@ import sys
 
 import click
 
-from treadle.cli.output.printing import printable
 from treadle.cli.signals import exit_for
 from treadle.model.errors import Forbidden, InputError, TreadleError, suggestion
+from treadle.model.text import printable
 from treadle.model.version import __version__, build_name
 
 SECTIONS = {
@@ -31,6 +31,7 @@ SECTIONS = {
     "Set up your account": {
         "admin.accounts": ["login", "logout", "whoami", "token"],
         "admin.hadoop_conf": ["hadoop-conf"],
+        "admin.slurm_bin": ["slurm-bin"],
         "completion": ["completion"],
     },
     "Manage queues (administrators)": {

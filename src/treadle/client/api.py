@@ -118,6 +118,9 @@ class Api:
     def queue(self, name: str) -> api.QueueDetail:
         return self._call("GET", f"/queues/{_part(name)}", api.QueueDetail)
 
+    def leaves(self, query: api.LeavesQuery) -> api.LeafList:
+        return self._call("GET", "/leaves", api.LeafList, query=query)
+
     def reload(self) -> api.Reloaded:
         return self._call("POST", "/reload", api.Reloaded)
 

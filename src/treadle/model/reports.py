@@ -128,6 +128,22 @@ class QueueReport(Struct):
     """It has no share, and all that it runs is reclaimable."""
 
 
+class LeafReport(Struct):
+    """A queue that takes jobs. Unlike a `QueueReport`, it takes no walk over them."""
+
+    configured: bool
+    """Whether the queue file says anything of it."""
+    closed: bool
+    """It is stopped or draining, and takes no new job."""
+    held: bool
+    jobs: int
+    """Those that wait or run."""
+    default_run_time_s: float | None
+    max_run_time_s: float | None
+    labels: dict[str, str]
+    """Added to its jobs."""
+
+
 class QueueShare(Struct):
     """The fields of a `QueueReport` that a reload changes at once."""
 

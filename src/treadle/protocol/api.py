@@ -13,6 +13,7 @@ from treadle.model.jobs import Attempt
 from treadle.model.queues import QueueSpec
 from treadle.model.reports import (
     JobReport,
+    LeafReport,
     NodeReport,
     Overstay,
     QueueReport,
@@ -214,6 +215,18 @@ class QueueDetail(Struct):
     jobs: dict[str, JobReport]
     administered: bool = False
     """Whether the caller may cancel and change the jobs in it."""
+
+
+class LeavesQuery(Request, frozen=True):
+    queue: Name | None = None
+    """The queue that a job would name."""
+
+
+class LeafList(Struct):
+    leaves: dict[str, LeafReport]
+    """With `chosen`, even if it is yet to be made."""
+    chosen: str | None
+    """Where the placement rules would put the caller's job, if anywhere."""
 
 
 class Reloaded(Struct):

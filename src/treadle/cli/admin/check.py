@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from treadle.cli.admin.site_verdict import print_verdict, verdict_json
-from treadle.cli.output.printing import json_option, note, print_fields, print_json, print_table, printable
+from treadle.cli.output.printing import json_option, note, print_fields, print_json, print_table
 from treadle.config.hadoop.client_site import client_sites
 from treadle.config.hadoop.site_security import check_clients_can_connect
 from treadle.config.hadoop.verdict import Finding, findings, findings_in_queues
@@ -31,6 +31,7 @@ from treadle.model.queues import (
     parent_path,
 )
 from treadle.model.resources import MEMORY, MILLI, VCORES, Resources, describe_amount, in_user_units
+from treadle.model.text import printable
 from treadle.model.units import format_duration, format_memory, parse_memory_mib
 
 ASSUMED_MEMORY = "100000M"

@@ -5,8 +5,8 @@ from typing import Final
 
 import click
 
-from treadle.cli.output.printing import printable
 from treadle.config.hadoop.verdict import Finding, Impact
+from treadle.model.text import printable
 
 _KEYS_SHOWN: Final = 4
 _HEADINGS: Final[dict[Impact, str]] = {

@@ -7,9 +7,10 @@ from typing import Any
 import click
 
 from treadle.cli.options import with_api
-from treadle.cli.output.printing import json_option, print_json, print_table, printable
+from treadle.cli.output.printing import json_option, print_json, print_table
 from treadle.client.api import Api
 from treadle.manager.usage_csv import PLAIN_FIELDS, cells_of, gpu_models_in, usage_csv
+from treadle.model.text import printable
 from treadle.protocol.api import UsageQuery
 
 DAY = click.DateTime(["%Y-%m-%d"])

@@ -10,12 +10,13 @@ from msgspec.structs import asdict
 
 from treadle.cli.jobs.selection import filter_options, matching, with_jobs
 from treadle.cli.options import TIMESTAMP, with_api
-from treadle.cli.output.printing import json_option, note, print_fields, print_json, print_table, printable
+from treadle.cli.output.printing import json_option, note, print_fields, print_json, print_table
 from treadle.cli.output.tables import local_time, print_jobs, size_text, why_fields
 from treadle.client.api import Api
 from treadle.model.errors import Forbidden, NotFound, suggestion
 from treadle.model.jobs import Attempt
 from treadle.model.reports import JobReport
+from treadle.model.text import printable
 from treadle.model.units import format_duration, format_memory
 
 

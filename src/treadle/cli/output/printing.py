@@ -7,14 +7,9 @@ from collections.abc import Iterable, Sequence
 import click
 
 from treadle.model.errors import TreadleError
+from treadle.model.text import printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
-
-
-def printable(text: str) -> str:
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 def print_json(value: object) -> None:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from treadle.cli.output.printing import printable
+from treadle.model.text import printable
 
 Show = Callable[[str, float, float], None]
 """Takes a bar's label, how much is done, and of how much."""

@@ -11,6 +11,7 @@ from treadle.cluster.validation import size_of
 from treadle.cluster.views.dry_reload import shares_before_and_after
 from treadle.cluster.views.dry_run import why_it_would_wait
 from treadle.cluster.views.job_reports import JobReports
+from treadle.cluster.views.leaves import leaf_reports
 from treadle.cluster.views.nodes import node_report, tag_report
 from treadle.cluster.views.queues import QueueLoad, queue_load, queue_reports, user_reports
 from treadle.cluster.views.windows import overlapping, overstays, window_report
@@ -21,6 +22,7 @@ from treadle.model.jobs import Attempt, JobState, Progress, Submission
 from treadle.model.principal import Principal
 from treadle.model.queues import NO_PARTITION, ROOT, QueueConfig, QueueSpec
 from treadle.model.reports import (
+    LeafReport,
     NodeReport,
     Overstay,
     QueueReport,
@@ -125,6 +127,10 @@ class ClusterView:
 
     def queue_reports(self, now: float) -> dict[str, QueueReport]:
         return queue_reports(self._state, now)
+
+    def leaves(self, who: Principal, asked: str | None) -> tuple[dict[str, LeafReport], str | None]:
+        """By path, and the one that this user's job would go to."""
+        return leaf_reports(self._state, who, asked)
 
     def headroom(self, job_id: str) -> Size:
         """What a job could still be given, in the partition of its latest request. Nothing once it has ended."""

@@ -43,6 +43,12 @@ async def get_queue(call: Call, name: str) -> api.QueueDetail:
     )
 
 
+@routes.add("GET", "/leaves", Action.LOOK)
+async def list_leaves(call: Call, query: api.LeavesQuery) -> api.LeafList:
+    """The queues that take jobs, and the one that the caller's job would go to."""
+    return api.LeafList(*call.view.leaves(call.who, query.queue))
+
+
 @routes.add("POST", "/queues/{name}/update", BY_SERVICE)
 async def update_queue(call: Call, name: str, body: api.QueueChange) -> api.Done:
     """Hold or release a queue: while it is held it takes jobs, and starts no task. It outlasts a restart."""

@@ -1,0 +1,1 @@
+"""Slurm's commands, as a thin adapter over the public API."""

@@ -1,0 +1,24 @@
+"""Finding the cluster, as the `treadle` command does, even in a job whose environment was cleared."""
+
+import os
+from typing import Final
+
+from treadle.client.api import Api
+from treadle.client.locate import connect
+
+LOCATING: Final = ("TREADLE_CLUSTER", "TREADLE_SITE", "TREADLE_AUTHORITY", "TREADLE_TOKEN")
+"""A job that gets none of its submitter's other variables needs these, to reach the same cluster."""
+
+remembered: Final[dict[str, str]] = {}
+"""What `treadle slurm-bin` wrote into the program. Each stands in for a variable that is not set."""
+
+
+def open_api() -> Api:
+    """With no cluster anywhere, the user's own is started."""
+    missing = {name: value for name, value in remembered.items() if name not in os.environ}
+    os.environ.update(missing)
+    try:
+        return Api(connect(None, create=True))
+    finally:
+        for name in missing:  # Or jobs would inherit them.
+            del os.environ[name]
