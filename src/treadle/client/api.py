@@ -15,7 +15,7 @@ from treadle.model.errors import InputError
 from treadle.model.job_spec import JobSpec
 from treadle.model.jobs import Attempt
 from treadle.model.principal import Principal
-from treadle.model.reports import JobReport, NodeReport, TagReport, WindowReport
+from treadle.model.reports import JobReport, NodeReport, StepReport, TagReport, WindowReport
 from treadle.protocol import api
 
 if TYPE_CHECKING:  # What few commands need is imported late: start-up is part of every job's latency.
@@ -25,6 +25,7 @@ if TYPE_CHECKING:  # What few commands need is imported late: start-up is part o
     from treadle.protocol.session import SessionAction
 
 LONG_POLL_S = 10.0
+JOBS_PER_CALL = 500
 
 
 class Api:
@@ -88,6 +89,18 @@ class Api:
         while page := self._call("GET", path, api.AttemptList, query=api.AttemptsQuery(first)).attempts:
             yield from page
             first = page[-1].serial + 1
+
+    def steps(self, job_ids: Sequence[str]) -> list[StepReport]:
+        """Oldest first."""
+        found: list[StepReport] = []
+        for start in range(0, len(job_ids), JOBS_PER_CALL):
+            query = api.StepsQuery(tuple(job_ids[start : start + JOBS_PER_CALL]))
+            while True:
+                found += (page := self._call("POST", "/steps", api.StepList, query).steps)
+                if len(page) < query.limit:
+                    break
+                query = replace(query, after=int(page[-1].id))
+        return found
 
     def output(self, job_id: str, request: api.OutputRequest) -> api.Output:
         path = f"{_job(job_id)}/output"

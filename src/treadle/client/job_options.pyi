@@ -20,6 +20,8 @@ class JobOptions(TypedDict, total=False):
     hold: bool
     cwd: str | PathLike[str]
     gang: bool
+    nodes: int
+    ranks: int
     same: str
     after: str | Sequence[str]
     time: float | str | timedelta

@@ -40,6 +40,11 @@ class TaskArray:
         part = bisect_right(self._ends, position)
         return self._ranges[part][position - self._ends[part]]
 
+    def position(self, index: int) -> int:
+        """The inverse of `index`."""
+        at = next(at for at, part in enumerate(self._ranges) if index in part)
+        return self._ends[at] - len(self._ranges[at]) + self._ranges[at].index(index)
+
     def highest(self) -> int:
         return max(part[-1] for part in self._ranges)
 

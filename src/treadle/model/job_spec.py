@@ -33,6 +33,7 @@ Attachment = Literal["input", "terminal"]
 Priority = Annotated[int, Meta(ge=-(1 << 31), lt=1 << 31)]
 Count = Annotated[int, Meta(ge=0, le=1_000_000)]
 TaskCount = Annotated[int, Meta(ge=1, le=MAX_TASKS)]
+Parts = Annotated[int, Meta(ge=1, le=MAX_GANG)]
 QueueName = Annotated[str, Meta(min_length=1, max_length=4096)]
 Memory = Annotated[int, Meta(ge=1, le=MAX_MEMORY_MIB)]
 GpuMemory = Annotated[int, Meta(ge=0, le=MAX_MEMORY_MIB)]
@@ -63,6 +64,27 @@ class Shell(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
     """The primary group, where it is not the account's own, as after `newgrp`."""
     limits: dict[Limit, Annotated[int, Meta(ge=-1, le=(1 << 63) - 1)]] = {}
     """Soft limits, as `setrlimit` takes them. Each is held to the node's hard limit, which -1 asks for."""
+
+
+class Step(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Where in an allocation a step runs. Its spec's `count` is its ranks, and its sizes are for each rank."""
+
+    job: Name
+    task: Amount | None = None
+    """Needed only while several of the job's tasks run."""
+    nodes: Parts | None = None
+    """Exactly so many. Else its ranks spread over all that have room."""
+    on_nodes: Names = ()
+    max_per_node: Parts | None = None
+    cyclic: bool = False
+    """Ranks are dealt to the nodes in turn, where else each node's follow one another."""
+    node_gpus: Count | None = None
+    """Cards on each node that all its ranks there see, unless each has its own. Else all of the allocation's."""
+    shares_vcores: bool = False
+    """In place of `vcores`, each rank takes its share of what the allocation has."""
+    overlap: bool = False
+    """It starts whatever other steps run, and keeps none of them waiting."""
+    kill_on_failure: bool = False
 
 
 class JobSpec(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -122,6 +144,18 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
         None
     )
     gang: Annotated[bool, SCENARIOS, Option("--gang", "flag", "Start all tasks together, or none.")] = False
+    nodes: Annotated[
+        Parts | None,
+        SCENARIOS,
+        Option("--nodes -N", "int", "Hold so many nodes for steps, and run once. Sizes are for each node.", "N"),
+    ] = None
+    ranks: Annotated[
+        Parts | None,
+        SCENARIOS,
+        Option("--ranks", "int", "Hold room for so many ranks. Without --nodes, sizes are for each rank.", "N"),
+    ] = None
+    """Either of these two makes each task an allocation."""
+    step: Annotated[Step | None, PRIVATE] = None
     same: Annotated[
         Name | None, SCENARIOS, Option("--same", "text", "A gang's nodes share this label's value, or `rack`.", "KEY")
     ] = None
@@ -146,6 +180,8 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     ] = {}
     explicit_env: Annotated[tuple[VariableName, ...], PRIVATE] = ()
     """The variables that were given on purpose. The rest were only inherited, and yield to the task's own."""
+    env_templates: Annotated[dict[VariableName, OutputPattern], Meta(max_length=256), PRIVATE] = {}
+    """Variables whose placeholders are filled in at launch. They replace those in `env`."""
     binary_env: Annotated[list[bytes], PRIVATE] = []
     """`NAME=VALUE` for inherited variables that are not UTF-8."""
     shell: Annotated[Shell | None, PRIVATE] = None
@@ -155,6 +191,8 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     """What its one task gets from its submitter, through a session."""
     reader: Annotated[Name | None, PRIVATE] = None
     """A random name for the client that reads all its output. While it is connected, tasks wait and drop none."""
+    ends_with_reader: Annotated[bool, PRIVATE] = False
+    """The job is cancelled once its reader has gone."""
 
     wait_for_nodes: Annotated[
         bool, PRIVATE, Option("--wait-for-nodes", "flag", "Accept the job though no known node could hold it.")
@@ -199,6 +237,15 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
         Option("--bitstream", "file", "Loaded on the cards, unless they hold it.", once=True),
     ] = None
 
+    @property
+    def is_allocation(self) -> bool:
+        return self.nodes is not None or self.ranks is not None
+
+    @property
+    def parts(self) -> int:
+        """How many containers of its size each task holds."""
+        return self.nodes or self.ranks or 1
+
     def for_history(self) -> "JobSpec":
         """Without its private fields. Its name stands in for its command."""
         name = job_name(self.name, self.command).replace("\0", "")
@@ -237,3 +284,12 @@ def array_of(spec: JobSpec) -> TaskArray:
     if spec.array is not None:
         return TaskArray.parse(spec.array)
     return TaskArray([range(combinations(spec.grid) if spec.count is None else spec.count)])
+
+
+def own_ids(spec: JobSpec) -> int:
+    """How many ids after the job's own are its tasks'. Programs tell allocations apart by a number."""
+    return array_of(spec).count if spec.is_allocation and (spec.array or spec.grid or spec.count) else 0
+
+
+def own_id(job_id: str, spec: JobSpec, task: int) -> str:
+    return str(int(job_id) + 1 + array_of(spec).position(task)) if own_ids(spec) else job_id

@@ -27,6 +27,16 @@ class JobState(StrEnum):
         return self not in (JobState.WAITING, JobState.RUNNING)
 
 
+class StepOrigin(Struct, frozen=True):
+    """The allocation that a step runs in."""
+
+    job: str
+    task: int
+    head: str
+    number: int
+    """Among that attempt's steps, from 0."""
+
+
 class Submission(Struct, frozen=True, omit_defaults=True):
     """What never changes about a job."""
 
@@ -42,6 +52,8 @@ class Submission(Struct, frozen=True, omit_defaults=True):
     """Set where the master, and not the manager, asks for containers. `size` is then the master's."""
     groups: tuple[str, ...] = ()
     """Its user's, when it was submitted."""
+    origin: StepOrigin | None = None
+    """Set for a step, which has a job's records but takes its room from an allocation."""
 
 
 EventKind = Literal[
@@ -84,6 +96,14 @@ class Imposed(Struct, frozen=True):
     """The highest value that its owner may set."""
 
 
+class Place(Struct, frozen=True, array_like=True):
+    """Where one rank of a step runs."""
+
+    part: int
+    """Of its allocation's room."""
+    gpus: tuple[str, ...] = ()
+
+
 class Progress(Struct, omit_defaults=True):
     """What changes about a job. It grows with the tasks that are to run again, not with all that there are."""
 
@@ -122,6 +142,10 @@ class Progress(Struct, omit_defaults=True):
     """Attempts that were given up with their node. They count again if it returns before their tasks begin anew."""
     imposed: dict[Control, Imposed] = {}
     rerun_as: str | None = None
+    members: int = 0
+    """Attempts that held room beside an allocation's head. They are not among `attempts`."""
+    places: list[Place] = []
+    """A step's, by rank, from its start."""
 
 
 MasterStop = Literal["released", "stopped"]
@@ -140,13 +164,24 @@ class Stopping(Struct, frozen=True, omit_defaults=True):
             force_setattr(self, "by_master", self.message.split()[0])  # Store format 1 has only the message.
 
 
+class Part(Struct, omit_defaults=True):
+    """What an allocation holds on one node."""
+
+    node: str
+    container: str
+    """The one that the node's agent knows of. Steps run within it."""
+    ranks: int
+    size: Size
+    assignment: Assignment = Assignment()
+
+
 class Attempt(Struct, omit_defaults=True):
     """One run of one task, in one container. It is on disk before the agent hears of it."""
 
     container: str
     job: str
     serial: int
-    """Its place among the job's attempts, from 0."""
+    """Its place among the job's attempts, from 0. Those with a `head` count down from -1, and so are in no listing."""
     turn: Turn
     node: str
     started_at: float
@@ -156,8 +191,14 @@ class Attempt(Struct, omit_defaults=True):
     outcome: Outcome | None = None
     terms: Terms | None = None
     launched: bool = True
-    """False for a grant that its master has not used yet: no agent knows of it."""
+    """False if no agent knows of it: a grant that its master has not used yet, or room that joins another's."""
     charged_until: float | None = None
     """Set if its node was lost and came back: its usage up to that time has been recorded already."""
     gpu_models: dict[str, int] = {}
     """Thousandths of a card, by model. Its node may be gone, or have other cards, by the time that it is charged."""
+    room: list[Part] = []
+    """For an allocation's head, which runs its command on the first of these."""
+    steps: int = 0
+    """How many steps a head has been given."""
+    head: str | None = None
+    """For the rest of an allocation's room: the container of its head."""

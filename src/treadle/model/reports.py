@@ -2,7 +2,7 @@
 
 from msgspec import Struct, field
 
-from treadle.model.containers import Usage
+from treadle.model.containers import Cause, Usage
 from treadle.model.hardware import Hardware
 from treadle.model.jobs import Event, JobState
 from treadle.model.nodes import NodeState
@@ -200,6 +200,29 @@ class JobReport(Struct):
     """What its containers hold now."""
     output_file: str | None = None
     """Where its output goes in place of its logs, for those who may read it. Placeholders that vary stay."""
+
+
+class StepReport(Struct):
+    id: str
+    """It is taken wherever a job's id is, to read, wait for, signal or cancel the step."""
+    job: str
+    task: int
+    number: int
+    name: str
+    state: JobState
+    cause: Cause | None
+    """Of the end that decided its result."""
+    exit_code: int | None
+    nodes: dict[str, int]
+    """Its ranks on each, in the order of the allocation."""
+    ranks: int
+    size: Size
+    """Of each rank."""
+    submitted_s: float
+    started_s: float | None
+    finished_s: float | None
+    usage: Usage
+    """CPU time is that of all its ranks, and the peak that of the largest."""
 
 
 class WindowReport(Struct):

@@ -18,6 +18,7 @@ from treadle.model.reports import (
     Overstay,
     QueueReport,
     ShareChange,
+    StepReport,
     UserReport,
     Why,
     WindowReport,
@@ -156,6 +157,16 @@ class AttemptsQuery(Request, frozen=True):
 
 class AttemptList(Struct):
     attempts: list[Attempt]
+
+
+class StepsQuery(Request, frozen=True):
+    jobs: Annotated[tuple[Name, ...], Meta(max_length=500)]
+    after: Count = 0
+    limit: Annotated[int, Meta(ge=1, le=5000)] = 1000
+
+
+class StepList(Struct):
+    steps: list[StepReport]
 
 
 class Bookmark(Request, frozen=True):

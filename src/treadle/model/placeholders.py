@@ -1,0 +1,42 @@
+"""The `{names}` that the manager fills in as it launches a task: in its files' names, and in `env_templates`."""
+
+import re
+from collections.abc import Mapping
+from typing import Final
+
+OF_ANY_JOB: Final = ("job", "task", "attempt", "id", "restarts", "queue", "name", "user", "node")
+OF_AN_ALLOCATION: Final = (
+    *("nodes", "hostlist", "ranks", "ranks_per_node", "vcores_per_node"),
+    *("node_rank", "node_vcores", "node_memory_mib", "node_gpus", "gpu_numbers"),
+)
+OF_A_STEP: Final = ("step", "rank", "local_rank", "step_nodes", "step_hostlist", "step_ranks", "step_ranks_per_node")
+NAMES: Final = frozenset((*OF_ANY_JOB, *OF_AN_ALLOCATION, *OF_A_STEP))
+
+_ESCAPES: Final = {"lbrace": "{", "dollar": "$"}
+_ESCAPED: Final = str.maketrans({mark: f"{{{name}}}" for name, mark in _ESCAPES.items()})
+_PLACEHOLDER: Final = re.compile(r"(?<!\$)\{(\w*)(?::0([0-9]{1,2}))?\}")
+
+
+def literal(text: str) -> str:
+    """A pattern that stands for just this text."""
+    return text.translate(_ESCAPED)
+
+
+def fill(pattern: str, values: Mapping[str, str]) -> str:
+    """`{task:03}` pads with zeros. Braces that name no value stay."""
+
+    def value(found: re.Match[str]) -> str:
+        text = values.get(found[1], _ESCAPES.get(found[1]))
+        return found[0] if text is None else text.zfill(int(found[2] or 0))
+
+    return _PLACEHOLDER.sub(value, pattern)
+
+
+def fill_variables(templates: Mapping[str, str], values: Mapping[str, str]) -> dict[str, str]:
+    """A variable is left out if it names what this task does not have."""
+    absent = NAMES - values.keys()
+    return {
+        name: fill(template, values)
+        for name, template in templates.items()
+        if absent.isdisjoint(found[1] for found in _PLACEHOLDER.finditer(template))
+    }
