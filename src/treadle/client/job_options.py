@@ -30,6 +30,8 @@ _TYPE_OF_KIND = {
     "values": Iterable[object],
     "directory": str | PathLike[str],
     "file": str | PathLike[str],
+    "image": str | PathLike[str],
+    "mounts": str | Sequence[str],
 }
 _TYPES = {
     keyword: Literal[option.kind] if isinstance(option.kind, tuple) else _TYPE_OF_KIND[option.kind]

@@ -19,6 +19,8 @@ class JobOptions(TypedDict, total=False):
     on_end: str
     hold: bool
     cwd: str | PathLike[str]
+    image: str | PathLike[str]
+    mounts: str | Sequence[str]
     gang: bool
     nodes: int
     ranks: int

@@ -15,6 +15,7 @@ from treadle.client.environment import as_utf8, current_environment, current_she
 from treadle.model.arrays import MAX_TASKS
 from treadle.model.constraints import parse_constraint
 from treadle.model.errors import InputError, os_errors_as, suggestion
+from treadle.model.images import is_path
 from treadle.model.job_spec import OPTIONS, JobSpec
 from treadle.model.options import Option
 from treadle.model.sweeps import EACH, combinations
@@ -74,6 +75,10 @@ def _converted(value: Any, option: Option) -> Any:
             return {name: _as_utf8(text) for name, text in dict(value).items()}
         case "names", _:
             return _listed(value)
+        case "image", str() | os.PathLike():
+            return absolute_image(value)
+        case "mounts", _:
+            return [absolute_mount(str(mount)) for mount in _listed(value)]
         case "job_ids", _:
             return [job_id.strip() for listed in _listed(value) for job_id in str(listed).split(",")]
     return value
@@ -123,6 +128,20 @@ def _absolute(path: str | os.PathLike[str]) -> str:
         return as_utf8(str(Path(path).absolute()))
     except FileNotFoundError:
         raise InputError("the current directory no longer exists") from None
+
+
+def absolute_image(given: str | os.PathLike[str]) -> str:
+    """A path becomes absolute. A name that could be either is refused, since a guess might run a stranger's image."""
+    if not isinstance(given, str) or is_path(given):
+        return _absolute(os.path.expanduser(given))  # noqa: PTH111
+    if given and os.path.lexists(given):
+        raise BadOption("image", f"write ./{given} for what lies here, or docker://{given} for a registry's image")
+    return given
+
+
+def absolute_mount(text: str, base: Path = Path()) -> str:
+    source, colon, rest = text.partition(":")
+    return _absolute(base / os.path.expanduser(source)) + colon + rest if source else text  # noqa: PTH111
 
 
 def _bitstream(path: Path) -> dict[str, str]:

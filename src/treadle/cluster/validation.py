@@ -7,6 +7,7 @@ from typing import Final
 from treadle.cluster.nodes import NodeRegistry
 from treadle.model.constraints import parse_constraint
 from treadle.model.errors import InputError, Refused, suggestion
+from treadle.model.images import parse_image, parse_mount
 from treadle.model.job_spec import MAX_GANG, JobSpec, array_of
 from treadle.model.nodes import RACK_LABEL
 from treadle.model.principal import Principal
@@ -70,6 +71,17 @@ def check_spec(spec: JobSpec) -> None:
         raise InputError(f"the working directory {spec.cwd!r} must be an absolute path")
     if spec.constraint is not None:
         parse_constraint(spec.constraint)
+    _check_image(spec)
+
+
+def _check_image(spec: JobSpec) -> None:
+    if spec.image is not None:
+        parse_image(spec.image)
+    elif spec.mounts:
+        raise InputError("a mount needs an image: without one a task sees all of its node's files")
+    targets = [parse_mount(mount).target for mount in spec.mounts]
+    if twice := next((target for target in targets if targets.count(target) > 1), None):
+        raise InputError(f"two mounts have the target {twice}")
 
 
 def _check_length(spec: JobSpec) -> None:

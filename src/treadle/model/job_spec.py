@@ -43,6 +43,7 @@ Amounts = Annotated[dict[Name, Amount], Meta(max_length=64)]
 Labels = Annotated[dict[Name, str], Meta(max_length=64)]
 Script = Annotated[Argument, Meta(min_length=1)]
 OutputPattern = Annotated[Argument, Meta(min_length=1, max_length=4096)]
+Location = Annotated[Argument, Meta(min_length=1, max_length=4096)]
 
 PRIVATE, HISTORY, SCENARIOS = Visibility.PRIVATE, Visibility.HISTORY, Visibility.SCENARIOS
 
@@ -143,6 +144,20 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     cwd: Annotated[Argument | None, PRIVATE, Option("--cwd", "directory", "Where tasks start; else here.", "DIR")] = (
         None
     )
+    image: Annotated[
+        Location | None,
+        PRIVATE,
+        Option(
+            "--image", "image", "Run in it: a name in a registry, an archive, a .sif or a folder.", "REF", once=True
+        ),
+    ] = None
+    mounts: Annotated[
+        tuple[Location, ...],
+        Meta(max_length=64),
+        PRIVATE,
+        Option("--mount", "mounts", "Show a folder or file in the image.", "SRC[:DST][:ro]"),
+    ] = ()
+    """`model/images.py` parses these two."""
     gang: Annotated[bool, SCENARIOS, Option("--gang", "flag", "Start all tasks together, or none.")] = False
     nodes: Annotated[
         Parts | None,

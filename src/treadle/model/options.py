@@ -35,6 +35,8 @@ Kind = Literal[
     "values",  # A list, which the command line reads from a file.
     "directory",
     "file",
+    "image",  # A path, or a name in a registry.
+    "mounts",
 ]
 """How a value is written. `cli/jobs/options.py` reads each kind from text, and `client/spec_builder.py` converts it."""
 

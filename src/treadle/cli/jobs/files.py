@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from treadle.cli.output.printing import note
+from treadle.client.spec_builder import absolute_mount
 from treadle.config.source import read_source
 from treadle.model.errors import InputError, os_errors_as
+from treadle.model.images import is_path
 from treadle.model.job_spec import OPTIONS
 from treadle.protocol.api import MAX_BODY_BYTES
 
@@ -73,6 +75,11 @@ def _value(node: "Node", parameter: click.Parameter, context: click.Context) -> 
             return [value.text() for value in node.items()]
         case "values" | "directory" | "file":
             return str(node.place.path.parent / Path(node.text()).expanduser())
+        case "image" if is_path(node.text()):
+            return str((node.place.path.parent / Path(node.text()).expanduser()).absolute())
+        case "mounts":
+            mounts = node.items() if isinstance(node.value, list) else [node]
+            return [absolute_mount(mount.text(), node.place.path.parent) for mount in mounts]
         case "grid":
             return [
                 (name, [value.text() for value in axis.items()] if isinstance(axis.value, list) else axis.text())

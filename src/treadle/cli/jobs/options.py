@@ -50,6 +50,7 @@ _CLICK_OF_KIND: Final[dict[Kind, dict[str, Any]]] = {
     "variables": {"multiple": True},
     "grid": {"type": PAIR, "multiple": True},
     "file": {"type": FILE},
+    "mounts": {"multiple": True},
 }
 """The other kinds are one piece of text."""
 
