@@ -10,6 +10,7 @@ class JobOptions(TypedDict, total=False):
     memory: int | str
     vcores: float
     resources: Mapping[str, int]
+    exclusive: bool
     count: int
     array: str
     each: Iterable[object]
@@ -44,6 +45,7 @@ class JobOptions(TypedDict, total=False):
     labels: Mapping[str, str]
     prefer_nodes: str | Sequence[str]
     prefer_racks: str | Sequence[str]
+    on_nodes: str | Sequence[str]
     avoid_nodes: str | Sequence[str]
     numa: Literal["single", "any"]
     gpus: float

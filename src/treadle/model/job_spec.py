@@ -103,6 +103,9 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     ] = None
     vcores: Annotated[Vcores, SCENARIOS, Option("--vcores", "number", "For each task; 1 if not given.")] = 1
     resources: Annotated[Amounts, SCENARIOS, Option("--resource", "amounts", "A named resource, for each task.")] = {}
+    exclusive: Annotated[
+        bool, SCENARIOS, Option("--exclusive", "flag", "Give each task a whole node, of at least its size.")
+    ] = False
 
     count: Annotated[TaskCount | None, SCENARIOS, Option("--count -n", "int", "Run so many tasks.")] = None
     array: Annotated[
@@ -226,6 +229,7 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     labels: Annotated[Labels, SCENARIOS, Option("--label", "labels", "Only on nodes with this label.")] = {}
     prefer_nodes: Annotated[Names, SCENARIOS, Option("--prefer-node", "names", "Wait a moment for it.", "NODE")] = ()
     prefer_racks: Annotated[Names, SCENARIOS, Option("--prefer-rack", "names", "Wait a moment for it.", "RACK")] = ()
+    on_nodes: Annotated[Names, SCENARIOS, Option("--on-node", "names", "Only on these nodes.", "NODE")] = ()
     avoid_nodes: Annotated[Names, SCENARIOS, Option("--avoid-node", "names", "Never run there.", "NODE")] = ()
 
     numa: Annotated[
@@ -269,7 +273,8 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
 
     def carried_bytes(self) -> int:
         """About what its large parts take of the manager's memory. The limit on jobs covers what any job has."""
-        texts = (self.command, self.env, self.env.values(), self.prefer_nodes, self.prefer_racks, self.avoid_nodes)
+        places = (self.prefer_nodes, self.prefer_racks, self.on_nodes, self.avoid_nodes)
+        texts = (self.command, self.env, self.env.values(), *places)
         unusual = max(0, sum(map(_bytes_of, (*texts, self.explicit_env, self.binary_env))) - USUAL_BYTES)
         return unusual + len(self.input) + sum(map(_bytes_of, self.grid.values()))
 

@@ -202,3 +202,5 @@ class Attempt(Struct, omit_defaults=True):
     """How many steps a head has been given."""
     head: str | None = None
     """For the rest of an allocation's room: the container of its head."""
+    whole_node: Size | None = None
+    """For an exclusive task: its node's size when it started."""

@@ -18,7 +18,11 @@ class Requirements(Struct, frozen=True):
     prefer_racks: frozenset[str] = frozenset()
     only_preferred: bool = False
     """No other place will do, however long it has waited."""
+    on_nodes: frozenset[str] = frozenset()
+    """If any are named, no other will do."""
     avoid_nodes: frozenset[str] = frozenset()
+    exclusive: bool = False
+    """It takes all of a node, and `size` is the least that will do."""
     gang: bool = False
     same: str | None = None
     """The label whose value a gang's nodes share, or `rack`."""
@@ -36,7 +40,9 @@ def requirements_of(spec: JobSpec, size: Size, time_limit_s: float | None = None
         None if spec.constraint is None else parse_constraint(spec.constraint),
         prefer_nodes=frozenset(spec.prefer_nodes),
         prefer_racks=frozenset(spec.prefer_racks),
+        on_nodes=frozenset(spec.on_nodes),
         avoid_nodes=frozenset(spec.avoid_nodes),
+        exclusive=spec.exclusive,
         gang=spec.gang,
         same=spec.same,
         time_limit_s=time_limit_s,

@@ -90,7 +90,7 @@ class JobRun(ABC):
         return list(self.running.values())
 
     def size_of(self, attempt: Attempt) -> Size:
-        return attempt.terms.size if attempt.terms else self.submission.size
+        return attempt.terms.size if attempt.terms else attempt.whole_node or self.submission.size
 
     def ends_by(self, attempt: Attempt, time_limit_s: float | None = None, ends_at: float | None = None) -> float:
         """When the job's limits end that attempt; or when these would, in place of its own."""

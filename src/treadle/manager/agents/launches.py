@@ -7,6 +7,7 @@ from treadle.cluster.views.cluster import ClusterView
 from treadle.config.settings.schema import ManagerSettings
 from treadle.manager.agents.gang_ranks import Rank
 from treadle.model.jobs import Attempt, Turn
+from treadle.model.resources import MEMORY, VCORES, Size
 from treadle.model.sweeps import command_for, filled, values_at, variable_for
 from treadle.model.task_variables import inherited, size_variables
 from treadle.protocol.agent import Launch, LiveApplications
@@ -18,8 +19,6 @@ def launches(
     """For one attempt, or a gang by rank."""
     submission, spec = run.submission, run.submission.spec
     common = inherited(spec)
-    if submission.application is None:  # A master says how many threads its containers have.
-        common |= size_variables(submission.size["vcores"], common)
     if submission.follows:
         common |= {"TREADLE_ENDED_JOB": spec.after[0], "TREADLE_ENDED_STATE": str(run.progress.followed)}
     return [
@@ -33,6 +32,8 @@ def launches(
             cwd=spec.cwd,
             env={
                 **common,
+                # A master says how many threads its containers have.
+                **({} if submission.application else size_variables(run.size_of(attempt)[VCORES], common)),
                 "TREADLE_JOB_ID": run.id,
                 "TREADLE_TASK_INDEX": str(attempt.turn.task),
                 "TREADLE_TASK_COUNT": str(spec.whole_count or submission.tasks),
@@ -48,7 +49,7 @@ def launches(
             output=_output(run, attempt.turn),
             attach=spec.attach,
             reader=spec.reader,
-            size=submission.size,
+            size=_size(run, attempt),
             memory_is_limit=spec.memory_mib is not None,
             assignment=attempt.assignment,
             gpu_numbers=spec.gpu_numbers,
@@ -62,6 +63,12 @@ def launches(
         )
         for attempt, rank in zip(attempts, ranks, strict=True)
     ]
+
+
+def _size(run: JobView, attempt: Attempt) -> Size:
+    """Memory that the job names is its limit, on a whole node too."""
+    size, memory_mib = run.size_of(attempt), run.submission.spec.memory_mib
+    return {**size, MEMORY: memory_mib} if attempt.whole_node and memory_mib else size
 
 
 def _output(run: JobView, turn: Turn) -> str | None:
