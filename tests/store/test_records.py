@@ -19,7 +19,7 @@ from treadle.model.windows import Window, WindowRecord
 from treadle.store import job_search
 from treadle.store.backup import back_up, restore
 from treadle.store.batch import Batch
-from treadle.store.database import TABLES, StoreFailed
+from treadle.store.database import FORMAT_VERSION, StoreFailed, tables_of
 from treadle.store.job_search import JobFilter, find_jobs
 from treadle.store.postgres import Postgres
 from treadle.store.records import Identity, Records
@@ -162,7 +162,7 @@ def test_a_backup_is_of_one_moment_and_a_restore_skips_ids_and_epochs(new_store,
 
     def scan_while_jobs_arrive(table):
         yield from scan(table)
-        commit(writer, *job(2 + TABLES.index(table)))
+        commit(writer, *job(2 + tables_of(FORMAT_VERSION).index(table)))
 
     source.scan = scan_while_jobs_arrive
     assert back_up(source, tmp_path / "backup") == 1

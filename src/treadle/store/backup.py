@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from treadle.model.errors import InputError
 from treadle.store.batch import Batch
-from treadle.store.database import TABLES, Database
+from treadle.store.database import Database, tables_of
 from treadle.store.records import Identity, Records
 from treadle.store.sqlite import Sqlite
 
@@ -45,7 +45,7 @@ def restore(source: Database, target: Database, id_gap: int) -> int:
 
 def _copy(source: Database, target: Database) -> int:
     with source.snapshot():
-        for table in TABLES:
+        for table in tables_of(source.version):
             rows = source.scan(table)
             while chunk := list(islice(rows, 2000)):
                 target.write(f"INSERT INTO {table} VALUES ({', '.join('?' * len(chunk[0]))})", chunk)

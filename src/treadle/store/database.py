@@ -7,10 +7,10 @@ from typing import Any, Final, Protocol
 
 from treadle.model.errors import InputError, TreadleError
 
-FORMAT_VERSION: Final = 2
-"""Format 2 adds fields to the records, which format 1's reader would refuse or drop. So only the number is migrated."""
+FORMAT_VERSION: Final = 3
+"""New fields in the records raise it too, since an older reader would refuse or drop them."""
 
-SCHEMA: Final = """
+FIRST_SCHEMA: Final = """
 CREATE TABLE facts (name TEXT PRIMARY KEY, body BLOB NOT NULL);
 CREATE TABLE nodes (name TEXT PRIMARY KEY, body BLOB NOT NULL);
 CREATE TABLE environments (digest TEXT PRIMARY KEY, body BLOB NOT NULL);
@@ -34,7 +34,27 @@ CREATE TABLE usage (
     day BIGINT, digest TEXT, owner TEXT, queue TEXT, resource TEXT, seconds DOUBLE PRECISION NOT NULL,
     PRIMARY KEY (day, digest))
 """
-TABLES: Final = re.findall(r"CREATE TABLE (\w+)", SCHEMA)
+MIGRATIONS: Final = {
+    3: """
+CREATE TABLE steps (
+    step BIGINT PRIMARY KEY, job BIGINT NOT NULL, owner TEXT NOT NULL, request_key TEXT, is_open INTEGER NOT NULL,
+    submission BLOB NOT NULL, progress BLOB);
+CREATE INDEX steps_by_job ON steps (job, step);
+CREATE INDEX open_steps ON steps (step) WHERE is_open = 1;
+CREATE UNIQUE INDEX steps_by_key ON steps (owner, request_key)
+""",
+}
+"""By the format that each leads to."""
+SCHEMA: Final = ";".join([FIRST_SCHEMA, *MIGRATIONS.values()])
+
+
+def migration_from(version: int) -> list[str]:
+    return [statement for to, script in MIGRATIONS.items() if to > version for statement in script.split(";")]
+
+
+def tables_of(version: int) -> list[str]:
+    scripts = [FIRST_SCHEMA, *(script for to, script in MIGRATIONS.items() if to <= version)]
+    return re.findall(r"CREATE TABLE (\w+)", "".join(scripts))
 
 
 class StoreFailed(TreadleError):
@@ -52,6 +72,8 @@ class Database(Protocol):
     """Used from one thread. Statements mark their parameters with `?`."""
 
     name: str
+    version: int
+    """Its format. One that is only read is not migrated."""
 
     def transaction(self) -> AbstractContextManager[None]:
         """Durable once it is left. Any failure of the database is a `StoreFailed`."""

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, Final
 
 from treadle.model.errors import InputError
-from treadle.store.database import FORMAT_VERSION, SCHEMA, StoreFailed, newer_format
+from treadle.store.database import FORMAT_VERSION, SCHEMA, StoreFailed, migration_from, newer_format
 
 try:
     import psycopg
@@ -119,13 +119,16 @@ class Postgres:
                 self.query("SELECT pg_advisory_xact_lock(?)", [_SET_UP_LOCK])
                 if not self._has_tables():
                     self.query(f"{SCHEMA.replace('BLOB', 'BYTEA')}; {_ELECTION_SCHEMA}")
-        [(version,)] = self.query("SELECT version FROM treadle_format")
-        if version > FORMAT_VERSION:
-            raise newer_format(self.name, version)
+        [(self.version,)] = self.query("SELECT version FROM treadle_format")
+        if self.version > FORMAT_VERSION:
+            raise newer_format(self.name, self.version)
         # Only the leader migrates: it may be an older version than a standby.
-        if version < FORMAT_VERSION and self._term is not None:
+        if self.version < FORMAT_VERSION and self._term is not None:
             with self.transaction():
+                for statement in migration_from(self.version):
+                    self.query(statement.replace("BLOB", "BYTEA"))
                 self.query("UPDATE treadle_format SET version = ?", [FORMAT_VERSION])
+            self.version = FORMAT_VERSION
 
     def _has_tables(self) -> bool:
         return bool(

@@ -10,7 +10,7 @@ from typing import Any, Final
 
 from treadle.config.state_dir import write_private
 from treadle.model.errors import InputError
-from treadle.store.database import FORMAT_VERSION, SCHEMA, StoreFailed, newer_format
+from treadle.store.database import FORMAT_VERSION, SCHEMA, StoreFailed, migration_from, newer_format
 from treadle.store.reserve import Reserve
 
 APPLICATION_ID: Final = int.from_bytes(b"TRDL")
@@ -33,10 +33,14 @@ class Sqlite:
                 _create(path)
             _check(path)
             self._connection = _open(path, "ro" if read_only else "rw")
+            [(self.version,)] = self.query("PRAGMA user_version")
             if not read_only:
                 self._connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
-                if self.query("PRAGMA user_version") != [(FORMAT_VERSION,)]:
-                    self.query(f"PRAGMA user_version = {FORMAT_VERSION}")
+                if self.version < FORMAT_VERSION:
+                    with self.transaction():
+                        for statement in (*migration_from(self.version), f"PRAGMA user_version = {FORMAT_VERSION}"):
+                            self.query(statement)
+                    self.version = FORMAT_VERSION
             self._reserve = Reserve(self._connection, spare) if spare else None
 
     @contextmanager
