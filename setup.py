@@ -31,6 +31,7 @@ HOT_MODULES = [
             "fragmentation",
             "gangs",
             "ledger",
+            "maximums",
             "placer",
             "plan",
             "quotas",

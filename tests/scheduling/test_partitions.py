@@ -50,12 +50,12 @@ def check_starts(sim):
     def checked(effects):
         carry_out(effects)
         scheduler = sim.scheduler
-        running = {c.id: c.ask for job in scheduler.jobs.values() for c in job.containers.values()}
-        for ask in {running[attempt.container] for launch in effects.launches for attempt in launch}:
+        running = {c.id: c for job in scheduler.jobs.values() for c in job.containers.values()}
+        for ask in {running[attempt.container].ask for launch in effects.launches for attempt in launch}:
             size = scheduler.tree.partitions[ask.partition]
             for queue in ask.job.leaf.lineage:
                 used = total(
-                    a for a in running.values() if queue in a.job.leaf.lineage and a.partition == ask.partition
+                    c for c in running.values() if queue in c.ask.job.leaf.lineage and c.ask.partition == ask.partition
                 )
                 for name, most in queue.settings.within(ask.partition).limits(size)[1].items():
                     assert not ask.shape.size.get(name) or used.get(name) <= most

@@ -18,10 +18,11 @@ def check_cluster(cluster):
     assert {container.id: container.node.name for container in containers} == {
         attempt.container: attempt.node for attempt in cluster.jobs.attempts.values()
     }
-    booked = [(container.ask, container.node) for container in containers]
+    placeholders = [placeholder for nomination in scheduler.nominations.all for placeholder in nomination.placeholders]
     nominated = [(nomination.ask, node) for nomination in scheduler.nominations.all for node in nomination.nodes]
+    assert nominated == [(placeholder.ask, placeholder.node) for placeholder in placeholders]
     assert scheduler.ledger.nominated == Counter(ask for ask, _ in nominated)
-    booked += nominated
+    booked = containers + placeholders
     check_usage(scheduler, booked)
     check_nodes(scheduler, containers, booked)
     check_vacancies(scheduler)
@@ -30,18 +31,22 @@ def check_cluster(cluster):
     check_order(scheduler)
     check_demand(scheduler)
     check_places(scheduler)
-    check_caps(scheduler, [ask for ask, _ in booked])
+    check_caps(scheduler, booked)
 
 
-def total(asks):
-    return Resources.total(ask.shape.size for ask in asks)
+def total(containers):
+    return Resources.total(c.size if c.ask.shape.exclusive else c.ask.shape.size for c in containers)
+
+
+def room_of(containers):
+    return Resources.total(c.room if c.ask.shape.exclusive else c.ask.shape.size for c in containers)
 
 
 def check_usage(scheduler, booked):
-    asks, jobs, ledger = [ask for ask, _ in booked], scheduler.jobs.values(), scheduler.ledger
+    jobs, ledger = scheduler.jobs.values(), scheduler.ledger
     for job in jobs:
-        assert job.used == total(ask for ask in asks if ask.job is job), job.id
-        assert job.user.used == total(ask for ask in asks if ask.job.user is job.user), job.user.name
+        assert job.used == total(c for c in booked if c.ask.job is job), job.id
+        assert job.user.used == total(c for c in booked if c.ask.job.user is job.user), job.user.name
         assert job.user.admitted_jobs == sum(other.admitted for other in jobs if other.user is job.user)
         assert scheduler.tree.by_path[job.leaf.path] is job.leaf and job.leaf.is_leaf
         decayed = [node.decayed for node in job.branch if node.decayed]
@@ -49,11 +54,11 @@ def check_usage(scheduler, booked):
         for usage in decayed:
             sharing = [other for other in jobs if usage in ledger.charged.get(other, ())]
             assert usage.jobs == len(sharing)
-            assert usage.current == total(c.ask for other in sharing for c in other.containers.values())
+            assert usage.current == total(c for other in sharing for c in other.containers.values())
     assert as_counts(ledger.running) == Counter((job.leaf, job) for job in jobs if job.containers)
     for path, queue in scheduler.tree.by_path.items():
-        assert queue.used == total(ask for ask in asks if queue in ask.job.leaf.lineage), path
-        assert queue.masters_used == total(ask for ask in asks if ask.is_master and ask.job.leaf is queue), path
+        assert queue.used == total(c for c in booked if queue in c.ask.job.leaf.lineage), path
+        assert queue.masters_used == total(c for c in booked if c.ask.is_master and c.ask.job.leaf is queue), path
         assert queue.admitted_jobs == sum(job.admitted for job in jobs if queue in job.leaf.lineage), path
         assert queue.job_ids == {job.id for job in jobs if job.leaf is queue}, path
         assert queue.declared or queue.job_ids or queue.children, f"{path} is empty, and should have gone"
@@ -77,7 +82,8 @@ def check_nodes(scheduler, containers, booked):
         assert set(ledger.containers_on[node].values()) == set(here)
         assert node.gpu_rests == node.machine.gpus.rests()
         whole = Resources.from_size(node.spec.size).plus(node.machine.devices())
-        assert node.free == whole.plus(total(ask for ask, place in booked if place is node), -1), node.name
+        assert node.free == whole.plus(room_of(c for c in booked if c.node is node), -1), node.name
+        assert len(here) == 1 or not any(c.ask.shape.exclusive for c in here), f"{node.name} is shared"
         cards = [(card, c.id) for c in here for card in (*c.assignment.gpus, *c.assignment.fpgas)]
         assert sorted(cards) == sorted((card, i) for card, ids in node.machine.holders().items() for i in ids)
         assert node.machine.numa.holders() == {c.id: c.assignment.numa for c in here if c.assignment.numa}
@@ -190,7 +196,7 @@ def check_demand(scheduler):
         for ask in job.asks:
             assert ask.running == sum(container.ask is ask for container in job.containers.values())
             if job.admitted and ask.count + ask.running:
-                sizes[job.leaf, ask.reach].add(ask.shape.size, ask.count + ask.running)
+                sizes[job.leaf, ask.reach].add(ask.size, ask.count + ask.running)
                 jobs[job.leaf, ask.reach][job] += 1
     kept = {(leaf, reach): work for leaf, by_reach in demand.of_leaf.items() for reach, work in by_reach.items()}
     assert {key: (work.size, work.jobs) for key, work in kept.items()} == {
@@ -203,10 +209,10 @@ def check_places(scheduler):
     """What is counted by node, by card, or apart for reclaimable queues."""
     ledger, booked = scheduler.ledger, list(scheduler.ledger.booked())
     for node in scheduler.index.by_name.values():
-        assert node.lent == total(c.ask for c in booked if c.node is node and ledger.gives_way(c.ask.job))
+        assert node.lent == room_of(c for c in booked if c.node is node and ledger.gives_way(c.ask.job))
     for queue in scheduler.tree.by_path.values():
         below = [c for c in booked if queue in c.ask.job.leaf.lineage]
-        assert queue.own_usage() == total(c.ask for c in below if c.ask.job.leaf.is_reclaimable == queue.is_reclaimable)
+        assert queue.own_usage() == total(c for c in below if c.ask.job.leaf.is_reclaimable == queue.is_reclaimable)
         cards = sum((Counter(container.cards) for container in below), Counter())
         assert queue.gpus_by_model == {
             model: amount for (resource, model), amount in cards.items() if resource == "gpus"
@@ -227,9 +233,9 @@ def check_caps(scheduler, booked):
         assert queue.jobs_by_user == Counter(job.user.name for job in jobs if job.leaf is queue)
         of_users = [cap for its in queue.user_caps.values() for caps in its.values() for cap in caps]
         for cap in (*queue.caps.values(), *of_users):
-            asks = [ask for ask in booked if queue in ask.job.leaf.lineage and ask.partition == cap.partition]
-            asks = [ask for ask in asks if cap.user in (None, ask.job.user.name) and ask.is_master >= cap.of_masters]
-            assert (cap.used, cap.tasks) == (total(asks), sum(not ask.is_master for ask in asks)), queue.path
+            own = [c for c in booked if queue in c.ask.job.leaf.lineage and c.ask.partition == cap.partition]
+            own = [c for c in own if cap.user in (None, c.ask.job.user.name) and c.ask.is_master >= cap.of_masters]
+            assert (cap.used, cap.tasks) == (total(own), sum(not c.ask.is_master for c in own)), queue.path
 
 
 def check_heap(heap, keys):

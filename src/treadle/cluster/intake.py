@@ -95,16 +95,22 @@ def check_fits(state: State, submission: Submission, path: str) -> None:
             validation.check_container(config, path, size, validation.boundless(size))
         return
     asked, batch = shape_of(needs), submission.tasks if spec.gang else 1
-    shape = Shape(counted_size(asked, config.options.memory_only), asked.labels, asked.wants)
+    shape = Shape(counted_size(asked, config.options.memory_only), asked.labels, asked.wants, asked.exclusive)
     owner = Principal(submission.user, submission.groups)
     knows_nodes = state.nodes.by_name and not spec.wait_for_nodes
     if knows_nodes:
-        validation.check_nodes_could_hold(shape, batch, owner.user, state.nodes)
+        validation.check_nodes_are_known(spec.on_nodes, state.nodes)
+        validation.check_nodes_could_hold(shape, batch, owner.user, state.nodes, spec.on_nodes)
         validation.check_same(spec.same, state.nodes)
     cluster = _cluster_for(state, spec, submission.size)
     partition, whole = _room_for(state, path, spec, submission.size)
+    kinds = state.nodes.kinds_among(owner.user, spec.on_nodes) if knows_nodes and shape.exclusive else {}
     for setting, maximum in validation.maximums(config, path, owner, partition, whole, cluster, batch > 1):
         validation.check_within(shape.size, batch, maximum, setting)
-    validation.check_container(config, path, asked.size, cluster)
+        if kinds:
+            least = validation.least_of_whole_nodes(shape, batch, kinds)
+            validation.check_within(least, 1, maximum, setting, "with whole nodes it")
+    one = validation.least_of_whole_nodes(shape, 1, kinds) if kinds else asked.size
+    validation.check_container(config, path, one, cluster)
     if spec.gpus:
         check_models(config, path, owner, shape, batch, state.nodes.at_best(owner.user)[0] if knows_nodes else [])

@@ -1,6 +1,8 @@
 """Every node that the cluster knows, those that are down included."""
 
 import math
+from collections import Counter
+from collections.abc import Collection
 from typing import Any
 
 from msgspec import Struct
@@ -115,6 +117,12 @@ class NodeRegistry:
             total = Resources.total(kind.empty.capacity.times(kind.count) for kind in kinds)
             self._at_best[user] = [kind.empty for kind in kinds], total
         return self._at_best[user]
+
+    def kinds_among(self, user: str, names: Collection[str]) -> dict[Node, int]:
+        """As `at_best`, with how many there are of each kind. If any nodes are named, only those count."""
+        named = Counter(self._kind_of[name] for name in set(names))
+        kinds = named or {kind: kind.count for kind in self._kinds.values()}
+        return {kind.empty: count for kind, count in kinds.items() if kind.empty.only_user in (None, user)}
 
     def partition_at_best(self, partition: str) -> Resources:
         if not self._partitions:

@@ -47,6 +47,8 @@ def check_spec(spec: JobSpec) -> None:
         raise InputError("only a gang's tasks are placed together, so --same needs --gang")
     if spec.same is not None and "=" in spec.same:
         raise InputError(f"--same takes a label's key, or rack; for the one value in {spec.same} use --label")
+    if both := set(spec.on_nodes).intersection(spec.avoid_nodes):
+        raise InputError(f"it cannot both run on {min(both)} and avoid it")
     if spec.attach and (array.count > 1 or spec.input):
         raise InputError("only a job of one task, with no other input, can have a terminal or piped input")
     if spec.attach == "terminal" and (spec.retries or spec.output is not None):
@@ -129,8 +131,26 @@ def boundless(size: Resources) -> Resources:
     return Resources.of(dict.fromkeys(size.amounts(), _BOUNDLESS))
 
 
-def check_nodes_could_hold(shape: Shape, batch: int, user: str, known: NodeRegistry) -> None:
-    nodes, cluster = known.at_best(user)
+def check_nodes_are_known(names: tuple[str, ...], known: NodeRegistry) -> None:
+    for name in names:
+        if name not in known.by_name:
+            hint = "; give one name to each --on-node" if "," in name else suggestion(name, known.by_name)
+            raise Refused(f"there is no node {name}{hint} (use --wait-for-nodes if it will join)")
+
+
+def least_of_whole_nodes(shape: Shape, batch: int, kinds: dict[Node, int]) -> Resources:
+    """What so many exclusive tasks take at least, of each resource."""
+    sizes = [
+        empty.capacity for empty in kinds if shortage(empty, shape) is None for _ in range(min(batch, kinds[empty]))
+    ]
+    return Resources.of({name: sum(sorted(size.get(name) for size in sizes)[:batch]) for name in sizes[0].amounts()})
+
+
+def check_nodes_could_hold(
+    shape: Shape, batch: int, user: str, known: NodeRegistry, names: tuple[str, ...] = ()
+) -> None:
+    kinds = known.kinds_among(user, names)
+    nodes, cluster = list(kinds), Resources.total(empty.capacity.times(count) for empty, count in kinds.items())
     failures = [shortage(node, shape) for node in nodes]
     short = shape.size.times(batch).short_in(cluster)
     if not nodes:
@@ -141,13 +161,17 @@ def check_nodes_could_hold(shape: Shape, batch: int, user: str, known: NodeRegis
     elif short:
         wanted, there = (describe_amount(short[-1], r.get(short[-1])) for r in (shape.size.times(batch), cluster))
         problem = f"the gang needs {wanted} at once, and the whole cluster has {there}"
+    elif shape.exclusive and batch > (fit := sum(kinds[n] for n in nodes if shortage(n, shape) is None)):
+        problem = f"the gang needs {batch} whole nodes at once, and only {fit} of them could hold a task"
     else:
         return
     lacks_cards = GPUS in short or FPGAS in short or (None not in failures and Rejection.DEVICES in failures)
     specs = (node.record.spec for node in known.by_name.values() if node.record.spec.only_user in (None, user))
     if lacks_cards and (excluded := next(withheld_cards(specs, shape, excluded=True), None)):
         problem += f"; among the cards that are not offered is {excluded}"
-    if 0 < len(nodes) < len(known.at_best()[0]):
+    if names:
+        problem += " (counting only the nodes that it names)"
+    elif 0 < len(nodes) < len(known.at_best()[0]):
         problem += f" (counting only nodes that run the jobs of {user})"
     raise Refused(f"{problem}; use --wait-for-nodes if another node will join")
 
@@ -161,8 +185,9 @@ def check_same(same: str | None, known: NodeRegistry) -> None:
 def check_can_move(job: Job, tree: QueueTree, path: str) -> None:
     """A move passes no maximum and no `max_running_jobs`. Queues that already count the job are not affected."""
     spelled, held = tree.config.spelled, defaultdict[str, Resources](Resources)
-    for ask in (ask for ask in job.asks if ask.running and ask.partition in tree.partitions):
-        held[ask.partition].add(ask.shape.size, ask.running)
+    for container in job.containers.values():
+        if container.ask.partition in tree.partitions:
+            held[container.ask.partition].add(container.size)
     for partition, size in held.items():
         bound = tree.config.settings(path).within(partition).max_per_user
         caps = tree.by_path[path].user_caps.get(job.user.name, {}).get(partition) if path in tree.by_path else None
@@ -197,13 +222,15 @@ def maximums(
     return found
 
 
-def check_within(size: Resources, batch: int, maximum: dict[str, int], setting: str) -> None:
+def check_within(size: Resources, batch: int, maximum: dict[str, int], setting: str, who: str | None = None) -> None:
     for name, limit in _memory_last(maximum):
         if size.get(name) * batch > limit:
             wanted, allowed = describe_amount(name, size.get(name) * batch), describe_amount(name, limit)
             if name == MEMORY:
                 wanted, allowed = _in_mib(size.memory * batch), _in_mib(limit)
-            raise Refused(f"{'the gang' if batch > 1 else 'a task'} asks for {wanted}, and {setting} allows {allowed}")
+            raise Refused(
+                f"{who or ('the gang' if batch > 1 else 'a task')} asks for {wanted}, and {setting} allows {allowed}"
+            )
 
 
 def _too_large(shape: Shape, nodes: list[Node], furthest: Rejection) -> str:

@@ -19,6 +19,7 @@ from treadle.scheduling.backlog.backlog import Backlog, Event
 from treadle.scheduling.backlog.entry import Entry, State
 from treadle.scheduling.backlog.limits import Limits
 from treadle.scheduling.nodes.node import Node
+from treadle.scheduling.placement.feasibility import least_size
 from treadle.scheduling.placement.ledger import Ledger
 from treadle.scheduling.placement.placer import Placer
 from treadle.scheduling.placement.plan import assignment_on
@@ -144,6 +145,9 @@ class Scheduler:
         ledger.calendar.set(ledger.calendar.windows)
         nodes_differ = ledger.reclaims and (index.find_peers() > 1 or len(index.by_card) > 1)
         ledger.footprints.reset(nodes_differ, ledger.booked())
+        for job in self.jobs.values():
+            for ask in job.asks:
+                ask.size = least_size(ask, index)
         self.demand.recount(self.jobs.values())
         self.shares.forget()
         self.backlog.wake_all()
@@ -268,6 +272,11 @@ class Scheduler:
         with self._out_of_backlog([ask], now):
             ask.avoid_nodes = frozenset(nodes)
 
+    def take_terms(self, ask: Ask) -> None:
+        """Its shape under its queue, and the least that it takes of these nodes. It must count nowhere yet."""
+        ask.take_terms()
+        ask.size = least_size(ask, self.index)
+
     def add_tag(self, ask: Ask, tag: str) -> None:
         """To the containers that the ask has, and to those that it will have."""
         if tag not in ask.tags:
@@ -283,7 +292,7 @@ class Scheduler:
         job, entries = ask.job, self.backlog.entries
         if ask not in job.asks:
             job.asks.append(ask)
-            ask.take_terms()
+            self.take_terms(ask)
         if count < self.ledger.nominated.get(ask, 0) or (ask.gang and count != ask.count):
             self.nominations.drop(lambda nomination: nomination.ask is ask)
         was_waiting, resized, ask.count = ask in entries, count != ask.count, count
@@ -306,11 +315,22 @@ class Scheduler:
 
     # Containers
 
-    def restore(self, container_id: str, ask: Ask, node: Node, started_at: float, assignment: Assignment) -> Container:
-        """Take back a container from before a restart."""
+    def restore(
+        self,
+        container_id: str,
+        ask: Ask,
+        node: Node,
+        started_at: float,
+        assignment: Assignment,
+        whole_node: Size | None = None,
+    ) -> Container:
+        """Take back a container from before a restart. `whole_node` is an exclusive one's size at its start."""
         assignment = NOTHING_ASSIGNED if assignment == NOTHING_ASSIGNED else assignment
         container = Container(container_id, ask, node, started_at, assignment)
+        if whole_node is not None:
+            container.size = container.room = Resources.from_size(whole_node)
         self.ledger.book(container, 1, started_at)
+        self.ledger.keep_whole(container)
         self.demand.update(ask)
         self.backlog.update(ask)
         self._reshape()
@@ -413,15 +433,15 @@ class Scheduler:
     def _detach(self, job: Job, now: float) -> None:
         self.demand.remove(job)
         self.ledger.enter_job(job, -1, now)
-        for container in job.containers.values():
-            container.node.free.add(container.ask.shape.size)
 
     def _attach(self, job: Job, leaf: Queue, now: float) -> None:
         job.attach(leaf)
         for ask in job.asks:
-            ask.take_terms()
+            self.take_terms(ask)
         for container in job.containers.values():
-            container.node.free.add(container.ask.shape.size, -1)  # Its vcores may count now, or no longer.
+            if not container.ask.shape.exclusive:  # Its vcores may count now, or no longer.
+                container.node.free.add(container.room.plus(container.ask.shape.size, -1))
+                container.size = container.room = container.ask.shape.size
         self.ledger.enter_job(job, 1, now)
 
     def _catch_up(self, now: float, started: list[Container]) -> None:
@@ -487,9 +507,9 @@ class Scheduler:
         self.backlog.update(ask, has_started=True)
         if not ask.count:
             self._note_met(ask)
-        if ask.shape.size.named:
+        if ask.size.named or ask.shape.exclusive:
             self.scales.note_exhausted()
-        if ask.shape.needs_devices and self.ledger.reclaims:
+        if ask.shape.may_take_devices and self.ledger.reclaims:
             self._arrears.update(ask.job.leaf)
         self.reserver.note_started(ask, nodes)
         if ask.shape.needs_gpus and self.index.keep_per_gpu is not None:
@@ -503,8 +523,8 @@ class Scheduler:
         self._serial += 1
         container = Container(self._id_prefix + str(self._serial), ask, node, now, assignment_on(node, ask))
         self.ledger.book(container, 1, now)
-        if ask.shape.needs_devices:
-            self.placer.gpu_demand.note(ask.shape.size)
+        if container.cards:
+            self.placer.gpu_demand.note(container.size)
             self.reprogrammed += node.machine.load(container.assignment, ask.shape.wants)
         return container
 

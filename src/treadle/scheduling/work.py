@@ -26,26 +26,39 @@ NO_CAPS: Final[list[Cap]] = []
 class Shape:
     """What a container needs of a node, whichever job it belongs to. Equal shapes share one `key`."""
 
-    def __init__(self, size: Resources, labels: Mapping[str, str] | None = None, wants: Wants | None = None) -> None:
+    def __init__(
+        self,
+        size: Resources,
+        labels: Mapping[str, str] | None = None,
+        wants: Wants | None = None,
+        exclusive: bool = False,
+    ) -> None:
         self.size = size
+        self.exclusive = exclusive
+        """It takes all of an empty node that would hold `size`."""
         self.labels = dict(labels or {})
         self.wants = wants or Wants()
         self.needs_gpus = bool(size.get(GPUS))
         self.needs_devices = bool(size.get(GPUS) or size.get(FPGAS))
-        self.key: object = (tuple(size.amounts().items()), frozenset(self.labels.items()), self.wants)
+        self.may_take_devices = self.needs_devices or exclusive
+        self.key: object = (tuple(size.amounts().items()), frozenset(self.labels.items()), self.wants, exclusive)
+
+    def size_on(self, node: Node) -> Resources:
+        return node.capacity if self.exclusive else self.size
 
 
 def counted_size(asked: Shape, memory_only: bool) -> Resources:
-    """A task that is bound to NUMA nodes needs cores there, whatever else is scheduled by."""
-    size = asked.size
-    return Resources(size.memory, 0, size.named) if memory_only and asked.wants.numa is None else size
+    """A task that is bound to NUMA nodes or has a whole node takes cores, whatever else is scheduled by."""
+    size, takes_cores = asked.size, asked.exclusive or asked.wants.numa is not None
+    return Resources(size.memory, 0, size.named) if memory_only and not takes_cores else size
 
 
 def shape_under(queue: Structure, asked: Shape) -> Shape:
     if not (queue.labels or queue.default_partition or queue.memory_only):
         return asked
     default = {PARTITION_LABEL: queue.default_partition} if queue.default_partition else {}
-    return Shape(counted_size(asked, queue.memory_only), default | asked.labels | queue.labels, asked.wants)
+    labels = default | asked.labels | queue.labels
+    return Shape(counted_size(asked, queue.memory_only), labels, asked.wants, asked.exclusive)
 
 
 class Reach:
@@ -133,6 +146,8 @@ class Ask:
     constraint: Constraint | None = None
     prefer_nodes: frozenset[str] = frozenset()
     prefer_racks: frozenset[str] = frozenset()
+    on_nodes: frozenset[str] = frozenset()
+    """If any are named, no other will do."""
     avoid_nodes: frozenset[str] = frozenset()
     confined: bool = False
     """It takes only a place that it prefers."""
@@ -143,6 +158,8 @@ class Ask:
         self.caps = NO_CAPS
         self.take_terms()
         self.running = 0
+        self.planned = 0
+        """How many of a gang's containers a trial has placed so far."""
         self.place_in_front = 0
         """From 1 up while it comes before the whole tree, for having been overtaken."""
         self.one_model: str | None = None
@@ -154,6 +171,8 @@ class Ask:
     def take_terms(self) -> None:
         """Those of its job's queue. It must not be in the backlog, nor its containers in any account."""
         self.shape = shape_under(self.job.leaf.structure, self.shape_as_asked)
+        self.size = self.shape.size
+        """The least that one of its containers takes. For whole nodes the scheduler raises it to what those have."""
         self.take_caps()
 
     def take_caps(self) -> None:
@@ -175,6 +194,18 @@ class Ask:
         """How many containers start together."""
         return self.count if self.gang else 1
 
+    def size_as_asked(self) -> Resources:
+        """As `size`, with its vcores even where those are not scheduled."""
+        return self.size if self.shape.exclusive else self.shape_as_asked.size
+
+    def excludes(self, node: Node) -> bool:
+        """By its name."""
+        return node.name in self.avoid_nodes or (bool(self.on_nodes) and node.name not in self.on_nodes)
+
+    def node_names(self) -> object:
+        """Equal for asks that exclude the same nodes."""
+        return self.on_nodes, self.avoid_nodes
+
     def precedes(self, other: Ask) -> bool:
         """Whether it comes first in the order."""
         if self.place_in_front or other.place_in_front:
@@ -183,7 +214,7 @@ class Ask:
 
 
 class Container:
-    __slots__ = ("ask", "assignment", "cards", "ends_by", "id", "node", "started_at")
+    __slots__ = ("ask", "assignment", "cards", "ends_by", "id", "node", "room", "size", "started_at")
 
     def __init__(self, id: str, ask: Ask, node: Node, started_at: float, assignment: Assignment) -> None:
         self.id = id
@@ -192,8 +223,16 @@ class Container:
         self.started_at = started_at
         self.ends_by = started_at + ask.time_limit_s
         self.assignment = assignment
-        self.cards = node.machine.cards_in(assignment) if ask.shape.needs_devices else NO_CARDS
+        self.size = ask.shape.size_on(node)
+        """What it counts for in usage and limits."""
+        self.room = self.size
+        """What it keeps others out of. That is more only on a whole node that has grown since it started."""
+        self.cards = node.machine.cards_in(assignment) if ask.shape.may_take_devices else NO_CARDS
         """As they were at its start, since a later scan may not know them."""
+
+    def allocated(self) -> Resources:
+        """For reports: with its vcores, even where those are not scheduled."""
+        return self.size if self.ask.shape.exclusive else self.ask.shape_as_asked.size
 
     def protected_until(self) -> float:
         return self.started_at + (self.ask.job.leaf.settings.protected_for_s or 0.0)
@@ -203,7 +242,9 @@ class Container:
         """It takes the amounts of one of the ask's containers, but no cards, and has no end."""
         placeholder = Container("placeholder", ask, node, 0.0, NOTHING_ASSIGNED)
         placeholder.ends_by = math.inf
-        if (shape := ask.shape).needs_devices:
+        if (shape := ask.shape).exclusive:
+            placeholder.cards = node.cards
+        elif shape.needs_devices:
             likely = dict(sorted(node.machine.cards_for(shape.size, shape.wants)))
             placeholder.cards = {(resource, kind): shape.size.get(resource) for resource, kind in likely.items()}
         return placeholder

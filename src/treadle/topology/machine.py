@@ -118,6 +118,14 @@ class Machine:
         near = self.gpus.numa_nodes(gpus) + self.fpgas.numa_nodes(fpgas)
         return Assignment(self.numa.choose(size.memory, size.millicores, near), gpus, fpgas)
 
+    def choose_all(self, size: Resources, wants: Wants) -> Assignment:
+        """For a task that has the empty machine to itself: every usable card. A bitstream suits FPGAs of one type."""
+        chosen = self.choose(size, wants)
+        its_type = self.fpgas.type_of(chosen.fpgas[0]) if chosen.fpgas and wants.bitstream_sha256 else None
+        gpus = {gpu.uuid: MILLI for gpu in self.hardware.gpus if not gpu.problem}
+        fpgas = [fpga for fpga in self.hardware.fpgas if not fpga.problem and its_type in (None, pool_name(fpga.type))]
+        return Assignment(chosen.numa, gpus, tuple(dict.fromkeys(fpga.key for fpga in fpgas)))
+
     def take(self, holder: str, assignment: Assignment) -> list[str]:
         """Give `holder` the assignment, in place of any that it had. Returns what is wrong with a restored one."""
         problems = self.numa.take(holder, assignment.numa)

@@ -77,6 +77,7 @@ class JobCommands:
             shell=its.shell,
             after=(leader_id,),
             labels=its.labels,
+            on_nodes=its.on_nodes,
             avoid_nodes=its.avoid_nodes,
         )
         own_size = {MEMORY: min(FOLLOWER_MIB, size[MEMORY]), VCORES: min(1, size[VCORES])}

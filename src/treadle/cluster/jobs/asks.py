@@ -13,7 +13,7 @@ NO_NAMES: Final[frozenset[str]] = frozenset()
 
 
 def shape_of(needs: Requirements) -> Shape:
-    return Shape(Resources.from_size(needs.size), needs.labels, needs.wants)
+    return Shape(Resources.from_size(needs.size), needs.labels, needs.wants, needs.exclusive)
 
 
 def new_ask(job: Job, needs: Requirements, key: RequestKey, is_master: bool = False) -> Ask:
@@ -30,6 +30,7 @@ def new_ask(job: Job, needs: Requirements, key: RequestKey, is_master: bool = Fa
         constraint=needs.constraint,
         prefer_nodes=needs.prefer_nodes or NO_NAMES,
         prefer_racks=needs.prefer_racks or NO_NAMES,
+        on_nodes=needs.on_nodes or NO_NAMES,
         avoid_nodes=needs.avoid_nodes or NO_NAMES,
         confined=needs.only_preferred,
     )

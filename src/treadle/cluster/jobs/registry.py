@@ -148,6 +148,8 @@ class Jobs:
             run = self.effects.changed[container.ask.job.id] = self.by_id[container.ask.job.id]
             attempt = self.attempts[container.id] = run.begin(container, now)
             attempt.assignment = container.assignment
+            if container.ask.shape.exclusive:
+                attempt.whole_node = container.size.to_size()
             _note_gpu_models(attempt, container.node)
             self._containers[run.id, attempt.turn.task] = container.id
             self.circumstances.start_by.pop(run.id, None)
@@ -276,7 +278,9 @@ class Jobs:
         ask = run.ask_of(attempt)
         self._scheduler.set_count(ask, ask.count, attempt.started_at)
         node = self._scheduler.index.by_name[attempt.node]
-        self._scheduler.restore(attempt.container, ask, node, attempt.started_at, attempt.assignment)
+        self._scheduler.restore(
+            attempt.container, ask, node, attempt.started_at, attempt.assignment, attempt.whole_node
+        )
         _note_gpu_models(attempt, node)  # Store format 1 has none.
         self.attempts[attempt.container] = attempt
         self._containers[run.id, attempt.turn.task] = attempt.container

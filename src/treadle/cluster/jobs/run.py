@@ -81,7 +81,7 @@ class JobRun(ABC):
             ask.batch,
             ask.same,
             ask.constraint,
-            ask.avoid_nodes,
+            ask.node_names(),
             ask.time_limit_s,
             stage,
         )

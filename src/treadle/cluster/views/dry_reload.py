@@ -24,12 +24,15 @@ def _without_tasks(scheduler: Scheduler, now: float) -> Scheduler:
         copy.set_leaving(copy.put_node(node.spec), node in scheduler.index.leaving)
     for job in scheduler.jobs.values():
         copied = copy.add_job(job.id, job.leaf.path, job.user.name, now, groups=job.user.groups)
-        asks = {ask: Ask(copied, ask.shape_as_asked, constraint=ask.constraint) for ask in job.asks}
+        asks = {
+            ask: Ask(copied, ask.shape_as_asked, constraint=ask.constraint, on_nodes=ask.on_nodes) for ask in job.asks
+        }
         # A leaving node counts for what it runs.
         kept = [container for container in job.containers.values() if container.node in scheduler.index.leaving]
         for container in kept:
             node = copy.index.by_name[container.node.name]
-            copy.restore(container.id, asks[container.ask], node, now, container.assignment)
+            whole_node = container.size.to_size() if container.ask.shape.exclusive else None
+            copy.restore(container.id, asks[container.ask], node, now, container.assignment, whole_node)
         for ask, its_copy in asks.items():
             copy.set_count(its_copy, ask.count + ask.running - its_copy.running, now)
         if job.admitted:

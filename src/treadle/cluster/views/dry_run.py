@@ -34,6 +34,7 @@ def why_it_would_wait(
         return Why("dependency", f"it would fail at once: {progress.message}", False)
     run.held_queue, ask = state.jobs.held_queue_of(run), run.ask
     job.asks, ask.count, ask.confined = [ask], run.unstarted, scheduler.waits_for_locality(ask)
+    scheduler.take_terms(ask)
     counted = dict.fromkeys(jobs_counted(ask.constraint, run.id))
     if run.id in counted:
         ask.tags += (ANY_TASK,)

@@ -110,8 +110,5 @@ class JobReports:
         running, why = run.running.values(), self._reasons.why(run)
         report = job_report(run.submission, run.progress, running, why, self._usage, run.unstarted, in_full=in_full)
         if run.job.containers:
-            asks = Counter(container.ask for container in run.job.containers.values())
-            report.allocated = Resources.total(
-                ask.shape_as_asked.size.times(count) for ask, count in asks.items()
-            ).to_size()
+            report.allocated = Resources.total(each.allocated() for each in run.job.containers.values()).to_size()
         return report

@@ -27,7 +27,7 @@ def node_report(state: State, known: KnownNode) -> NodeReport:
         rack=spec.rack,
         labels=spec.labels,
         capacity=node.capacity.to_size(),
-        allocated=Resources.total(container.ask.shape_as_asked.size for container in containers.values()).to_size(),
+        allocated=Resources.total(container.allocated() for container in containers.values()).to_size(),
         containers=len(containers),
         tags=state.scheduler.ledger.tags.counts(Namespace("all"), "", "node", spec.name),
         enforced=list(spec.enforced),

@@ -105,8 +105,8 @@ def _allocated_by_user(queue: Queue, scheduler: Scheduler) -> dict[str, Size]:
         return {}
     used = {name: Resources() for name in sorted(queue.jobs_by_user)}
     for job in scheduler.ledger.running.get(queue, ()):
-        for ask in job.asks:
-            used[job.user.name].add(ask.shape_as_asked.size, ask.running)
+        for container in job.containers.values():
+            used[job.user.name].add(container.allocated())
     return {name: size.to_size() for name, size in used.items()}
 
 
@@ -124,14 +124,14 @@ class _Totals:
         self.states[run.progress.state] += 1
         self.users.add(job.user.name)
         for container in job.containers.values():
-            self.allocated.add(container.ask.shape_as_asked.size)
+            self.allocated.add(container.allocated())
         self.containers.allocated += len(job.containers)
         for ask in job.asks:
             if job.offered and ask.count:
-                self.pending.add(ask.shape_as_asked.size, ask.count)
+                self.pending.add(ask.size_as_asked(), ask.count)
                 self.containers.pending += ask.count
             if reserved := reserved_for.get(ask):
-                self.reserved.add(ask.shape_as_asked.size, reserved)
+                self.reserved.add(ask.size_as_asked(), reserved)
                 self.containers.reserved += reserved
 
     def add(self, child: "_Totals") -> None:

@@ -91,7 +91,16 @@ def _past_job(submission: Submission, progress: Progress, attempts: list[Attempt
 
 def _past_attempt(attempt: Attempt, progress: Progress) -> PastAttempt:
     turn, outcome = attempt.turn, attempt.outcome
-    begun = PastAttempt(turn.task, attempt.started_at, None, None, turn.failures, attempt.is_master, attempt.terms)
+    begun = PastAttempt(
+        turn.task,
+        attempt.started_at,
+        None,
+        None,
+        turn.failures,
+        attempt.is_master,
+        attempt.terms,
+        whole_node=attempt.whole_node,
+    )
     if outcome is None:
         return begun
     # In the first stored format the end is by the agent's clock, which may differ from the manager's.

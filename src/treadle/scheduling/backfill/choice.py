@@ -8,6 +8,7 @@ from treadle.scheduling.backfill.earliest_start import reserve_among
 from treadle.scheduling.backfill.reservation import Reservation
 from treadle.scheduling.nodes.index import ALL_NODES, NodeIndex
 from treadle.scheduling.placement.ledger import Ledger
+from treadle.scheduling.placement.maximums import owners_of_maximums
 from treadle.scheduling.placement.placer import Placer
 from treadle.scheduling.placement.quotas import quota_owners
 from treadle.scheduling.work import Ask
@@ -29,7 +30,7 @@ class Choice:
         self.is_exact = available.bit_count() <= ask.batch + SAMPLE
         self.own = 0 if reservation is None else reservation.nodes
         counts_tags = any(ask.gang or test.namespace.kind == "not-self" for test in cardinalities(ask.constraint))
-        self.is_volatile = counts_tags or bool(quota_owners(ask))
+        self.is_volatile = counts_tags or bool(quota_owners(ask) or owners_of_maximums(ask))
         """What happens on any node can outdate it, in a way that the available nodes do not show."""
         self.watched = ALL_NODES if self.is_volatile else available if self.is_exact and self.own else self.own
         """The nodes on which freed room outdates it."""

@@ -78,7 +78,7 @@ class Forecast:
 
     def _rank_if(self, ends_by: float, started_at: float) -> Rank:
         lingers = ends_by == math.inf and started_at <= self._lingering_before
-        return ends_by, lingers, self._ask.shape.size.part_missing_in(self.node.free), self.node.slot
+        return ends_by, lingers, self._ask.shape.size_on(self.node).part_missing_in(self.node.free), self.node.slot
 
 
 def reserve_among(nodes: int, ask: Ask, since: float, now: float, ledger: Ledger) -> Reservation | None:

@@ -50,7 +50,7 @@ class Line:
     def is_over_maximum(self, ask: Ask) -> bool:
         """With the reservations before it counted: room is not kept for more than a maximum would let start."""
         return bool(self._claimed) and any(
-            exceeds(self._claimed[owner], ask.shape.size, ask.batch, owner.maximum)
+            exceeds(self._claimed[owner], ask.size, ask.batch, owner.maximum)
             for owner in _limited(ask)
             if owner in self._claimed
         )
@@ -59,7 +59,7 @@ class Line:
         ask, self.reserved[entry] = entry.ask, reservation
         self.left &= ~reservation.nodes
         for owner in _limited(ask) if ask.job.leaf.capped or ask.job.user.maximum or ask.caps else ():
-            self._claimed.setdefault(owner, owner.used.copy()).add(ask.shape.size, ask.batch)
+            self._claimed.setdefault(owner, owner.used.copy()).add(ask.size, ask.batch)
         behind = self._behind.pop(entry) if entry.state is State.FOLLOWING else self._backlog.followers_of(entry)
         if (follower := next(behind, None)) is not None:
             self._behind[follower] = behind

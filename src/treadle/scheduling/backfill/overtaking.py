@@ -65,13 +65,13 @@ class Overtaking:
             if isinstance(sibling, Schedulable) and sibling.key < job.key:
                 return False
         nodes = self._ledger.index.nodes(entry.reserved_nodes & self._ledger.index.usable)
-        return has_places(entry.ask, [self._room_beside_older(node, (since + now) / 2) for node in nodes])
+        return has_places(entry.ask, [(node, self._room_beside_older(node, (since + now) / 2)) for node in nodes])
 
     def _room_beside_older(self, node: Node, than: float) -> Resources:
         room = node.free.copy()
         for container in self._ledger.containers_on[node].values():
             if container.started_at > than or self._ledger.gives_way(container.ask.job):
-                room.add(container.ask.shape.size)
+                room.add(container.room)
         return room
 
     def _waits(self, entry: Entry) -> bool:

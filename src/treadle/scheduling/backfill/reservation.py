@@ -32,7 +32,7 @@ class Reservation:
         """When a task in its way begins to linger, and so another node may be better."""
 
     def room_on(self, node: Node) -> Resources:
-        return self.ask.shape.size.times(self.containers_on[node])
+        return self.ask.shape.size_on(node).times(self.containers_on[node])
 
     def kept_from(self, node: Node, shape: Shape) -> Resources:
         """Its room, and what its tasks must leave for free GPUs where a task of that shape need not."""
@@ -44,6 +44,8 @@ class Reservation:
     def has_room_beside(self, node: Node, shape: Shape, gives_way: bool) -> bool:
         """What reclaimable tasks use counts as free, since they would give way; but not for one more of them."""
         own = self.ask.shape
+        if own.exclusive or shape.exclusive:
+            return False
         room = node.free.plus(own.size, -self.containers_on[node])
         if not gives_way:
             room.add(node.lent)

@@ -181,21 +181,23 @@ class Reserver:
             self._contested.pop(ask.job, None)
         if not self._choices:
             return
-        taken, moves_counts = sum({node.bit for node in nodes}), bool(ask.tags or ask.shape.needs_gpus)
+        job, taken = ask.job, sum({node.bit for node in nodes})
+        limits = job.leaf.has_limits or job.user.maximum or ask.is_master
+        moves_counts = bool(ask.tags or ask.shape.needs_gpus or ask.shape.exclusive)
         outdated = [
             entry
             for entry, choice in self._choices.items()
-            if entry.ask is ask or choice.own & taken or (choice.is_volatile and moves_counts)
+            if entry.ask is ask
+            or choice.own & taken
+            or (choice.is_volatile and (moves_counts or (limits and entry.ask.shape.exclusive)))
         ]
         for entry in outdated:
             del self._choices[entry]
-        job = ask.job
         reorders = any(
             node.blocked.first is not None and node.parent is not None and len(node.parent.waiting.items) > 1
             for node in job.branch
         )
-        limits = job.leaf.has_limits or job.user.maximum or ask.is_master
-        if outdated or reorders or limits or ask.shape.size.named:
+        if outdated or reorders or limits or ask.size.named or ask.shape.exclusive:
             self._backlog.wake_on(Event.RESERVATION_CHANGED)
 
     def forget(self) -> None:

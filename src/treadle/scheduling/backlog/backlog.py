@@ -10,7 +10,7 @@ A change to the nodes or the queues wakes every ask. Waking too early costs a te
 """
 
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from enum import StrEnum, auto
 
 from treadle.model.constraints import cardinalities
@@ -20,6 +20,7 @@ from treadle.scheduling.backlog.limits import Limit, cap_reached, exceeds, queue
 from treadle.scheduling.nodes.index import ALL_NODES
 from treadle.scheduling.placement.feasibility import likeness
 from treadle.scheduling.placement.ledger import Ledger
+from treadle.scheduling.placement.maximums import owners_of_maximums
 from treadle.scheduling.placement.placer import NodeFilter
 from treadle.scheduling.placement.quotas import quota_owners
 from treadle.scheduling.placement.vacancies import IdleVacancies, NodesByAmount, Vacancies
@@ -170,10 +171,10 @@ class Backlog:
     # Parking
 
     def park_for_room(self, entry: Entry, allowed: int, may_reserve: bool) -> None:
-        """Until room is freed on an allowed node, or a tag or a quota of GPUs changes in its favour."""
+        """Until room is freed on an allowed node, or a tag or a maximum changes in its favour."""
         # A gang's own tags may open more nodes to its later tasks.
         entry.allowed = ALL_NODES if entry.ask.gang and allowed else allowed
-        awaits: list[object] = [*_helpful_tag_changes(entry.ask), *quota_owners(entry.ask)]
+        awaits: list[object] = [*_helpful_tag_changes(entry.ask), *_limiting_its_nodes(entry.ask)]
         if allowed:
             awaits += [entry.group] if may_reserve else [entry.group, Event.NOMINATION_CLOSED]
         self._move(entry, State.BLOCKED if may_reserve else State.PARKED, tuple(awaits))
@@ -284,7 +285,7 @@ class Backlog:
     def _wake_under_maximum(self, owner: Queue | User) -> None:
         if owner in self._wait_lists:
             used, maximum, entries = owner.used, owner.maximum, self._wait_lists[owner]
-            self.wake([e for e in entries if not exceeds(used, e.ask.shape.size, e.ask.batch, maximum)])
+            self.wake([e for e in entries if not exceeds(used, e.ask.size, e.ask.batch, maximum)])
 
     def _reopen(self, queue: Queue) -> None:
         self._full.discard(queue)
@@ -329,6 +330,10 @@ class Backlog:
             entry.ask.job.blocked.discard(entry)
             for key in entry.awaits:
                 enter_member(self._wait_lists, key, entry, -1)
+
+
+def _limiting_its_nodes(ask: Ask) -> Sequence[object]:
+    return owners_of_maximums(ask) if ask.shape.exclusive else quota_owners(ask)
 
 
 def _helpful_tag_changes(ask: Ask) -> set[TagChange]:

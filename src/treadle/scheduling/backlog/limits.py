@@ -33,8 +33,8 @@ class Limits:
 
     def own(self, ask: Ask) -> Limit | None:
         """The limits that no other job's eviction is meant to lift."""
-        job, leaf, size = ask.job, ask.job.leaf, ask.shape.size
-        if leaf.max_container and exceeds(Resources(), ask.shape_as_asked.size, 1, leaf.max_container):
+        job, leaf, size = ask.job, ask.job.leaf, ask.size
+        if leaf.max_container and exceeds(Resources(), ask.size_as_asked(), 1, leaf.max_container):
             return Limit.CONTAINER_MAX
         # A first master may always start, and a job's first task, or a small limit would block them for ever.
         if ask.is_master and leaf.masters_used and exceeds(leaf.masters_used, size, 1, self.master_budget(leaf)):
@@ -60,7 +60,7 @@ class Limits:
 def queue_at_maximum(ask: Ask, count: int) -> Queue | None:
     """The nearest queue that `count` more containers would take over its maximum."""
     for queue in ask.job.leaf.capped:
-        if exceeds(queue.used, ask.shape.size, count, queue.maximum):
+        if exceeds(queue.used, ask.size, count, queue.maximum):
             return queue
     return None
 
@@ -68,7 +68,7 @@ def queue_at_maximum(ask: Ask, count: int) -> Queue | None:
 def cap_reached(ask: Ask, count: int, kind: Limit | None = None) -> Cap | None:
     """The narrowest cap, of that kind if one is given, that `count` more containers would pass."""
     for cap in ask.caps:
-        is_passed = exceeds(cap.used, ask.shape.size, count, cap.maximum) and not spares(cap, ask)
+        is_passed = exceeds(cap.used, ask.size, count, cap.maximum) and not spares(cap, ask)
         if is_passed and (kind is None or kind is _kind_of(cap)):
             return cap
     return None
@@ -89,7 +89,7 @@ def owner_at_maximum(ask: Ask) -> Queue | User | Cap | None:
     """The cap, the nearest queue, or else the user, that one more container would take over its maximum."""
     user = ask.job.user
     nearer = cap_reached(ask, 1) or queue_at_maximum(ask, 1)
-    return nearer or (user if exceeds(user.used, ask.shape.size, 1, user.maximum) else None)
+    return nearer or (user if exceeds(user.used, ask.size, 1, user.maximum) else None)
 
 
 def counts_in(owner: Queue | User | Cap, ask: Ask) -> bool:
@@ -110,4 +110,4 @@ def _has_a_task(job: Job) -> bool:
     containers = job.containers.values()
     if any(not container.ask.is_master for container in containers):
         return True
-    return job.used != Resources.total(master.ask.shape.size for master in containers)
+    return job.used != Resources.total(master.size for master in containers)

@@ -37,8 +37,9 @@ class Stuck:
         self.asks: dict[Ask, int] = {}
         self.jobs: dict[Job, int] = {}
 
-    def enter(self, ask: Ask, change: int) -> None:
-        self.used.add(ask.shape.size, change)
+    def enter(self, container: Container, change: int) -> None:
+        ask = container.ask
+        self.used.add(container.room, change)
         add_count(self.asks, ask, change)
         add_count(self.jobs, ask.job, change)
 
@@ -129,7 +130,7 @@ class Deadlocks:
 
     def _could_fit(self, ask: Ask) -> bool:
         if (kind := self._outlook.kind_of(ask)) not in self._fits_when_empty:
-            self._fits_when_empty[kind] = has_places(ask, self._capacities(ask).values())
+            self._fits_when_empty[kind] = has_places(ask, self._capacities(ask).items())
         return self._fits_when_empty[kind]
 
     def _in_the_way(self, ask: Ask) -> Blockers | None:
@@ -164,7 +165,7 @@ class Deadlocks:
 
     def _is_filled(self, account: Account, ask: Ask, maximum: dict[str, int]) -> bool:
         stuck = self._stuck_in[account]
-        return bool(stuck.asks) and exceeds(stuck.used, ask.shape.size, ask.batch, maximum)
+        return bool(stuck.asks) and exceeds(stuck.used, ask.size, ask.batch, maximum)
 
     def _filling_the_nodes(self, ask: Ask) -> Blockers | None:
         if (kind := self._outlook.kind_of(ask)) not in self._on_nodes:
@@ -206,7 +207,7 @@ class Deadlocks:
     def _has_places(self, ask: Ask, reserved: Mapping[Node, Resources]) -> bool:
         nothing = Resources()
         rooms = (
-            capacity.plus(self._stuck_in[node].used, -1).plus(reserved.get(node, nothing), -1)
+            (node, capacity.plus(self._stuck_in[node].used, -1).plus(reserved.get(node, nothing), -1))
             for node, capacity in self._capacities(ask).items()
         )
         return has_places(ask, rooms)
@@ -216,7 +217,7 @@ class Deadlocks:
         role: Account = ("masters", job.leaf) if ask.is_master else ("tasks", job)
         accounts: list[Account] = [container.node, job, job.user, role, *job.leaf.lineage, *ask.caps]
         for account in accounts:
-            self._stuck_in[account].enter(ask, change)
+            self._stuck_in[account].enter(container, change)
 
 
 def _masters_that_ask(scheduler: Scheduler) -> Iterable[Container]:

@@ -27,6 +27,7 @@ from treadle.scheduling.explain.shortfall import gang_shortfall, largest_holders
 from treadle.scheduling.explain.wording import first_of, some_of
 from treadle.scheduling.nodes.node import Node
 from treadle.scheduling.placement.feasibility import Rejection, capable_of, likeness, rejection, satisfies
+from treadle.scheduling.placement.maximums import within_maximums
 from treadle.scheduling.placement.quotas import quota_owners
 from treadle.scheduling.scheduler import Scheduler
 from treadle.scheduling.work import Ask, Container, Job
@@ -82,7 +83,7 @@ class Explainer:
         else:
             misfit = self._not_fitting(ask)
             why = misfit or self._fits(ask)
-            why.requested = ask.shape.size.times(ask.batch).to_size()
+            why.requested = ask.size.times(ask.batch).to_size()
             why.nodes_failed = {TEST_NAMES[test]: len(nodes) for test, nodes in self._census(ask).items() if test}
         return why if why.reason == "starting" else self._judged(ask, why, lacks_nodes=misfit is not None)
 
@@ -162,6 +163,10 @@ class Explainer:
             return Why("gang", no_such_label(ask.same, (key for key, _ in index.by_label)), False)
         if not usable and not outlook.suited(ask) and (dedicated := outlook.dedicated(ask)):
             return by_dedication(dedicated)
+        if ask.shape.exclusive and (suited := outlook.suited(ask)):
+            within = within_maximums(ask, self._scheduler.index)
+            if not any(node.bit & within for node in usable or suited):
+                return self.limits.over_maximum(ask, usable or suited)
         if not usable and not ask.shape.needs_gpus and (suited := outlook.suited(ask)):
             why = by_keep_per_gpu(ask, suited)
             return replace(why, message=why.message + self.other_way(ask))
@@ -228,6 +233,8 @@ class Explainer:
         nodes = [node for node in census[furthest] if node in among] or census[furthest]
         if furthest is Rejection.QUOTA:
             return self.limits.over_quota(ask, nodes)
+        if furthest is Rejection.MAXIMUM:
+            return self.limits.over_maximum(ask, nodes)
         why = Why(REASONS[furthest], self._describe_misfit(ask, furthest, nodes), True)
         tags = self._ledger.tags
         allowed = [n for n in usable if ask.constraint is None or satisfies(n, ask.constraint, ask.job.id, tags)]
@@ -264,13 +271,20 @@ class Explainer:
         if leaves_some_out and self._outlook.could_use(ask):
             node = "node that it could use"
         with_room = "and that has room for it" if " that " in node else "with room for it"
+        named, size = some_of(sorted(ask.on_nodes)), _counted(shape.size)
+        if ask.on_nodes and test > Rejection.AVOIDED:
+            node = f"node among {named}"
         return {
             Rejection.OWNER: f"each node in service has an agent without root, for another user's jobs: {where}",
-            Rejection.AVOIDED: f"it avoids every {node}",
+            Rejection.AVOIDED: f"it may run only on {named}, and none is open to it"
+            if named
+            else f"it avoids every {node}",
             Rejection.LABEL: f"no {node} has the labels {labels}",
             Rejection.DEDICATED: f"each {node} is dedicated to other work, and too small for it: {where}",
             Rejection.WINDOW: f"each {node} is closed to it for a window, and too small for it: {where}",
-            Rejection.NO_ROOM: f"no {node} has {_counted(shape.size)} free",
+            Rejection.NO_ROOM: f"no {node} is empty and has {size}"
+            if shape.exclusive
+            else f"no {node} has {size} free",
             Rejection.KEPT_FOR_GPUS: f"the room on {where} is kept for the free GPUs there, by `keep_per_gpu`",
             Rejection.DEVICES: f"no {node} {with_room} has {cards_wanted(shape)} free",
             Rejection.NUMA: f"{where} could hold {shape.size}, but no NUMA node there has that left",
@@ -299,6 +313,8 @@ class Explainer:
         if self._outlook.suited(ask):
             return "; `keep_per_gpu` leaves too little on each node that is large enough"
         if capable_of(ask.shape, index) & index.open_to(ask.job.user.name):
+            if ask.on_nodes:
+                return ", nor would when empty"
             return "; it avoids each node that is large enough, or its constraint rules that out"
         largest = max(nodes, key=lambda node: (node.capacity.memory, node.capacity.millicores))
         excluded = some_of(withheld_cards((node.spec for node in nodes), ask.shape, excluded=True))

@@ -11,10 +11,11 @@ from treadle.scheduling.backlog.limits import Limit, cap_reached, counts_in, que
 from treadle.scheduling.explain.outlook import Outlook, models_for
 from treadle.scheduling.explain.shortfall import largest_holders, scarcest, shortfall
 from treadle.scheduling.nodes.node import Node
+from treadle.scheduling.placement.maximums import passed_maximum
 from treadle.scheduling.placement.quotas import passed_quota
 from treadle.scheduling.queues.allotments import Cap
 from treadle.scheduling.queues.tree import Queue
-from treadle.scheduling.work import Ask, Container, Job
+from treadle.scheduling.work import Ask, Container, Job, User
 
 
 class LimitReasons:
@@ -36,7 +37,7 @@ class LimitReasons:
 
     def reached(self, ask: Ask, limit: Limit) -> Why:
         job, leaf = ask.job, ask.job.leaf
-        wanted = ask.shape_as_asked.size if limit is Limit.CONTAINER_MAX else ask.shape.size.times(ask.batch)
+        wanted = ask.size_as_asked() if limit is Limit.CONTAINER_MAX else ask.size.times(ask.batch)
         queue = queue_at_maximum(ask, ask.batch) or leaf
         masters = f"the masters of {leaf.path}"
         cap = cap_reached(ask, ask.batch, limit)
@@ -58,9 +59,10 @@ class LimitReasons:
         name = scarcest([too_large or shortfall(bound, allowed.plus(used, -1))])
         assert name is not None
         most, has, more = (describe_amount(name, a) for a in (maximum[name], used.get(name), wanted.get(name)))
+        asks_for = "with whole nodes it takes at least" if ask.shape.exclusive else "it asks for"
         why = Why(
             reason,
-            f"{self._scheduler.tree.config.spelled(key)} allows {owner} {most}; {has} is used and it asks for {more}",
+            f"{self._scheduler.tree.config.spelled(key)} allows {owner} {most}; {has} is used and {asks_for} {more}",
             not too_large,
             XML_NAMES[key],
             limit={name: in_user_units(name, amount) for name, amount in maximum.items()},
@@ -102,6 +104,38 @@ class LimitReasons:
             used={name: has},
             holders=largest_holders(filter(quota.counts, counted), GPUS),
             short_of=GPUS,
+        )
+
+    def over_maximum(self, ask: Ask, nodes: list[Node]) -> Why:
+        """Each of the nodes, taken whole, would pass a maximum. It names the smallest."""
+        node = min(nodes, key=lambda node: (node.capacity.get(GPUS), node.capacity.millicores, node.capacity.memory))
+        maximum = passed_maximum(node, ask, when_idle=True) or passed_maximum(node, ask)
+        assert maximum is not None
+        owner, resource = maximum.owner, maximum.resource
+        if isinstance(owner, Cap):
+            reason, key, who = _in_words(owner)[:3]
+        elif isinstance(owner, Job):
+            reason, key, who = "job_max", "max_job_share", "this job"
+        elif isinstance(owner, User):
+            reason, key, who = "user_max", "max", f"user {owner.name}"
+        else:
+            reason, key, who = "queue_max", "max" if owner else "max_container", (owner or ask.job.leaf).path
+        name, of_models = (f"{GPUS}:{maximum.models}", f" of {maximum.models}") if maximum.models else (resource, "")
+        most, has, more = (describe_amount(resource, n) for n in (maximum.limit, maximum.used, maximum.amount_on(node)))
+        setting = self._scheduler.tree.config.spelled(key)
+        counted = self._running(
+            lambda other: other.job is owner if owner is None or isinstance(owner, Job) else counts_in(owner, other)
+        )
+        return Why(
+            reason,
+            f"{setting} allows {who} {most}{of_models}; {has} is used, and all of {node.name} would be {more}"
+            + ", beside the gang's other nodes" * (ask.batch > 1),
+            self._outlook.fits_when_empty(ask),
+            XML_NAMES[key],
+            limit={name: in_user_units(resource, maximum.limit)},
+            used={name: in_user_units(resource, maximum.used)},
+            holders=largest_holders(filter(maximum.counts, counted), resource),
+            short_of=resource,
         )
 
     def _running(self, is_counted: Callable[[Ask], bool]) -> Iterator[Container]:

@@ -19,6 +19,7 @@ from treadle.scheduling.explain.shortfall import gang_shortfall
 from treadle.scheduling.nodes.node import Node
 from treadle.scheduling.placement.domains import places_on_empty
 from treadle.scheduling.placement.feasibility import capable_of, likeness, satisfies, shortage
+from treadle.scheduling.placement.maximums import could_ever_take, owners_of_maximums, passed_maximum
 from treadle.scheduling.placement.quotas import could_ever_have, quota_owners, quotas_on
 from treadle.scheduling.scheduler import Scheduler
 from treadle.scheduling.work import Ask, Container, Shape
@@ -65,7 +66,8 @@ class Outlook:
     def kind_of(self, ask: Ask) -> object:
         """Equal for asks that empty nodes take or refuse alike, tags aside."""
         owner = ask.job.user if self.scheduler.index.private else None
-        return ask.shape.key, ask.batch, ask.same, owner, ask.constraint, ask.avoid_nodes, tuple(quota_owners(ask))
+        limited = (ask.job.leaf, ask.job.user) if ask.shape.exclusive else tuple(quota_owners(ask))
+        return ask.shape.key, ask.batch, ask.same, owner, ask.constraint, ask.node_names(), limited
 
     def is_possible(self, ask: Ask) -> bool:
         """Whether it could start once jobs have ended and withheld cards have returned."""
@@ -80,11 +82,19 @@ class Outlook:
             self._places[kind] = min(
                 _places_when_empty(self.could_use(ask), ask), self.places_under_quotas(ask, now=False)
             )
+            if ask.shape.exclusive and not could_ever_take(self.could_use(ask), ask):
+                self._places[kind] = 0
         if self._places[kind] < ask.batch or not self.scheduler.placer.domains.of(ask):
             return False
         # A trial counts the job's own tags; those of other jobs may yet come or go.
         whose = {test.namespace.kind for test in cardinalities(ask.constraint)}
-        if whose != {"self"} or ask.confined or quota_owners(ask) or self.scheduler.ledger.calendar.closed_to(ask):
+        if (
+            whose != {"self"}
+            or ask.confined
+            or quota_owners(ask)
+            or owners_of_maximums(ask)
+            or self.scheduler.ledger.calendar.closed_to(ask)
+        ):
             return True
         return not self.scheduler.placer.allowed(ask) or self._start(ask) is not None
 
@@ -126,7 +136,8 @@ class Outlook:
     def could_use(self, ask: Ask) -> list[Node]:
         """The nodes that would take it if they were empty, tags aside: those come and go."""
         if (kind := self.kind_of(ask)) not in self._usable:
-            nodes, is_limited = self.suited(ask), self.scheduler.index.keep_per_gpu or quota_owners(ask)
+            nodes = self.suited(ask)
+            is_limited = self.scheduler.index.keep_per_gpu or quota_owners(ask) or ask.shape.exclusive
             self._usable[kind] = [node for node in nodes if _leaves_enough(node, ask)] if is_limited else nodes
         return self._usable[kind]
 
@@ -169,12 +180,12 @@ class Outlook:
         index, tags = self.scheduler.index, self.scheduler.ledger.tags
 
         def allows(node: Node) -> bool:
-            return node.name not in ask.avoid_nodes and holds(
+            return not ask.excludes(node) and holds(
                 ask.constraint, lambda test: isinstance(test, Cardinality) or satisfies(node, test, ask.job.id, tags)
             )
 
         nodes = index.nodes(bits & index.open_to(ask.job.user.name))
-        return list(filter(allows, nodes) if ask.constraint or ask.avoid_nodes else nodes)
+        return list(filter(allows, nodes) if ask.constraint or ask.avoid_nodes or ask.on_nodes else nodes)
 
     def _start(self, ask: Ask) -> float | None:
         """`None` if no room could be reserved for it."""
@@ -208,10 +219,12 @@ def _emptied(spec: NodeSpec, ask: Ask) -> EmptyNode:
 
 def _leaves_enough(node: Node, ask: Ask) -> bool:
     """Whether an empty node's GPUs would keep their cores and memory, or its quotas allow it a card there."""
+    if ask.shape.exclusive and passed_maximum(node, ask, when_idle=True):
+        return False
     if ask.shape.needs_gpus:
         barred = [model for model in node.gpu_models() if not could_ever_have(model, ask)]
         return not barred or node.machine.blank().has_devices(ask.shape.size, ask.shape.wants, barred)
-    return ask.shape.size.fits_in(room_beside_gpus(node))
+    return ask.shape.size_on(node).fits_in(room_beside_gpus(node))
 
 
 def room_beside_gpus(node: Node) -> Resources:

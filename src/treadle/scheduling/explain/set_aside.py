@@ -40,13 +40,16 @@ def by_reservation(ask: Ask, nodes: list[Node], reserved: Reserved) -> Why:
         message += f"; a time limit of at most {format_duration(reserved.short_task_s)} would let it in"
     elif reserved.now < reservation.start < math.inf:
         message += f"; a time limit under {format_duration(reservation.start - reserved.now)} would let it in"
-    wanted = ask.shape.size.times(ask.batch)
+    wanted = ask.size.times(ask.batch)
     rooms = (node.free.plus(reservation.room_on(node), -1) for node in reservation.containers_on)
     return Why("no_room", message, True, short_of=scarcest(shortfall(wanted, room) for room in rooms))
 
 
 def by_keep_per_gpu(ask: Ask, nodes: list[Node]) -> Why:
     """Each of the nodes is large enough, but not beside what its idle GPUs keep."""
+    if ask.shape.exclusive:
+        where = some_of(node.name for node in nodes)
+        return Why("no_room", f"with `keep_per_gpu`, only a task that asks for a GPU may take all of {where}", False)
     missing = {node: shortfall(ask.shape.size, room_beside_gpus(node)) for node in nodes}
     best = min(nodes, key=lambda node: sum(missing[node].values()))
     room = room_beside_gpus(best)

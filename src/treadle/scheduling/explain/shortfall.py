@@ -1,6 +1,6 @@
 """Which resource an ask is short of, and which jobs hold most of it."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Final
 
@@ -22,7 +22,7 @@ def shortfall(wanted: Resources, room: Resources) -> Shortfall:
 def shortfalls_on(nodes: list[Node], shape: Shape) -> list[Shortfall]:
     """Where only cores and memory are wanted, nodes with the same amounts free share an answer."""
     size = shape.size
-    if size.named or shape.wants.numa or any(node.keep_per_gpu for node in nodes):
+    if size.named or shape.wants.numa or shape.exclusive or any(node.keep_per_gpu for node in nodes):
         return [_shortfall_on(node, shape) for node in nodes]
     rooms = [(min(node.free.memory, size.memory), min(node.free.millicores, size.millicores)) for node in nodes]
     answers = {room: shortfall(size, Resources(room[0], room[1])) for room in set(rooms)}
@@ -32,7 +32,7 @@ def shortfalls_on(nodes: list[Node], shape: Shape) -> list[Shortfall]:
 def _shortfall_on(node: Node, shape: Shape) -> Shortfall:
     """Free cards of the wrong kind are of no use, and nor is room that lies on several NUMA nodes."""
     size, machine = shape.size, node.machine
-    missing = shortfall(size, node.free if shape.needs_gpus else node.room_without_gpus())
+    missing = shortfall(shape.size_on(node), node.free if shape.needs_gpus else node.room_without_gpus())
     for cards in (GPUS, FPGAS):
         wanted = 0 if cards in missing else size.get(cards)
         if wanted and not machine.has_devices(Resources(0, 0, {cards: wanted}), shape.wants):
@@ -64,8 +64,8 @@ def scarcest(shortfalls: Iterable[Shortfall]) -> str | None:
 
 def largest_holders(containers: Iterable[Container], resource: str) -> list[Holder]:
     held: dict[Job, Resources] = defaultdict(Resources)
-    for ask, count in Counter(container.ask for container in containers).items():
-        held[ask.job].add(ask.shape.size, count)
+    for container in containers:
+        held[container.ask.job].add(container.size)
     holding = (job for job, size in held.items() if size.get(resource))
     largest = sorted(holding, key=lambda job: (-held[job].get(resource), job.sequence))[:HOLDERS_SHOWN]
     return [Holder(job.id, job.user.name, job.leaf.path, held[job].to_size()) for job in largest]

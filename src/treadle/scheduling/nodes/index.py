@@ -127,6 +127,14 @@ class NodeIndex:
         named = {label[1]: nodes for label, nodes in self.by_label.items() if label[0] == PARTITION_LABEL and label[1]}
         return named | {NO_PARTITION: self.all ^ sum(named.values())}
 
+    def smallest_first(self) -> list[int]:
+        """The sets of nodes of equal size: by cards, then cores, then memory."""
+        by_size: dict[tuple[int, int, int], int] = {}
+        for empty, alike in self.kinds.values():
+            size = empty.free_devices, empty.capacity.millicores, empty.capacity.memory
+            by_size[size] = by_size.get(size, 0) | alike
+        return [by_size[size] for size in sorted(by_size)]
+
     def find_peers(self) -> int:
         """Give the nodes that no task can tell apart one `peer_slot`. Returns how many such groups there are."""
         first: dict[object, int] = {}

@@ -8,7 +8,7 @@ from treadle.model.constraints import AllOf, Cardinality, Constraint, LabelTest
 from treadle.model.resources import GPUS
 from treadle.scheduling.nodes.index import ALL_NODES, NodeIndex
 from treadle.scheduling.nodes.node import Node
-from treadle.scheduling.placement.feasibility import labels_allow, shortage, suited_to
+from treadle.scheduling.placement.feasibility import labels_allow, names_allow, shortage, suited_to
 from treadle.scheduling.placement.quotas import could_ever_have, quota_owners
 from treadle.scheduling.work import Ask
 
@@ -38,7 +38,7 @@ class Domains:
             return ANYWHERE
         job = ask.job
         limited = (job.leaf.path, job.user.groups) if quota_owners(ask) else None
-        kind = ask.shape.key, ask.count, ask.same, ask.tags, ask.constraint, ask.avoid_nodes, job.user.name, limited
+        kind = ask.shape.key, ask.count, ask.same, ask.tags, ask.constraint, ask.node_names(), job.user.name, limited
         if kind not in self._known:
             if len(self._known) >= KINDS_KEPT:
                 self.forget()
@@ -53,7 +53,7 @@ class Domains:
     def _large_enough(self, ask: Ask) -> list[Domain]:
         index = self._index
         nodes = suited_to(ask.shape, index) & index.open_to(ask.job.user.name) & labels_allow(ask.constraint, index)
-        nodes &= ~sum({node.bit for node in index.leaving} | {index.nodes_in("node", name) for name in ask.avoid_nodes})
+        nodes &= names_allow(ask, index) & ~sum([node.bit for node in index.leaving])
         places = [nodes] if ask.same is None else sorted([nodes & place for place in index.places(ask.same)])
         models = [model for model in self._models(ask) if could_ever_have(model, ask, ask.count)]
         of_one_model = [Domain(place & index.by_card[GPUS, model], model) for model in models for place in places]
@@ -82,7 +82,7 @@ def places_on_empty(empty: Node, ask: Ask, barred: Collection[str] = ()) -> int:
         places < ask.batch and shortage(empty, shape) is None and machine.has_devices(shape.size, shape.wants, barred)
     ):
         machine.take(str(places), machine.choose(shape.size, shape.wants, barred))
-        empty.free.add(shape.size, -1)
+        empty.free.add(shape.size_on(empty), -1)
         places += 1
     return places
 

@@ -9,6 +9,7 @@ from treadle.model.resources import FPGAS, GPUS, MILLI, Resources
 from treadle.scheduling.nodes.index import ALL_NODES, NodeIndex
 from treadle.scheduling.nodes.node import Node
 from treadle.scheduling.placement.ledger import Ledger
+from treadle.scheduling.placement.maximums import passed_maximum
 from treadle.scheduling.placement.quotas import barred_models, quota_owners
 from treadle.scheduling.tags import TagCounts
 from treadle.scheduling.work import Ask, Shape
@@ -27,15 +28,16 @@ class Rejection(IntEnum):
     DEVICES = 8
     NUMA = 9
     QUOTA = 10
-    CONSTRAINT = 11
-    LOCALITY = 12
-    FENCED = 13
+    MAXIMUM = 11
+    CONSTRAINT = 12
+    LOCALITY = 13
+    FENCED = 14
 
 
 def rejection(node: Node, ask: Ask, ledger: Ledger) -> Rejection | None:
     if node.only_user is not None and node.only_user != ask.job.user.name:
         return Rejection.OWNER
-    if ask.avoid_nodes and node.name in ask.avoid_nodes:
+    if (ask.avoid_nodes or ask.on_nodes) and ask.excludes(node):
         return Rejection.AVOIDED
     if ask.shape.labels and not ask.shape.labels.items() <= node.labels.items():
         return Rejection.LABEL
@@ -45,6 +47,8 @@ def rejection(node: Node, ask: Ask, ledger: Ledger) -> Rejection | None:
         return Rejection.WINDOW
     if (short := lack(node, ask)) is not None:
         return short
+    if ask.shape.exclusive and passed_maximum(node, ask) is not None:
+        return Rejection.MAXIMUM
     if ask.constraint is not None and not satisfies(node, ask.constraint, ask.job.id, ledger.tags):
         return Rejection.CONSTRAINT
     if ask.confined and node.name not in ask.prefer_nodes and node.rack not in ask.prefer_racks:
@@ -59,9 +63,11 @@ def likeness(ask: Ask, ledger: Ledger) -> object:
     job = ask.job
     if ask.confined or ask in ledger.nominated or (ask.constraint and (job.containers or ask.gang)):
         return ask
+    if ask.shape.exclusive and job.containers and job.leaf.max_per_job:
+        return ask
     owner = job.user if job.user.owns_nodes else None
-    kind = ask.shape.key, ask.batch, ask.same, ask.tags, ask.constraint, ask.avoid_nodes, owner
-    if ledger.calendar.windows or quota_owners(ask):
+    kind = ask.shape.key, ask.batch, ask.same, ask.tags, ask.constraint, ask.node_names(), owner
+    if ledger.calendar.windows or quota_owners(ask) or ask.shape.exclusive:
         return kind, job.user, job.leaf, ask.time_limit_s
     return kind
 
@@ -80,6 +86,24 @@ def suited_to(shape: Shape, index: NodeIndex) -> int:
         if key not in shape.labels:
             bits &= ~dedicated
     return bits
+
+
+def names_allow(ask: Ask, index: NodeIndex) -> int:
+    bits = sum([index.nodes_in("node", name) for name in ask.on_nodes]) if ask.on_nodes else ALL_NODES
+    for name in ask.avoid_nodes:
+        bits &= ~index.nodes_in("node", name)
+    return bits
+
+
+def least_size(ask: Ask, index: NodeIndex) -> Resources:
+    """What one of its containers takes at least, of each resource, whichever node it gets."""
+    if not ask.shape.exclusive:
+        return ask.shape.size
+    nodes = suited_to(ask.shape, index) & index.open_to(ask.job.user.name) & labels_allow(ask.constraint, index)
+    if ask.on_nodes:
+        nodes &= sum([index.nodes_in("node", name) for name in ask.on_nodes])
+    sizes = [empty.capacity for empty, alike in index.kinds.values() if alike & nodes] or [ask.shape.size]
+    return Resources.of({name: min([size.get(name) for size in sizes]) for name in sizes[0].amounts()})
 
 
 def labels_allow(constraint: Constraint | None, index: NodeIndex) -> int:
@@ -124,7 +148,9 @@ def shortage(node: Node, shape: Shape) -> Rejection | None:
     size, free = shape.size, node.free
     if size.memory > free.memory or size.millicores > free.millicores:
         return Rejection.NO_ROOM
-    if node.keep_per_gpu is not None and not shape.needs_gpus and _takes_what_is_kept(size, node):
+    if shape.exclusive and not node.capacity.fits_in(free):
+        return Rejection.NO_ROOM
+    if node.keep_per_gpu is not None and not shape.needs_gpus and _takes_what_is_kept(shape.size_on(node), node):
         return Rejection.KEPT_FOR_GPUS
     if size.named:
         lacks_devices = False

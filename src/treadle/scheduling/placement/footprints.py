@@ -36,7 +36,7 @@ class Footprints:
             if (footprint := by_slot.get(slot)) is None:
                 footprint = by_slot[slot] = Footprint()
             footprint.containers += sign
-            footprint.used.add(container.ask.shape.size, sign)
+            footprint.used.add(container.size, sign)
             for card, amount in container.cards.items():
                 footprint.cards[card] = footprint.cards.get(card, 0) + sign * amount
             if not footprint.containers:
@@ -59,7 +59,7 @@ def held_in(reach: Reach, containers: Iterable[Container]) -> Resources:
     total = Resources()
     for container in containers:
         if reach.nodes & container.node.bit:
-            _add(total, container.ask.shape.size, container.cards, reach)
+            _add(total, container.size, container.cards, reach)
     return total
 
 

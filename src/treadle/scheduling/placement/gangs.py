@@ -15,7 +15,7 @@ def plan_gang(ask: Ask, tasks: int, choices: Iterator[Node], plan: Plan) -> list
     Each choice is drawn with the containers before it in the plan, so it sees their room, cards and tags. To make room
     for its node, `choices` may change the plan too. The search is greedy: no choice is revisited.
     """
-    start = plan.mark()
+    start, planned = plan.mark(), ask.planned
     nodes: list[Node] = []
     try:
         for node in choices:
@@ -23,25 +23,27 @@ def plan_gang(ask: Ask, tasks: int, choices: Iterator[Node], plan: Plan) -> list
             if len(nodes) == tasks:
                 return nodes
             plan.place(ask, node)
+            ask.planned += 1
         return []
     finally:
         plan.rewind(start)
+        ask.planned = planned
 
 
-def has_places(ask: Ask, rooms: Iterable[Resources]) -> bool:
+def has_places(ask: Ask, rooms: Iterable[tuple[Node, Resources]]) -> bool:
     """Whether the rooms are enough for all that start together, by amounts alone. That is far cheaper than a plan."""
     missing = ask.batch
-    for room in rooms:
-        missing -= places_in(room, ask)
+    for node, room in rooms:
+        missing -= places_in(room, node, ask)
         if missing <= 0:
             return True
     return False
 
 
-def places_in(room: Resources, ask: Ask) -> int:
+def places_in(room: Resources, node: Node, ask: Ask) -> int:
     """By amounts alone, and up to as many as start together."""
     places = ask.batch
-    for name, amount in ask.shape.size.amounts().items():
+    for name, amount in ask.shape.size_on(node).amounts().items():
         if amount:
             places = min(places, max(0, room.get(name)) // amount)
     return places

@@ -57,7 +57,17 @@ class Ledger:
         self.index.describe(node, spec)
         for container in self.containers_on[node].values():
             self.enter_tags(container, container.ask.tags, 1)
+            self.keep_whole(container)
         return node
+
+    def keep_whole(self, container: Container) -> None:
+        """An exclusive container keeps others out of what its node has gained, and is charged no more for that."""
+        free = container.node.free
+        if container.ask.shape.exclusive:
+            gained = Resources.of({name: max(0, amount) for name, amount in free.amounts().items()})
+            self.enter_room(container, -1)
+            container.room = container.room.plus(gained)
+            self.enter_room(container, 1)
 
     def remove_node(self, node: Node) -> None:
         self.index.remove(node)
@@ -74,7 +84,7 @@ class Ledger:
                 cards.update({card: amount * count for card, amount in empty.cards.items()})
         for node in leaving:
             for container in self.containers_on[node].values():
-                size.add(container.ask.shape.size)
+                size.add(container.size)
                 cards.update(container.cards)
         return Resources.of(size.amounts()), cards
 
@@ -86,11 +96,14 @@ class Ledger:
 
     def recount_caps(self, jobs: Iterable[Job]) -> None:
         """After the queues have worked out their limits anew."""
+        has_caps = False
         for job in jobs:
             for ask in job.asks:
                 ask.take_caps()
-                for cap in ask.caps:
-                    cap.enter(ask.shape.size, ask.is_master, ask.running + self.nominated.get(ask, 0))
+                has_caps = has_caps or bool(ask.caps)
+        for container in self.booked() if has_caps else ():
+            for cap in container.ask.caps:
+                cap.enter(container.size, container.ask.is_master, 1)
 
     def gives_way(self, job: Job) -> bool:
         return self.reclaims and job.leaf.is_reclaimable
@@ -113,7 +126,7 @@ class Ledger:
             enter_member(self.running, job.leaf, job, sign)
         if self.charged:
             for usage in self.charged.get(job, ()):
-                usage.charge(container.ask.shape.size, sign, now)
+                usage.charge(container.size, sign, now)
 
     def enter(self, container: Container, sign: int) -> None:
         self.enter_room(container, sign)
@@ -123,9 +136,9 @@ class Ledger:
 
     def enter_room(self, container: Container, sign: int) -> None:
         node = container.node
-        node.free.add(container.ask.shape.size, -sign)
+        node.free.add(container.room, -sign)
         if self.reclaims and container.ask.job.leaf.is_reclaimable:
-            node.lent.add(container.ask.shape.size, sign)
+            node.lent.add(container.room, sign)
         if container.assignment is not NOTHING_ASSIGNED:
             # A withheld card is part of the node only for as long as a container has it.
             gpus, fpgas = node.machine.gpus.total(), node.machine.fpgas.total()
@@ -141,7 +154,7 @@ class Ledger:
 
     def enter_usage(self, container: Container, sign: int) -> None:
         ask = container.ask
-        job, size = ask.job, ask.shape.size
+        job, size = ask.job, container.size
         size.add_to_each(job.accounts, sign)
         for cap in ask.caps:
             cap.enter(size, ask.is_master, sign)
@@ -174,7 +187,7 @@ class Ledger:
         for container in job.containers.values():
             self.enter_usage(container, sign)
             if self.gives_way(job):
-                container.node.lent.add(container.ask.shape.size, sign)
+                container.node.lent.add(container.room, sign)
         if job.containers:
             enter_member(self.running, job.leaf, job, sign)
         self.charge_job(job, sign, now)
@@ -191,4 +204,4 @@ class Ledger:
             usages = self.charged.pop(job, [])
         for usage in usages:
             usage.jobs += sign
-            usage.charge(Resources.total(c.ask.shape.size for c in job.containers.values()), sign, now)
+            usage.charge(Resources.total(c.size for c in job.containers.values()), sign, now)

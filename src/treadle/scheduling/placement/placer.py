@@ -7,18 +7,19 @@ A gang takes the fewest nodes first, then the fewest racks.
 
 from collections.abc import Iterator
 from itertools import chain, takewhile
-from operator import attrgetter, itemgetter
+from operator import itemgetter
 from typing import Final
 
 from treadle.model.constraints import AllOf, Cardinality, Constraint, LabelTest
-from treadle.model.resources import FPGAS, GPUS, MILLI
+from treadle.model.resources import FPGAS, GPUS, MILLI, Resources
 from treadle.scheduling.nodes.index import ALL_NODES, above
 from treadle.scheduling.nodes.node import Node
 from treadle.scheduling.placement.domains import Domains
-from treadle.scheduling.placement.feasibility import capable_of, labels_allow, rejection
+from treadle.scheduling.placement.feasibility import capable_of, labels_allow, names_allow, rejection
 from treadle.scheduling.placement.fragmentation import GpuDemand
 from treadle.scheduling.placement.gangs import has_places, most_compact, places_in, plan_gang
 from treadle.scheduling.placement.ledger import Ledger
+from treadle.scheduling.placement.maximums import within_maximums
 from treadle.scheduling.placement.plan import Plan
 from treadle.scheduling.placement.quotas import quota_owners, within_quota
 from treadle.scheduling.placement.vacancies import Vacancies
@@ -59,7 +60,7 @@ class Placer:
         if not ask.gang:
             node = self._best(ask, vacancies, ALL_NODES, only)
             return [] if node is None else [node]
-        if not has_places(ask, map(attrgetter("free"), vacancies.with_room(ALL_NODES))):
+        if not has_places(ask, map(_with_its_room, vacancies.with_room(ALL_NODES))):
             return []
         placements, sought = [], self._index.sought_within(vacancies.capable) if ask.shape.needs_gpus else 0
         for domain in self.domains.of(ask):
@@ -85,16 +86,18 @@ class Placer:
         return capable_of(ask.shape, self._index) & self.permitted(ask)
 
     def permitted(self, ask: Ask) -> int:
-        """The nodes that its user, constraint, quotas, windows and wishes may allow, room aside."""
+        """The nodes that its user, constraint, maximums, windows and wishes may allow, room aside."""
         bits = ALL_NODES if ask.constraint is None else self._may_satisfy(ask.constraint, ask.job.id)
         if self._index.private:
             bits &= self._index.open_to(ask.job.user.name)
-        for name in ask.avoid_nodes:
-            bits &= ~self._index.nodes_in("node", name)
+        if ask.avoid_nodes or ask.on_nodes:
+            bits &= names_allow(ask, self._index)
         if self._ledger.calendar.windows:
             bits &= ~self._ledger.calendar.closed_to(ask)
         if ask.shape.needs_gpus and quota_owners(ask):
             bits &= within_quota(ask, self._index)
+        if ask.shape.exclusive:
+            bits &= within_maximums(ask, self._index)
         if ask.confined:
             on_nodes, on_racks = self.preferred(ask)
             bits &= on_nodes | on_racks
@@ -138,7 +141,7 @@ class Placer:
 
     def _places_on(self, node: Node, ask: Ask, only: NodeFilter | None) -> int:
         """It takes one. A trial is slow, so amounts and whole cards are counted where nothing else matters."""
-        shape, most = ask.shape, places_in(node.free, ask)
+        shape, most = ask.shape, places_in(node.free, node, ask)
         cards, part = divmod(shape.size.get(GPUS), MILLI)
         if cards:
             most = min(most, node.gpu_rests.count(MILLI) // cards)
@@ -158,7 +161,7 @@ class Placer:
             yield node
 
     def _best(self, ask: Ask, vacancies: Vacancies, bits: int, only: NodeFilter | None) -> Node | None:
-        is_restricted = ask.constraint or ask.avoid_nodes or ask.confined or ask.shape.needs_gpus
+        is_restricted = ask.constraint or ask.avoid_nodes or ask.on_nodes or ask.confined or ask.shape.may_take_devices
         if is_restricted or self._index.private or self._ledger.calendar.windows:
             bits &= self.permitted(ask)
         if ask.prefer_nodes or ask.prefer_racks:
@@ -170,6 +173,11 @@ class Placer:
         return unsought or self._by_cards(ask, vacancies, bits, only)
 
     def _by_cards(self, ask: Ask, vacancies: Vacancies, bits: int, only: NodeFilter | None) -> Node | None:
+        if ask.shape.exclusive:
+            for nodes in self._fullest_first(ask, vacancies, bits):
+                if node := self._first(ask, vacancies, nodes, only):
+                    return node
+            return None
         if ask.shape.wants.bitstream_sha256 is not None:
             return self._by_bitstream(ask, vacancies, bits, only)
         by_free_devices = self._index.by_free_devices
@@ -191,7 +199,10 @@ class Placer:
         return best
 
     def _fullest_first(self, ask: Ask, vacancies: Vacancies, bits: int) -> Iterator[int]:
-        """The sets of nodes with equally many devices free, and enough for the ask."""
+        """The sets of nodes with equally many devices free, and enough for the ask. Whole nodes go by their size."""
+        if ask.shape.exclusive:
+            yield from [bits & alike for alike in self._index.smallest_first() if bits & alike]
+            return
         size, by_free_devices = ask.shape.size, self._index.by_free_devices
         wanted = size.get(GPUS) + MILLI * size.get(FPGAS)
         bits &= vacancies.candidates
@@ -252,6 +263,10 @@ class Placer:
         for part in constraint.parts:
             bits = bits & self._may_satisfy(part, job_id) if all_of else bits | self._may_satisfy(part, job_id)
         return bits
+
+
+def _with_its_room(node: Node) -> tuple[Node, Resources]:
+    return node, node.free
 
 
 def _spread(nodes: list[Node], sought: int) -> tuple[int, int, bool, int, int]:

@@ -15,6 +15,8 @@ from treadle.scheduling.work import NOTHING_ASSIGNED, Ask, Container
 
 def assignment_on(node: Node, ask: Ask) -> Assignment:
     shape = ask.shape
+    if shape.exclusive:
+        return node.machine.choose_all(shape.size, shape.wants)
     if shape.needs_devices or shape.wants.numa is not None:
         return node.machine.choose(shape.size, shape.wants, barred_models(node, ask))
     return NOTHING_ASSIGNED

@@ -76,7 +76,7 @@ class BetweenLeaves(PreemptionPolicy):
         return for_minimum or job.leaf in self._below_share
 
     def may_take(self, victim: Ask, ask: Ask) -> bool:
-        leaf, size, standing = victim.job.leaf, victim.shape.size, self._standing
+        leaf, size, standing = victim.job.leaf, victim.size, self._standing
         is_another = leaf is not ask.job.leaf and not leaf.is_reclaimable
         return (
             is_another and standing.has_surplus(leaf, standing.reach_of(ask), size) and _has_more_than_minimum(victim)
@@ -91,7 +91,7 @@ class BetweenLeaves(PreemptionPolicy):
         return None if cards is None else [*resources, *cards]
 
     def can_spare(self, victims: list[Container], ask: Ask, lacked: list[str], owed_in: list[str] | None) -> bool:
-        leaf, size = victims[0].ask.job.leaf, victims[0].ask.shape.size.times(len(victims))
+        leaf, size = victims[0].ask.job.leaf, Resources.total(victim.size for victim in victims)
         contested = lacked if owed_in is None else [name for name in lacked if name in owed_in]
         # For a minimum of what is not lacked, it takes only from a leaf that has no such claim itself.
         if not contested and owed_in is not None and not self._minimums_due(ask):
@@ -179,7 +179,7 @@ class WithinLeaf(PreemptionPolicy):
     def may_take(self, victim: Ask, ask: Ask) -> bool:
         who, owed = self.beneficiary(victim.job), self.beneficiary(ask.job)
         is_a_sibling = who is not owed and who.parent is owed.parent
-        return is_a_sibling and self._standing.has_surplus(who, self._standing.reach_of(ask), victim.shape.size)
+        return is_a_sibling and self._standing.has_surplus(who, self._standing.reach_of(ask), victim.size)
 
     def owed_in(self, ask: Ask) -> list[str] | None:
         return _cards_if_served(self._standing, self.beneficiary(ask.job), self._standing.reach_of(ask), ask.job.leaf)
@@ -248,7 +248,7 @@ class AmongJobs(WithinLeaf):
 
 
 def _is_for(ask: Ask, resources: list[Lack], reaches: list[Reach]) -> bool:
-    return ask.reach in reaches or any(each == ask.partition and ask.shape.size.get(name) for each, name in resources)
+    return ask.reach in reaches or any(each == ask.partition and ask.size.get(name) for each, name in resources)
 
 
 def _cards_if_served(standing: Standing, who: Schedulable, reach: Reach, leaf: Queue) -> list[str] | None:
@@ -259,7 +259,7 @@ def _cards_if_served(standing: Standing, who: Schedulable, reach: Reach, leaf: Q
 
 def _has_more_than_minimum(victim: Ask) -> bool:
     """Whether its leaf could lose one of its containers, and keep its minimum of something that it takes."""
-    size = victim.shape.size
+    size = victim.size
     lacking = _lacking_without(victim, size)
     return not lacking or any(name not in lacking for name, amount in size.amounts().items() if amount)
 

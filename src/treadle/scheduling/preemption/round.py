@@ -15,7 +15,7 @@ from treadle.scheduling.backlog.entry import Entry
 from treadle.scheduling.backlog.limits import Limit, Limits
 from treadle.scheduling.nodes.node import Node
 from treadle.scheduling.placement.domains import Domain
-from treadle.scheduling.placement.feasibility import likeness, rejection
+from treadle.scheduling.placement.feasibility import likeness, names_allow, rejection
 from treadle.scheduling.placement.ledger import Ledger
 from treadle.scheduling.placement.placer import Placer
 from treadle.scheduling.placement.plan import Plan
@@ -103,6 +103,7 @@ class Round:
     def _search(self, entry: Entry, domain: Domain, policy: PreemptionPolicy, donors: list[Queue]) -> Found:
         ask, vacancies, ledger = entry.ask, entry.group.vacancies, self._ledger
         allowed = vacancies.capable & domain.nodes & ledger.index.open_to(ask.job.user.name)
+        allowed &= names_allow(ask, ledger.index)
         allowed &= self._placer.permitted(ask) if ask.confined else ~ledger.calendar.closed_to(ask)
         if not allowed or not (
             ledger.evicting or self._may_have_victims(ask, allowed, vacancies.candidates, policy, donors)
@@ -116,7 +117,7 @@ class Round:
             # Being owed room gives no right to the idle room that it was refused: it must make room of its own.
             for node, reservation in () if policy.waits_its_turn else reserved.by_node.items():
                 idle = node.free.plus(node.lent)
-                if rejection(node, ask, ledger) is None or (node.lent and ask.shape.size.fits_in(idle)):
+                if rejection(node, ask, ledger) is None or (node.lent and ask.shape.size_on(node).fits_in(idle)):
                     room = reservation.kept_from(node, ask.shape).amounts()
                     plan.withhold(
                         node, Resources.of({name: max(0, min(n, idle.get(name))) for name, n in room.items()})
@@ -128,16 +129,16 @@ class Round:
         self, ask: Ask, allowed: int, roomy: int, policy: PreemptionPolicy, donors: list[Queue]
     ) -> bool:
         """By amounts alone. In a settled cluster no node could be cleared, and a round should then cost little."""
-        size, rooms = ask.shape.size, dict[Node, Resources]()
-        fits_already = any(size.fits_in(node.free) for node in self._ledger.index.nodes(allowed & roomy))
+        shape, rooms = ask.shape, dict[Node, Resources]()
+        fits_already = any(shape.size_on(node).fits_in(node.free) for node in self._ledger.index.nodes(allowed & roomy))
         for job in (job for leaf in donors for job in self._ledger.running.get(leaf, ())):
             here = [container for container in job.containers.values() if fits_already or container.node.bit & allowed]
             takeable = {victim for victim in {container.ask for container in here} if policy.may_evict(victim, ask)}
             for container in here:
                 if container.ask in takeable:
                     room = rooms.setdefault(container.node, container.node.free.copy())
-                    room.add(container.ask.shape.size)
-                    if fits_already or size.fits_in(room):
+                    room.add(container.room)
+                    if fits_already or shape.size_on(container.node).fits_in(room):
                         return True
         return False
 

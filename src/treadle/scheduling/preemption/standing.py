@@ -74,7 +74,10 @@ class Standing:
 
         Nor may it be left starved in that reach, or in a narrower one of its own: it could then strike back.
         """
-        (used, share), held = self._against_share(who, reach, victims), victims[0].ask.shape.size
+        (used, share), held = (
+            self._against_share(who, reach, victims),
+            Resources.total(victim.size for victim in victims),
+        )
         in_surplus = [name for name in lacked if held.get(name) and used.get(name) >= share.get(name)]
         if not (in_surplus if lacked else self.of(who, reach, victims) >= 1.0):
             return False

@@ -1,6 +1,5 @@
 """Choosing what to evict so that one task, or one whole gang, can start."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Final
@@ -10,6 +9,7 @@ from treadle.scheduling.backlog.limits import counts_in, owner_at_maximum
 from treadle.scheduling.nodes.node import Node
 from treadle.scheduling.placement.feasibility import Rejection, rejection, satisfies, shunned
 from treadle.scheduling.placement.gangs import plan_gang
+from treadle.scheduling.placement.maximums import Maximum, owners_of_maximums, passed_maximum
 from treadle.scheduling.placement.placer import NodeFilter
 from treadle.scheduling.placement.plan import Plan
 from treadle.scheduling.placement.quotas import barred_models, passed_quota, quota_owners
@@ -100,7 +100,8 @@ class VictimSearch:
                     allowed ^= container.node.bit
                     yield container.node
         # Victims elsewhere help only against a maximum or a rack's tags.
-        if self._ask.constraint or self._ask.gang or owner_at_maximum(self._ask) or quota_owners(self._ask):
+        ask = self._ask
+        if ask.constraint or ask.gang or owner_at_maximum(ask) or quota_owners(ask) or owners_of_maximums(ask):
             yield from self._ledger.index.nodes(allowed)
 
     def _jobs_in_order(self) -> Iterator[Job]:
@@ -139,11 +140,12 @@ class VictimSearch:
 
     def _could_clear(self, node: Node) -> bool:
         """By amounts alone, which is far cheaper than a trial."""
-        room = node.free.copy()
-        for ask, count in Counter(container.ask for container in self._ledger.containers_on[node].values()).items():
-            if self._may_take(ask):
-                room.add(ask.shape.size, count)
-        return self._ask.shape.size.fits_in(room)
+        room, here = node.free.copy(), self._ledger.containers_on[node].values()
+        takeable = set(filter(self._may_take, {container.ask for container in here}))
+        for container in here:
+            if container.ask in takeable:
+                room.add(container.room)
+        return self._ask.shape.size_on(node).fits_in(room)
 
     def _is_open(self, node: Node) -> bool:
         return self._only is None or self._only.admits(node, self._ask.shape, self._ask.time_limit_s)
@@ -156,15 +158,17 @@ class VictimSearch:
     def _lacked(self, node: Node) -> list[str]:
         """The resources of which the node, or else a maximum, leaves the task too little."""
         ask, shape = self._ask, self._ask.shape
-        lacked = shape.size.short_in(node.free if shape.needs_gpus else node.room_without_gpus())
+        lacked = shape.size_on(node).short_in(node.free if shape.needs_gpus else node.room_without_gpus())
         if shape.needs_devices and not node.machine.has_devices(shape.size, shape.wants, barred_models(node, ask)):
             lacked += [name for name in (GPUS, FPGAS) if shape.size.get(name)]
+        if shape.exclusive and not lacked and (maximum := passed_maximum(node, ask)):
+            return [maximum.resource]
         owner = None if lacked else owner_at_maximum(ask)
-        return lacked if owner is None else _over_maximum(owner, shape.size)
+        return lacked if owner is None else _over_maximum(owner, ask.size)
 
     def _in_the_way(self, node: Node) -> list[Container] | None:
         """The containers whose going would help against what stops the task now; `None` if nothing stops it."""
-        ask, size, on_node = self._ask, self._ask.shape.size, self._ledger.containers_on
+        ask, size, on_node = self._ask, self._ask.size, self._ledger.containers_on
         why_not = rejection(node, ask, self._ledger)
         if why_not is Rejection.CONSTRAINT:
             tests = shunned(ask)
@@ -175,11 +179,23 @@ class VictimSearch:
             return [container for container in on_node[node].values() if container.assignment.numa]
         if why_not is Rejection.QUOTA and (quotas := [q for m in node.gpu_models() if (q := passed_quota(m, ask))]):
             return [c for quota in quotas for c in self._counted_by(quota.owner) if quota.counts(c)]
+        if why_not is Rejection.MAXIMUM and (maximum := passed_maximum(node, ask)):
+            return self._counting_against(maximum)
         if why_not is not None:
             return _using(on_node[node].values(), self._lacked(node) or list(size.named))
         if owner := owner_at_maximum(ask):
             return _using(self._counted_by(owner), _over_maximum(owner, size))
         return None
+
+    def _counting_against(self, maximum: Maximum) -> list[Container]:
+        """None, if it is one that this policy's evictions are not meant to lift."""
+        owner = maximum.owner
+        if owner is None or isinstance(owner, Job):
+            return []
+        is_of_a_user = isinstance(owner, User) or (isinstance(owner, Cap) and owner.user is not None)
+        if is_of_a_user and maximum.models is None and not self._policy.lifts_user_max:
+            return []
+        return [container for container in self._counted_by(owner) if maximum.counts(container)]
 
     def _counted_by(self, owner: Queue | User | Cap) -> Iterator[Container]:
         jobs = (job for running in self._donors.values() for job in running)
@@ -220,7 +236,7 @@ class VictimSearch:
 
 
 def _using(containers: Iterable[Container], names: list[str]) -> list[Container]:
-    return [container for container in containers if any(container.ask.shape.size.get(name) for name in names)]
+    return [container for container in containers if any(container.room.get(name) for name in names)]
 
 
 def _over_maximum(owner: Queue | User | Cap, size: Resources) -> list[str]:

@@ -88,7 +88,7 @@ class Demand:
     def _count(self, ask: Ask, containers: int) -> None:
         if not (change := containers - ask.demanded):
             return
-        job, size = ask.job, ask.shape.size
+        job, size = ask.job, ask.size
         reach = ask.reach = self.reach_of(ask)
         if (by_reach := self.of_leaf.get(job.leaf)) is None:
             by_reach = self.of_leaf[job.leaf] = {}
