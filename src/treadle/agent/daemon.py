@@ -16,6 +16,7 @@ from treadle.agent.containers.accounts import Accounts
 from treadle.agent.containers.gang_ports import GangPorts
 from treadle.agent.containers.preparation import Preparer
 from treadle.agent.containers.registry import Containers
+from treadle.agent.containers.signalling import send_signal
 from treadle.agent.hardware.inventory import Inventory
 from treadle.agent.hardware.monitor import HardwareMonitor
 from treadle.agent.health import Health
@@ -52,6 +53,7 @@ from treadle.protocol.agent import (
     OpenSession,
     ReadersGone,
     ReadLog,
+    SendSignal,
     ServingYarn,
     SetTimeLimit,
     Stop,
@@ -233,6 +235,8 @@ class Agent:
                 self._send(FreePort(message.container, self._gang_ports.find(self._live())))
             case Stop() | SetTimeLimit():
                 self._containers.order(message)
+            case SendSignal() if self._manager:
+                self._tasks.create_task(self._signal(message, self._manager))
             case OpenSession():
                 self._tasks.create_task(serve_session(message, self._name, self._link.dial, self._containers.live))
             case Acknowledged():
@@ -248,6 +252,11 @@ class Agent:
             case Trust():
                 if self.on_trust(message) and message.certificate:
                     self._send(Certified(message.generation))
+
+    async def _signal(self, order: SendSignal, asker: Channel[ToAgent]) -> None:
+        answer = await send_signal(order, self._containers.live)
+        if self._manager is asker:
+            asker.send(answer)
 
     async def _measure(self) -> Heartbeat:
         await self._save_membership()

@@ -17,6 +17,7 @@ SECTIONS = {
     "Run jobs": {
         "jobs.submit": ["run", "submit"],
         "jobs.control": ["wait", "cancel", "hold", "release", "update", "move", "rerun"],
+        "jobs.signal": ["signal"],
         "jobs.exec": ["exec", "forward"],
     },
     "See what is happening": {

@@ -11,7 +11,7 @@ from urllib.parse import quote
 from msgspec.structs import replace
 
 from treadle.client.connection import Connection
-from treadle.model.errors import InputError
+from treadle.model.errors import InputError, TreadleError
 from treadle.model.job_spec import JobSpec
 from treadle.model.jobs import Attempt
 from treadle.model.principal import Principal
@@ -121,6 +121,14 @@ class Api:
 
     def cancel(self, job_id: str, unless_started: bool = False) -> JobReport:
         return self._call("POST", f"{_job(job_id)}/cancel", JobReport, api.Cancel(unless_started))
+
+    def signal(self, job_id: str, signal: api.Signal) -> int:
+        """Returns how many tasks got it, and raises `TreadleError` if any was missed."""
+        answer = self._call("POST", f"{_job(job_id)}/signal", api.Signalled, signal, long_poll_s=LONG_POLL_S)
+        if answer.missed:
+            others = f"; {answer.sent:,} more got it" if answer.sent else ""
+            raise TreadleError(f"SIG{signal.name} for job {job_id}: {'; '.join(answer.missed[:10])}{others}")
+        return answer.sent
 
     def move(self, job_id: str, queue: str) -> JobReport:
         return self._call("POST", f"{_job(job_id)}/move", JobReport, api.Move(queue))

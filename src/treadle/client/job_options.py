@@ -18,6 +18,7 @@ _TYPE_OF_KIND = {
     "memory": int | str,
     "duration": float | str | timedelta,
     "time_limit": float | str | timedelta,
+    "signal": str,
     "text": str,
     "argument": str,
     "bytes": bytes,

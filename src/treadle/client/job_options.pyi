@@ -17,6 +17,10 @@ class JobOptions(TypedDict, total=False):
     grid: Mapping[str, Iterable[object]]
     throttle: int
     output: str
+    error: str
+    truncate_output: bool
+    input_file: str
+    no_copy: bool
     on_end: str
     hold: bool
     cwd: str | PathLike[str]
@@ -28,6 +32,9 @@ class JobOptions(TypedDict, total=False):
     same: str
     after: str | Sequence[str]
     time: float | str | timedelta
+    signal: str
+    grace: float | str | timedelta
+    sigterm: Literal["all", "parents"]
     start_within: float | str | timedelta
     retries: int
     max_failures: int

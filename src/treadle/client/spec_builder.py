@@ -12,12 +12,14 @@ from typing import Any
 import msgspec
 
 from treadle.client.environment import as_utf8, current_environment, current_shell
+from treadle.client.script_copy import with_script_copy
 from treadle.model.arrays import MAX_TASKS
 from treadle.model.constraints import parse_constraint
 from treadle.model.errors import InputError, os_errors_as, suggestion
 from treadle.model.images import is_path
 from treadle.model.job_spec import OPTIONS, JobSpec
 from treadle.model.options import Option
+from treadle.model.signals import parse_warning
 from treadle.model.sweeps import EACH, combinations
 from treadle.model.units import parse_duration_s, parse_memory_mib
 
@@ -47,17 +49,19 @@ def build_spec(command: Sequence[str | os.PathLike[str]], options: Mapping[str, 
         "binary_env": binary_env,
         "shell": current_shell(),
         "grid": _grid(given),
+        "script_word": None,
         "constraint": _constraint(given),
         "gpu_model": ",".join(map(str, given.get("gpu_model", ()))) or None,
     }
     if "bitstream" in given:
         fields |= {"bitstream": _bitstream(Path(given["bitstream"])), "fpgas": given.get("fpgas", 1)}
     try:
-        return msgspec.convert(fields | more, JobSpec)
+        spec = msgspec.convert(fields | more, JobSpec)
     except msgspec.ValidationError as error:
         raise _in_terms_of_options(str(error)) from None
     except UnicodeEncodeError as error:
         raise InputError(f"{error.object[:200]!r} is not valid UTF-8") from None
+    return spec if given.get("no_copy") or spec.script or spec.image else with_script_copy(spec)
 
 
 def _converted(value: Any, option: Option) -> Any:
@@ -69,6 +73,8 @@ def _converted(value: Any, option: Option) -> Any:
             return parse_duration_s(value)
         case "duration" | "time_limit", timedelta():
             return value.total_seconds()
+        case "signal", str():
+            return parse_warning(value)
         case "argument", _:
             return _as_utf8(value)
         case "variables", _:

@@ -160,7 +160,8 @@ class Cluster:
         if self._last_preemption <= now < self._last_preemption + self.rules.preemption_interval_s:
             self._next_preemption = self._last_preemption + self.rules.preemption_interval_s
             return
-        preemption = self._scheduler.preempt(now, self.rules.preemption_grace_s)
+        runs, usual_s = self._jobs.by_id, self.rules.preemption_grace_s
+        preemption = self._scheduler.preempt(now, lambda job: runs[job.id].grace_s(usual_s, is_preempted=True))
         self._last_preemption, self._next_preemption = now, preemption.clock.next_deadline
         for victim, winner in preemption.evicted_for.items():
             message = f"preempted for job {winner.id} of {winner.leaf.path}, {preemption.reasons[victim]}"

@@ -13,6 +13,7 @@ from treadle.model.nodes import RACK_LABEL
 from treadle.model.principal import Principal
 from treadle.model.queues import QueueConfig, QueueSpec, lineage
 from treadle.model.resources import FPGAS, GPUS, MEMORY, MILLI, VCORES, Resources, Size, describe_amount
+from treadle.model.scripts import check_script
 from treadle.model.sweeps import check_grid, check_scripts, combinations, placeholders
 from treadle.model.units import format_duration, format_memory
 from treadle.scheduling.backlog.limits import exceeds
@@ -41,6 +42,7 @@ def check_spec(spec: JobSpec) -> None:
     if spec.grid and (spec.count is not None or array.highest() >= combinations(spec.grid)):
         raise InputError(f"a sweep takes no count, and an array may pick its tasks 0 to {combinations(spec.grid) - 1}")
     _check_length(spec)
+    check_script(spec)
     if spec.gang and (array.throttle or spec.throttle):
         raise InputError("a gang's tasks run together, so it cannot have a throttle")
     if spec.same is not None and not spec.gang:
@@ -51,7 +53,11 @@ def check_spec(spec: JobSpec) -> None:
         raise InputError(f"it cannot both run on {min(both)} and avoid it")
     if spec.attach and (array.count > 1 or spec.input):
         raise InputError("only a job of one task, with no other input, can have a terminal or piped input")
-    if spec.attach == "terminal" and (spec.retries or spec.output is not None):
+    if spec.input_file is not None and (spec.attach or spec.input):
+        raise InputError("a job that reads an input file can have no terminal, and no other input")
+    if spec.truncate_output and spec.output is None and spec.error is None:
+        raise InputError("--truncate-output needs a file to empty: give --output or --error")
+    if spec.attach == "terminal" and (spec.retries or spec.files()):
         raise InputError("a job with a terminal takes no retries, and no file for its output")
     if spec.gang and array.count > MAX_GANG:
         raise InputError(f"a gang may have at most {MAX_GANG:,} tasks")
@@ -88,9 +94,9 @@ def _check_image(spec: JobSpec) -> None:
 
 def _check_length(spec: JobSpec) -> None:
     """A launch must fit in one message to an agent, whichever of a sweep's values it has."""
-    texts = [*spec.command, *spec.env, *spec.env.values(), spec.cwd or "", spec.on_end or "", spec.output or ""]
+    texts = [*spec.command, *spec.env, *spec.env.values(), spec.cwd or "", spec.on_end or "", *spec.files()]
     longest = {name: max(map(len, values)) for name, values in spec.grid.items()}
-    named = placeholders([*spec.command, texts[-1]]) if longest else []
+    named = placeholders([*spec.command, *spec.files()]) if longest else []
     filled_in = sum(longest.get(name, 0) for name in [*named, *longest, *longest])
     # Each text costs a little more than its bytes, and a character up to four.
     length = sum(len(text.encode(errors="replace")) + 8 for text in texts) + 4 * filled_in

@@ -16,8 +16,9 @@ from treadle.model.containers import STREAMS, Stream
 from treadle.model.errors import OutputMissing
 from treadle.model.queue_wording import priority_notice
 from treadle.model.reports import JobReport, NodeReport, QueueReport, WindowReport
+from treadle.model.signals import signal_name
 from treadle.model.units import parse_duration_s
-from treadle.protocol.api import DryRun, JobChange, JobsQuery, UsageQuery, UsageRow, WindowsQuery
+from treadle.protocol.api import DryRun, JobChange, JobsQuery, Signal, UsageQuery, UsageRow, WindowsQuery
 
 Command = Sequence[str | os.PathLike[str]]
 
@@ -110,6 +111,10 @@ class Job:
     def cancel(self) -> None:
         """Returns at once; `wait` returns when its processes are gone."""
         self._client._api.cancel(self.id)
+
+    def signal(self, signal: str | int, *, first: bool = False, task: int | None = None) -> None:
+        """To every process of its running tasks, or each one's `first`. Raises `TreadleError` if a task is missed."""
+        self._client._api.signal(self.id, Signal(signal_name(str(signal)), "first" if first else "all", task))
 
     def hold(self) -> None:
         self._client._api.change(self.id, JobChange(held=True))

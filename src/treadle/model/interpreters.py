@@ -20,7 +20,7 @@ _PREFIX: Final = re.compile(r"(.*/)?(env|nice|nohup|time)|\w+=.*")
 
 def check_has_script(spec: JobSpec) -> None:
     """For a job that a caller sends. In a scenario or a history, the command is only a name."""
-    if not (spec.attach or spec.input) and reads_script_from_input(spec):
+    if not (spec.attach or spec.input or spec.input_file or spec.script) and reads_script_from_input(spec):
         raise InputError(
             "the command would read its script from standard input, and there is none, so it would run "
             "nothing; name a script, or for a prompt use `treadle run --pty`"

@@ -15,11 +15,13 @@ from treadle.model.arrays import MAX_TASKS, TaskArray
 from treadle.model.constraints import NAME_PATTERN
 from treadle.model.hardware import NumaMode
 from treadle.model.options import Option, Visibility
+from treadle.model.signals import Sigterm, WarningSignal
 from treadle.model.sweeps import combinations
 from treadle.model.units import MAX_DURATION_S, MAX_MEMORY_MIB
 
 MAX_GANG: Final = 10_000
 MAX_INPUT_BYTES: Final = 8 << 20
+MAX_SCRIPT_BYTES: Final = 2 << 20
 USUAL_BYTES: Final = 32 << 10
 _PLAIN_PATH: Final = re.compile(r"[\w./+~][\w./+~-]*")
 
@@ -28,6 +30,7 @@ Names = Annotated[tuple[Name, ...], Meta(max_length=10_000)]
 Argument = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
 Tags = Annotated[tuple[Annotated[str, Meta(pattern=rf"^{NAME_PATTERN}$(?!\n)")], ...], Meta(max_length=64)]
 Seconds = Annotated[float, Meta(gt=0, le=MAX_DURATION_S)]
+Grace = Annotated[float, Meta(ge=0, le=MAX_DURATION_S)]
 Amount = Annotated[int, Meta(ge=0, le=1 << 40)]
 Attachment = Literal["input", "terminal"]
 Priority = Annotated[int, Meta(ge=-(1 << 31), lt=1 << 31)]
@@ -137,6 +140,26 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
         ),
     ] = None
     """In place of the log. `{job}`, `{task}` and the grid's names are filled in."""
+    error: Annotated[
+        OutputPattern | None,
+        PRIVATE,
+        Option("--error", "argument", "Standard error's own file; else it goes with the output.", "PATTERN", once=True),
+    ] = None
+    truncate_output: Annotated[
+        bool, PRIVATE, Option("--truncate-output", "flag", "Empty the output and error files first.")
+    ] = False
+    """At each attempt. A file that several tasks share is emptied once."""
+    input_file: Annotated[
+        OutputPattern | None,
+        PRIVATE,
+        Option("--input-file", "argument", "Each task reads this file, on its node.", "PATTERN", once=True),
+    ] = None
+    script: Annotated[bytes, Meta(max_length=MAX_SCRIPT_BYTES), PRIVATE] = b""
+    """It is run by its #! line. The command's first word is then only its name, and the rest are its arguments."""
+    script_word: Annotated[
+        Count | None, PRIVATE, Option("--no-copy", "flag", "Run the script as it is when each task starts.")
+    ] = None
+    """If set, `script` is instead a copy of the file that this word of the command names, and stands in for it."""
     on_end: Annotated[
         Script | None,
         PRIVATE,
@@ -180,6 +203,19 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     after: Annotated[Names, SCENARIOS, Option("--after", "job_ids", "Start once this job has succeeded.", "ID")] = ()
     time_limit_s: Annotated[
         Seconds | None, SCENARIOS, Option("--time", "time_limit", "Each task's time limit: 90s, 15m, 1:30:00.")
+    ] = None
+    warning: Annotated[
+        WarningSignal | None,
+        PRIVATE,
+        Option("--signal", "signal", "Signal each task so long before its time limit.", "USR1@60s", once=True),
+    ] = None
+    grace_s: Annotated[
+        Grace | None, HISTORY, Option("--grace", "duration", "Time to save in, from SIGTERM to SIGKILL.")
+    ] = None
+    sigterm: Annotated[
+        Sigterm | None,
+        PRIVATE,
+        Option("--sigterm", get_args(Sigterm), "With parents, as under --grace, workers live while a trainer saves."),
     ] = None
     start_within_s: Annotated[
         Seconds | None, SCENARIOS, Option("--start-within", "duration", "Fail if it has not started by then.")
@@ -271,12 +307,16 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
         kept = JobSpec([name], **{field: getattr(self, field) for field in HISTORY_FIELDS})
         return replace(kept, name=name or None, bitstream=self.bitstream and replace(self.bitstream, path=""))
 
+    def files(self) -> list[str]:
+        """The patterns that name its tasks' standard streams."""
+        return [pattern for pattern in (self.output, self.error, self.input_file) if pattern is not None]
+
     def carried_bytes(self) -> int:
         """About what its large parts take of the manager's memory. The limit on jobs covers what any job has."""
         places = (self.prefer_nodes, self.prefer_racks, self.on_nodes, self.avoid_nodes)
         texts = (self.command, self.env, self.env.values(), *places)
         unusual = max(0, sum(map(_bytes_of, (*texts, self.explicit_env, self.binary_env))) - USUAL_BYTES)
-        return unusual + len(self.input) + sum(map(_bytes_of, self.grid.values()))
+        return unusual + len(self.input) + len(self.script) + sum(map(_bytes_of, self.grid.values()))
 
 
 DECLARATIONS: Final = {field: get_args(hint)[1:] for field, hint in JobSpec.__annotations__.items()}

@@ -23,6 +23,7 @@ Kind = Literal[
     "memory",
     "duration",
     "time_limit",  # A duration that users of Slurm may mean as minutes.
+    "signal",
     "text",
     "argument",  # Text that a task gets byte for byte.
     "bytes",

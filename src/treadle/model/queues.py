@@ -35,6 +35,7 @@ XML_NAMES: Final = {
     "submit_acl": "aclSubmitApps",
     "min_share_timeout": "minSharePreemptionTimeout",
     "fair_share_timeout": "fairSharePreemptionTimeout",
+    "max_grace": "maxGrace",
     "max_priority": "maxPriority",
     "preempt_by_priority": "preemptByPriority",
     "reclaimable": "reclaimable",
@@ -146,6 +147,8 @@ class QueueSpec(Struct, frozen=True, omit_defaults=True):
     """The part of the queue's maximum that one job may hold, from 0 to 1."""
     default_run_time_s: float | None = None
     max_run_time_s: float | None = None
+    max_grace_s: float | None = None
+    """The longest that a task may take from SIGTERM to SIGKILL."""
     share_among: ShareAmong | None = None
     max_priority: int | None = None
     """The highest that a plain user's job gets, where priority reaches past other people."""
@@ -330,6 +333,7 @@ class QueueConfig(Struct, frozen=True):
             max_job_share=_either(own.max_job_share, above.max_job_share),
             default_run_time_s=_either(own.default_run_time_s, above.default_run_time_s),
             max_run_time_s=_either(own.max_run_time_s, above.max_run_time_s),
+            max_grace_s=_either(own.max_grace_s, above.max_grace_s),
             share_among=_either(own.share_among, above.share_among),
             max_priority=_either(own.max_priority, above.max_priority),
             preempt_by_priority=_either(own.preempt_by_priority, above.preempt_by_priority),

@@ -60,6 +60,7 @@ class QueueTerms(Struct, omit_defaults=True):
     preempt_by_priority: bool | None = None
     reclaimable: bool = False
     protected_for_s: float | None = None
+    max_grace_s: float | None = None
     labels: dict[str, str] = {}
     allowed_labels: tuple[str, ...] | None = None
     max_per_user: Bound | None = None

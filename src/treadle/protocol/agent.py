@@ -18,6 +18,7 @@ from treadle.model.hardware import Assignment, Hardware
 from treadle.model.job_spec import Attachment, Bitstream, Shell
 from treadle.model.nodes import NodeSpec, YarnPorts
 from treadle.model.resources import Size
+from treadle.model.signals import SignalName, SignalTarget, Sigterm, WarningSignal
 from treadle.protocol.files import Access, Address
 from treadle.protocol.session import SessionAction
 from treadle.protocol.yarn import LogFile, YarnContext, YarnService
@@ -132,6 +133,16 @@ class Launch(Message, frozen=True):
     """All that its gang has on this node, by rank. NCCL must be able to open them, to use NVLink."""
     lists_gang_gpus: bool = False
     """Whether they are all in `CUDA_VISIBLE_DEVICES`, or only its own."""
+    error: str | None = None
+    """A file for standard error alone."""
+    truncate: dict[str, str] = {}
+    """The files to empty first. For one that tasks share, a name that they share too: only the first empties it."""
+    input_file: str | None = None
+    script: bytes = b""
+    script_word: int | None = None
+    warning: WarningSignal | None = None
+    sigterm: Sigterm = "all"
+    """This field and the four above are as in `JobSpec`."""
 
 
 class FindPort(Message, frozen=True):
@@ -160,6 +171,22 @@ class SetTimeLimit(Message, frozen=True, tag="Retime"):
 
     container: str
     time_limit_s: float
+
+
+class SendSignal(Message, frozen=True):
+    """It is sent once, and answered with `SignalSent`."""
+
+    request: int
+    containers: list[str]
+    signal: SignalName
+    to: SignalTarget
+
+
+class SignalSent(Message, frozen=True):
+    request: int
+    sent: int
+    missed: dict[str, str] = {}
+    """Why, by container."""
 
 
 class OpenSession(Message, frozen=True, tag="Knock"):
@@ -300,6 +327,7 @@ ToManager = (
     | SessionHello
     | FreePort
     | Ended
+    | SignalSent
     | Heartbeat
     | HardwareChanged
     | LogChunk
@@ -318,6 +346,7 @@ ToAgent = (
     | Launch
     | Stop
     | SetTimeLimit
+    | SendSignal
     | OpenSession
     | Acknowledged
     | DropLogs

@@ -24,6 +24,7 @@ from treadle.model.reports import (
     WindowReport,
 )
 from treadle.model.resources import Size
+from treadle.model.signals import SignalName, SignalTarget
 from treadle.model.units import MAX_DURATION_S
 from treadle.model.windows import MAX_WINDOW_USERS
 
@@ -110,6 +111,20 @@ class JobList(Struct):
 class Cancel(Request, frozen=True):
     unless_started: bool = False
     """Leave it alone if any task has begun."""
+
+
+class Signal(Request, frozen=True):
+    name: SignalName
+    to: SignalTarget = "all"
+    task: Count | None = None
+    """Else every task that runs."""
+
+
+class Signalled(Struct):
+    sent: int
+    """To how many tasks."""
+    missed: list[str] = []
+    """A sentence for each node with tasks that may not have got it. It is not sent again."""
 
 
 class Move(Request, frozen=True):

@@ -1,7 +1,7 @@
 """The scheduler: it is told what changes, and says who starts where. It has no clock; callers pass the time."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from heapq import heappop, heappush
@@ -384,7 +384,7 @@ class Scheduler:
             reserver.end_pass()
         return started
 
-    def preempt(self, now: float, grace_s: float) -> Round:
+    def preempt(self, now: float, grace_s: Callable[[Job], float]) -> Round:
         """After a whole pass: choose victims for those who are owed room, and set it aside. The caller stops them."""
         self.standing.forget()
         preemption = Round(
@@ -392,7 +392,7 @@ class Scheduler:
         )
         preemption.run(self.policies, [queue for queue in self.tree.by_path.values() if queue.is_leaf])
         for victim in preemption.evicted_for:
-            victim.ends_by = min(victim.ends_by, now + grace_s)
+            victim.ends_by = min(victim.ends_by, now + grace_s(victim.ask.job))
         return preemption
 
     def waits_for_locality(self, ask: Ask) -> bool:

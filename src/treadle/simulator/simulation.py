@@ -207,7 +207,7 @@ class Simulation:
             self.agenda.add(self.now + grace_s, Phase.VICTIM_STOPS, end)
 
     def _grace_used_s(self, stop: StopOrder) -> float:
-        return self.cluster.rules.preemption_grace_s
+        return self.cluster.view.grace_s(stop.container, self.cluster.rules.preemption_grace_s, is_preempted=True)
 
     def _plan_end(self, attempt: Attempt) -> None:
         limit_s = self.cluster.view.jobs[attempt.job].progress.time_limit_s

@@ -36,6 +36,7 @@ class Bulk(Struct, omit_defaults=True):
     grid: dict[str, list[str]] = {}
     input: bytes = b""
     binary_env: list[bytes] = []
+    script: bytes = b""
 
 
 class Batch:
@@ -70,7 +71,7 @@ class Batch:
 
     def put_submission(self, submission: Submission, request_key: str | None) -> None:
         spec = submission.spec
-        environment = encode(Bulk(spec.env, spec.grid, spec.input, spec.binary_env))
+        environment = encode(Bulk(spec.env, spec.grid, spec.input, spec.binary_env, spec.script))
         digest = hashlib.sha256(environment).hexdigest()
         body = encode(replace(submission, spec=replace(spec, **asdict(Bulk()))))
         self._add("INSERT INTO environments VALUES (?, ?) ON CONFLICT DO NOTHING", digest, environment)

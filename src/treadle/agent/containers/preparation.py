@@ -6,6 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from treadle.agent.containers.accounts import Accounts
+from treadle.agent.containers.record import Accepted
+from treadle.agent.containers.task_folders import TaskFolders
 from treadle.agent.hardware.bitstreams import BitstreamFile, copy_bitstream
 from treadle.agent.hardware.inventory import Inventory
 from treadle.agent.isolation.cgroups import Limits
@@ -27,6 +29,7 @@ class Preparer:
         filters_devices: bool,
         cards_changed: Callable[[], None],
     ) -> None:
+        self.folders = TaskFolders()
         self._runtimes = runtimes
         self._cards_changed = cards_changed
         self._scratch = scratch
@@ -53,9 +56,11 @@ class Preparer:
         )
         return self.runtime(launch).limits(launch, usual)
 
-    async def prepare(self, launch: Launch, limits: Limits, logs: Path) -> ContainerSpec:
+    async def prepare(self, accepted: Accepted, limits: Limits, logs: Path) -> ContainerSpec:
         """Raises `TreadleError` with the reason why the task cannot start here."""
+        launch = accepted.launch
         account, runtime = await self._accounts.find(launch.user, launch.may_be_root), self.runtime(launch)
+        await self.folders.make(accepted, account)
         program = await runtime.prepare(launch, account, logs)  # First, since it may fetch the bitstream.
         if launch.assignment.fpgas:
             await self._load(runtime.bitstream(launch, account, program), launch, account)

@@ -40,6 +40,8 @@ class Accepted(Struct, frozen=True):
     cgroup: AnyCgroup | None
     at_uptime_s: float | None = None
     """Unlike the time of day, this clock cannot be set."""
+    folder: str | None = None
+    """The task's own on this node, which is removed when it ends."""
 
     def age_s(self) -> float | None:
         """Within the same boot."""

@@ -85,6 +85,7 @@ class Containers:
             self._check_cards_are_free(launch)
             limits = self._preparer.limits(launch)
             accepted = Accepted(launch, self._boot_id, marker, self._cgroups.cgroup(marker, limits), uptime_s())
+            accepted = replace(accepted, folder=self._preparer.folders.name_for(launch, marker))
             record = Record.create(path, accepted)
         except OSError as error:
             reason = f"cannot record a launch in {self._records}: {error.strerror}"
@@ -98,7 +99,7 @@ class Containers:
 
         async def prepare() -> ContainerSpec:
             await self._unread.wait_for_reader(launch)
-            return await self._preparer.prepare(launch, limits, log_directory)
+            return await self._preparer.prepare(accepted, limits, log_directory)
 
         container = Container(path, accepted, log_directory)
         task = self._follow(container, lambda new: new.run(record, prepare, self._pool))
@@ -157,6 +158,7 @@ class Containers:
                 outcome = await life(container)
             except FileNotFoundError:
                 outcome = Outcome(Cause.LOST, message="its record on the node was deleted")
+            await self._preparer.folders.remove(container.accepted)
             del self.live[name]
             outcome = self._preparer.runtime(launch).finish(launch, outcome, container.log_directory)
             peak_mib = max(outcome.usage.peak_memory_mib, self._peaks_mib.pop(name, 0))

@@ -22,8 +22,9 @@ from treadle.agent.supervisor.process_tree import Exit, ProcessTree
 from treadle.agent.supervisor.spec import ContainerSpec
 from treadle.agent.supervisor.termination import Termination
 from treadle.model.containers import Cause, Outcome, Usage
+from treadle.model.signals import SignalName, SignalTarget
 from treadle.model.units import format_duration
-from treadle.protocol.agent import SetTimeLimit, Stop
+from treadle.protocol.agent import SendSignal, SetTimeLimit, Stop
 from treadle.protocol.session import Exec, Failed
 
 SUPERVISOR_KILLED: Final = "the task was interrupted: its supervisor was killed"
@@ -56,6 +57,7 @@ class ContainerRun:
         self._first_request = 0
         self._started_at = time.monotonic()
         self._time_limit_s = math.inf if launch.time_limit_s is None else launch.time_limit_s
+        self._is_warned = False
         self._cpu_s = 0.0
         self._largest_process_kib = 0
 
@@ -74,7 +76,9 @@ class ContainerRun:
 
     def _begin(self) -> bool:
         """Returns False if the container was stopped first."""
-        self._control = ControlSocket(self._launch.container, self._admit, self._tree.hang_up, self._lose_input)
+        self._control = ControlSocket(
+            self._launch.container, self._admit, self._tree.hang_up, self._lose_input, self._pass_signal
+        )
         self._cleanup.callback(self._control.close)
         # The agent writes a stop and then reads `Started`. With the opposite order here, one side sees the other.
         self._started = Started(os.getpid(), self._control.address, self._tree.shim)
@@ -144,18 +148,36 @@ class ContainerRun:
         except (OSError, ValueError) as error:
             return Failed(f"cannot start a process in the task: {error}")
 
+    def _pass_signal(self, order: SendSignal) -> Failed | None:
+        if not self._first_request:
+            return Failed("it waits for its terminal")
+        if order.to == "first" and self._end.exit_code is not None and not self._tree.is_empty:
+            return Failed("its first process has exited")
+        self._signal(order.signal, order.to)
+        return None
+
+    def _signal(self, name: SignalName, to: SignalTarget) -> None:
+        """Steps are containers of their own."""
+        number = signal.Signals[f"SIG{name}"]
+        if to == "all":
+            self._tree.signal_all(number)
+        elif to == "first":
+            self._tree.signal_one(self._first_request, number)
+
     def _lose_input(self) -> None:
         self._end.stop(Cause.LAUNCH_FAILED, "the task was stopped: its input was cut off")
 
     def _watch(self) -> None:
         check_at = time.monotonic() + _FIRST_CHECK_S
         while not (self._tree.is_empty and (self._first_request or self._end.stop_reason)):
-            for fd in self._wait(min(check_at, self._deadline, self._end.due_at)):
+            for fd in self._wait(min(check_at, self._warn_at, self._deadline, self._end.due_at)):
                 self._handle(fd)
             now = time.monotonic()
             if now >= check_at:
                 check_at = now + _CHECK_EVERY_S
                 self._check()
+            if now >= self._warn_at:
+                self._warn()
             if now >= self._deadline:
                 self._time_out()
             if time.monotonic() >= self._end.due_at:
@@ -232,6 +254,24 @@ class ContainerRun:
         limit_s = self._time_limit_s if self._first_request else _AWAIT_TERMINAL_S
         return math.inf if self._end.has_begun else self._started_at + limit_s
 
+    @property
+    def _warn_at(self) -> float:
+        warning = self._launch.warning
+        if warning is None or self._is_warned or not self._first_request or self._end.has_begun:
+            return math.inf
+        return self._started_at + warning.after_s(self._time_limit_s)
+
+    def _warn(self) -> None:
+        warning, self._is_warned = self._launch.warning, True
+        assert warning
+        self._signal(warning.signal, warning.to)
+
+    def _retime(self, time_limit_s: float) -> None:
+        """A task that is given more time is warned again, if the new moment is still to come."""
+        if (warning := self._launch.warning) and time_limit_s > self._time_limit_s:
+            self._is_warned &= self._started_at + warning.after_s(time_limit_s) <= time.monotonic()
+        self._time_limit_s = time_limit_s
+
     def _time_out(self) -> None:
         if self._first_request:
             limit = format_duration(self._time_limit_s)
@@ -251,7 +291,7 @@ class ContainerRun:
 
     def _read_orders(self) -> None:
         if retime := self._record.get(SetTimeLimit):
-            self._time_limit_s = retime.time_limit_s
+            self._retime(retime.time_limit_s)
         if stop := self._record.get(Stop):
             self._end.stop(stop.cause, stop.message, stop.grace_s)
 

@@ -1,4 +1,4 @@
-"""The socket on which the agent asks a supervisor for a session in its container, with one connection for each.
+"""The socket on which the agent asks a supervisor for a session or a signal, with one connection for each.
 
 A session's process is started as the task was, so it has the task's limits and ends with it.
 """
@@ -12,6 +12,7 @@ from typing import Final
 import msgspec
 
 from treadle.agent.isolation import linux
+from treadle.protocol.agent import SendSignal
 from treadle.protocol.session import MAX_REQUEST_BYTES, AttachInput, Exec, Exited, Failed, Opened
 
 END_OF_INPUT: Final = b"."
@@ -24,12 +25,14 @@ class ControlSocket:
         start_process: Callable[[Exec, list[int]], int | Failed],
         on_hang_up: Callable[[int], None],
         on_input_lost: Callable[[], None],
+        send_signal: Callable[[SendSignal], Failed | None],
     ) -> None:
         """`start_process` is given standard input, output and error, and the error pipe. It numbers the process."""
         self._opened = Opened(container)
         self._start_process = start_process
         self._on_hang_up = on_hang_up
         self._on_input_lost = on_input_lost
+        self._send_signal = send_signal
         self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
         self._listener.bind("")  # The kernel picks a free abstract name, so nobody can have taken it first.
         self._listener.listen()
@@ -87,10 +90,12 @@ class ControlSocket:
                 self._hung_up(connection)
             else:
                 with suppress(msgspec.DecodeError):
-                    self._open_session(connection, msgspec.msgpack.decode(message, type=Exec | AttachInput), fds)
+                    self._serve(connection, msgspec.msgpack.decode(message, type=Exec | AttachInput | SendSignal), fds)
 
-    def _open_session(self, connection: socket.socket, request: Exec | AttachInput, fds: list[int]) -> None:
-        if isinstance(request, Exec):
+    def _serve(self, connection: socket.socket, request: Exec | AttachInput | SendSignal, fds: list[int]) -> None:
+        if isinstance(request, SendSignal):
+            _send(connection, self._send_signal(request) or Exited())
+        elif isinstance(request, Exec):
             if isinstance(process := self._start_process(request, fds), Failed):
                 _send(connection, process)
             else:

@@ -84,12 +84,27 @@ class ProcessTree:
     def hang_up(self, request: int) -> None:
         self.with_pid(request, lambda pid: signal_all([-pid], signal.SIGHUP))
 
-    def terminate(self) -> None:
+    def signal_one(self, request: int, number: int) -> None:
+        self.with_pid(request, lambda pid: signal_all([pid], number))
+
+    def signal_all(self, number: int) -> None:
         pids = [process.pid for process in self.processes()]
-        for number in (signal.SIGTERM, signal.SIGCONT):
-            signal_all(pids, number)
-        for actions in self._starting.values():  # One that was too late for the list is signalled with its group.
-            actions.append(lambda pid: signal_all([] if pid in pids else [-pid], signal.SIGTERM))
+        signal_all(pids, number)
+        self._signal_latecomers(pids, number)
+
+    def terminate(self, to_spare: Callable[[list[Process]], set[int]]) -> set[int]:
+        """Returns the pids that were spared."""
+        tree = self.processes()
+        pids, spared = [process.pid for process in tree], to_spare(tree)
+        signal_all((pid for pid in pids if pid not in spared), signal.SIGTERM)
+        signal_all(pids, signal.SIGCONT)
+        self._signal_latecomers(pids, signal.SIGTERM)
+        return spared
+
+    def _signal_latecomers(self, listed: list[int], number: int) -> None:
+        """One that was too late for the list is signalled with its group."""
+        for actions in self._starting.values():
+            actions.append(lambda pid: signal_all([] if pid in listed else [-pid], number))
 
     def kill(self) -> None:
         if self._starting and time.monotonic() > self._requested_at + _HUNG_AFTER_S:

@@ -25,8 +25,10 @@ from treadle.agent.isolation.cgroup_root import own_counterpart
 from treadle.agent.isolation.cgroups import Cgroup
 from treadle.agent.isolation.out_of_memory import OWN_SCORE, counted_mib, score_adjustment
 from treadle.agent.isolation.processes import MARKER
+from treadle.agent.supervisor.script import script_command
 from treadle.agent.supervisor.shell_context import adapt_to_node, limits_to_set, primary_group
 from treadle.agent.supervisor.spec import ContainerSpec
+from treadle.agent.supervisor.stream_files import redirect_streams
 from treadle.model.errors import TreadleError
 from treadle.protocol.session import Exec
 
@@ -60,8 +62,9 @@ class Spawn:
         self._launch = launch = accepted.launch
         self._spec = spec
         self._undo = undo
-        self._command = spec.program.wrapper + ((session and session.command) or spec.program.command or launch.command)
-        self._input, self._output = (b"", None) if session else (launch.input, launch.output)
+        self._session = session
+        self._folder = accepted.folder
+        self._input = b"" if session else launch.input
         self._has_terminal = bool(session and session.terminal)
         self._env = _environment(accepted, spec)
         if session and session.terminal:
@@ -91,12 +94,14 @@ class Spawn:
         os.umask(self._launch.shell.umask if self._launch.shell else 0o022)
         self._open_input()
         self._enter_directory()
-        self._open_output()
+        command = (self._session and self._session.command) or self._spec.program.command or self._own_command()
+        if self._session is None:
+            redirect_streams(self._launch)
         if self._spec.program.adapts_env:
             self._env = adapt_to_node(self._env, self._launch.explicit_env, self._spec.account)
         for kind, limit in limits_to_set(self._launch.shell).items():  # Last, since they may leave Python no room.
             self._undo.callback(resource.setrlimit, kind, resource.prlimit(0, kind, limit))
-        return _search_path(self._command, self._env, execute)
+        return _search_path(self._spec.program.wrapper + command, self._env, execute)
 
     def _confine(self, cgroup: Cgroup | None) -> None:
         limits = self._spec.limits
@@ -136,17 +141,9 @@ class Spawn:
                 raise TreadleError(f"cannot enter the directory {cwd!r}: {error.strerror}") from None
             # Like login, carry on in / for a user who has no home here.
 
-    def _open_output(self) -> None:
-        """It appends, so a file that tasks share loses no task's lines."""
-        if self._output is not None:
-            try:
-                Path(self._output).parent.mkdir(parents=True, exist_ok=True)
-                file = os.open(self._output, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
-            except OSError as error:
-                raise TreadleError(f"cannot write the output to {self._output!r}: {error.strerror}") from None
-            os.dup2(file, 1)
-            os.dup2(file, 2)
-            os.close(file)
+    def _own_command(self) -> list[str]:
+        launch = self._launch
+        return script_command(launch, Path(self._folder)) if self._folder and launch.script else launch.command
 
     def _spawn(self, path: str, command: list[str], env: dict[str, str]) -> int:
         return linux.spawn(path, command, env, self._has_terminal)

@@ -33,7 +33,7 @@ def with_attachment(spec: JobSpec, pty: bool) -> JobSpec:
         own_terminal()
         return replace(spec, attach="terminal")
     is_single = (spec.count or 1) == 1 and spec.array is None and not spec.grid
-    return replace(spec, attach="input") if is_single and not spec.input and has_input() else spec
+    return replace(spec, attach="input") if is_single and not (spec.input or spec.input_file) and has_input() else spec
 
 
 def has_input() -> bool:

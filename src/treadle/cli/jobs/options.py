@@ -115,7 +115,7 @@ def _repeated_name(pairs: Iterable[tuple[str, object]]) -> str | None:
 
 def _warn_of_mistyped_placeholders(spec: JobSpec) -> None:
     """Braces that name no value stay in the command, so only one that is close to a name is remarked on."""
-    for name in dict.fromkeys(placeholders([*spec.command, spec.output or ""])):
+    for name in dict.fromkeys(placeholders([*spec.command, *spec.files()])):
         if name and name not in spec.grid and (hint := suggestion(name, spec.grid)):
             note(f"{{{name}}} names no value of the grid, and stays as it is{hint}")
 

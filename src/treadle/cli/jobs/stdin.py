@@ -20,7 +20,7 @@ from treadle.model.job_spec import MAX_INPUT_BYTES, JobSpec
 
 
 def with_stored_input(spec: JobSpec) -> JobSpec:
-    if spec.attach or spec.input or not has_input():
+    if spec.attach or spec.input or spec.input_file or not has_input():
         return spec
     return replace(spec, input=_read_input(reads_script_from_input(spec)))
 

@@ -8,6 +8,7 @@ from treadle.cluster.jobs.lifecycle import NEXT_STAGE, Stage, Trigger, stage_of
 from treadle.model.containers import Cause, Outcome
 from treadle.model.jobs import Attempt, Event, EventKind, JobState, Progress, Submission
 from treadle.model.resources import Size
+from treadle.model.signals import allowed_grace_s
 from treadle.scheduling.work import Ask, Container, Job
 
 MAX_TIMELINE: Final = 40
@@ -99,6 +100,10 @@ class JobRun(ABC):
             return attempt.started_at + limit_s
         started_at = attempt.started_at if self.progress.started_at is None else self.progress.started_at
         return min(started_at + limit_s, ends_at or application.ends_at or math.inf)
+
+    def grace_s(self, usual_s: float, is_preempted: bool = False) -> float:
+        """`usual_s` is the manager's setting for that kind of stop."""
+        return allowed_grace_s(self.submission.spec.grace_s, self.job.leaf.settings.max_grace_s, usual_s, is_preempted)
 
     def ask_of(self, attempt: Attempt) -> Ask:
         """For an attempt that is restored from its record."""

@@ -83,6 +83,11 @@ class ClusterView:
         """What to tell a user whose job is not in the queue that they named."""
         return routing_notice(self.config, subject, asked, path)
 
+    def grace_s(self, container: str, usual_s: float, is_preempted: bool) -> float:
+        """A container that no job counts any more has the usual time."""
+        attempt = self.attempts.get(container)
+        return self.jobs[attempt.job].grace_s(usual_s, is_preempted) if attempt else usual_s
+
     def may_run(self, attempt: Attempt) -> bool:
         """Whether it runs, or was given up and may yet be taken back."""
         return self._state.jobs.may_run(attempt)

@@ -145,6 +145,7 @@ QUEUE_KEYS = (
     Key("max_job_share", "max_job_share", "maxJobShare", _job_share),
     Key("default_run_time_s", "default_run_time", "defaultRunTime", _run_time),
     Key("max_run_time_s", "max_run_time", "maxRunTime", _run_time),
+    Key("max_grace_s", "max_grace", "maxGrace", _duration),
     *_ALSO_DEFAULTS,
     Key("max_per_user", "max_per_user", "maxPerUser", parse_bound),
     Key("max_jobs", "max_jobs", "maxApps", _count),

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from treadle.manager.agents.heartbeats import AgentLink, drop_silent_agents, pace_for
 from treadle.manager.agents.launches import live_applications
 from treadle.manager.agents.session_relay import SessionRelay
+from treadle.manager.agents.signal_relay import SignalRelay
 from treadle.manager.agents.trust import TrustUpdates
 from treadle.manager.leadership.endpoints import NetworkEndpoints
 from treadle.manager.logs.readers import Readers
@@ -44,6 +45,7 @@ class Agents:
         self.logs = LogRelay(self._ask_for_logs)
         self.readers = Readers()
         self.sessions = SessionRelay()
+        self.signals = SignalRelay(manager.agents.channels)
         self.uploaded_logs = UploadedLogs(manager)
         self._trust = TrustUpdates(manager, credentials)
         self._manager = manager
@@ -199,6 +201,8 @@ class Agents:
                 if gone := self.readers.gone(message.readers):
                     manager.agents.send(name, messages.ReadersGone(gone))
                 self._links[name].set_pace(pace_for(len(cluster.nodes), manager.settings.node_timeout_s))
+            case messages.SignalSent():
+                self.signals.deliver(name, message)
             case messages.FreePort(container, port):
                 manager.agents.launch_gang(container, port)
             case messages.ServingYarn(ports):

@@ -63,9 +63,9 @@ class Dispatcher:
             if (run := self._cluster.view.jobs.get(attempt.job)) and run.progress.time_limit_s is not None:
                 self.send(attempt.node, SetTimeLimit(attempt.container, run.progress.time_limit_s))
         for stop in effects.stops:
-            grace_s = (
-                self._settings.preemption_grace_s if stop.cause is Cause.PREEMPTED else self._settings.cancel_grace_s
-            )
+            is_preempted = stop.cause is Cause.PREEMPTED
+            usual_s = self._settings.preemption_grace_s if is_preempted else self._settings.cancel_grace_s
+            grace_s = self._cluster.view.grace_s(stop.container, usual_s, is_preempted)
             self.send(stop.node, Stop(stop.container, stop.cause, stop.message, grace_s))
         for node_name, containers in outbox.acknowledged.items():
             self.send(node_name, Acknowledged(containers))

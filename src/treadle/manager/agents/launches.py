@@ -1,11 +1,13 @@
 """What an agent is told about a task: its command, and the environment that says who it is."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from treadle.cluster.job_view import JobView
 from treadle.cluster.views.cluster import ClusterView
 from treadle.config.settings.schema import ManagerSettings
 from treadle.manager.agents.gang_ranks import Rank
+from treadle.manager.agents.task_options import task_options
 from treadle.model.jobs import Attempt, Turn
 from treadle.model.resources import MEMORY, VCORES, Size
 from treadle.model.sweeps import command_for, filled, values_at, variable_for
@@ -46,7 +48,6 @@ def launches(
             binary_env=spec.binary_env,
             shell=spec.shell,
             input=spec.input,
-            output=_output(run, attempt.turn),
             attach=spec.attach,
             reader=spec.reader,
             size=_size(run, attempt),
@@ -57,9 +58,9 @@ def launches(
             lists_gang_gpus=rank.lists_gang_gpus,
             bitstream=spec.bitstream,
             time_limit_s=run.progress.time_limit_s,
-            grace_s=settings.cancel_grace_s,
             # A job of "root" was allowed when it was submitted; another name for the uid 0 was not.
             may_be_root=settings.allow_root or submission.user == "root",
+            **task_options(run, settings.cancel_grace_s, partial(_path, run, attempt.turn)),
         )
         for attempt, rank in zip(attempts, ranks, strict=True)
     ]
@@ -71,10 +72,10 @@ def _size(run: JobView, attempt: Attempt) -> Size:
     return {**size, MEMORY: memory_mib} if attempt.whole_node and memory_mib else size
 
 
-def _output(run: JobView, turn: Turn) -> str | None:
+def _path(run: JobView, turn: Turn, pattern: str) -> str:
     spec = run.submission.spec
     own = {"job": run.id, "task": str(turn.task), "attempt": str(turn.number)}
-    return spec.output and filled(spec.output, own | values_at(spec.grid, turn.task))
+    return filled(pattern, own | values_at(spec.grid, turn.task))
 
 
 def live_applications(cluster: ClusterView) -> LiveApplications:

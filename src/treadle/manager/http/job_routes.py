@@ -7,7 +7,7 @@ from msgspec.structs import asdict, replace
 
 from treadle.manager.http.routing import BY_SERVICE, Call, Routes
 from treadle.manager.logs.reading import read_output, why_out_of_reach
-from treadle.manager.service import jobs, submitting
+from treadle.manager.service import jobs, signals, submitting
 from treadle.model.job_spec import JobSpec
 from treadle.model.queues import ROOT
 from treadle.model.reports import JobReport
@@ -73,7 +73,7 @@ async def get_job(call: Call, job: str, query: api.JobQuery) -> JobReport:
 
 @routes.add("GET", "/jobs/{job}/spec", Action.READ_JOB)
 async def get_spec(call: Call, job: str) -> JobSpec:
-    """What was submitted, without the environment, the input and a sweep's values."""
+    """What was submitted, without the environment, the input, the script and a sweep's values."""
     return replace((await call.manager.job(job))[0].spec, **asdict(Bulk()))
 
 
@@ -96,6 +96,12 @@ async def cancel(call: Call, job: str, body: api.Cancel) -> JobReport:
     """Stop a job. It counts as cancelled once all its processes are gone. One that has ended stays as it ended."""
     await jobs.cancel(call, job, unless_started=body.unless_started)
     return await _settled_report(call, job)
+
+
+@routes.add("POST", "/jobs/{job}/signal", BY_SERVICE)
+async def signal(call: Call, job: str, body: api.Signal) -> api.Signalled:
+    """Send a signal to a job's running tasks. The answer comes once their nodes have sent it, or have not answered."""
+    return await signals.send(call, job, body)
 
 
 @routes.add("POST", "/jobs/{job}/move", BY_SERVICE)

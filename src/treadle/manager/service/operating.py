@@ -77,10 +77,11 @@ async def prepare_to_stop(caller: Caller, kill: bool, unless_in_use: bool) -> No
     if kill:
         manager.paused = True
         running = [job.id for job in caller.view.jobs.values() if job.attempts()]
+        graces_s = [caller.view.jobs[job_id].grace_s(manager.settings.cancel_grace_s) for job_id in running]
         for job_id in running:
             manager.cluster.jobs.cancel(job_id, f"cancelled by {user}, with `treadle down --kill`", time.time())
         await manager.committed()
-        deadline = time.monotonic() + max(manager.settings.cancel_grace_s, manager.settings.preemption_grace_s) + 5
+        deadline = time.monotonic() + max([manager.settings.preemption_grace_s, *graces_s]) + 5
         for job_id in running:
             await manager.ended(job_id, deadline - time.monotonic())
 

@@ -29,6 +29,8 @@ async def spec_to_rerun(manager: Manager, job_id: str, failed_only: bool) -> Job
             )
         after.append(newest)
     constraint = spec.constraint and await _about_newest_reruns(manager, job_id, spec.constraint)
+    if spec.script_word is not None:  # The usual reason for a rerun is that the script has been mended.
+        spec = replace(spec, script=b"", script_word=None)
     return replace(spec, after=tuple(dict.fromkeys(after)), constraint=constraint, hold=False, reader=None)
 
 

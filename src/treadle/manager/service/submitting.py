@@ -15,7 +15,9 @@ from treadle.model.interpreters import check_has_script
 from treadle.model.job_spec import JobSpec
 from treadle.model.jobs import JobState, Progress
 from treadle.model.queue_wording import priority_notice
+from treadle.model.signals import allowed_grace_s, warning_notice
 from treadle.model.task_variables import reserved_names
+from treadle.model.units import format_duration
 from treadle.protocol import api
 from treadle.security.authorize import Action
 
@@ -37,6 +39,7 @@ async def dry_run(caller: Caller, asked: JobSpec) -> api.DryRun:
     submission, progress, why = caller.view.dry_run(spec, caller.who, time.time(), ended)
     elsewhere = caller.view.routing_notice("the job would be", spec.queue, progress.queue)
     notice = _joined(elsewhere, priority_notice(spec.priority, progress.priority, progress.queue), overridden)
+    notice = _joined(notice, _stop_notice(caller, spec, progress))
     return api.DryRun(progress.queue, submission.size, submission.tasks, progress.time_limit_s, why, notice)
 
 
@@ -138,13 +141,29 @@ def _as_taken(spec: JobSpec) -> tuple[JobSpec, str | None]:
 async def _notice(caller: Caller, spec: JobSpec, job_id: str) -> str | None:
     """What its submitter would not expect of a job that has just been given an id."""
     live = caller.view.jobs.get(job_id)
-    if spec.queue is None and not spec.after and (live.progress.priority if live else 0) == spec.priority:
+    is_plain = spec.warning is None and spec.grace_s is None
+    if is_plain and spec.queue is None and not spec.after and (live.progress.priority if live else 0) == spec.priority:
         return None
     _, progress = await caller.manager.job(job_id)
     is_doomed = progress.state is JobState.FAILED and progress.started_at is None
     elsewhere = caller.view.routing_notice(f"job {job_id} is", spec.queue, progress.queue)
     cut = priority_notice(spec.priority, progress.priority, progress.queue)
+    cut = _joined(cut, _stop_notice(caller, spec, progress))
     return _joined(elsewhere, cut, f"job {job_id} has failed at once: {progress.message}" if is_doomed else None)
+
+
+def _stop_notice(caller: Caller, spec: JobSpec, progress: Progress) -> str | None:
+    """Where its warning or its grace period will not be as it asks."""
+    settings, cut = caller.manager.settings, None
+    if spec.grace_s is not None:
+        most_s = caller.view.config.settings(progress.queue).max_grace_s
+        usual_s = allowed_grace_s(spec.grace_s, most_s, settings.cancel_grace_s, False)
+        preempted_s = allowed_grace_s(spec.grace_s, most_s, settings.preemption_grace_s, True)
+        cuts = [format_duration(usual_s)] * (usual_s < spec.grace_s)
+        cuts += [f"{format_duration(preempted_s)} if it is preempted"] * (settings.preemption and preempted_s < usual_s)
+        if cuts:
+            cut = f"the grace period is cut to {', and '.join(cuts)}; {progress.queue} needs a higher max_grace"
+    return _joined(warning_notice(spec.warning, progress.time_limit_s), cut)
 
 
 def _joined(*notices: str | None) -> str | None:
