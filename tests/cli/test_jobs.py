@@ -46,6 +46,26 @@ def test_a_job_runs_after_its_dependencies_and_fails_with_them(cluster):
     assert not (cluster.folder / "wrongly").exists()
 
 
+def test_tasks_are_paired_with_those_of_a_job_that_has_left_memory(cluster):
+    first = cluster.ended(cluster.submit("test {n} != 1", "--grid", "n=0..2")).id
+    second = cluster.submit("echo $TREADLE_TASK_INDEX >> ran", "-n", 3, "--depends", f"each_task:{first}")
+    rescue = cluster.submit("true", "--depends", f"failure:{first}/1", "--comment", "a <note>", "--begin", "0.1s")
+    assert (cluster.ended(second).state, sorted(lines(cluster.folder / "ran"))) == ("failed", ["0", "2"])
+    assert cluster.ended(rescue).state == "succeeded" and "a <note>" in cluster("status", rescue).stdout
+    again = cluster("rerun", first, second, "--failed").stdout.split()
+    assert cluster.api.spec(again[1]).depends[0][0].job == again[0]
+
+
+def test_a_task_that_requeues_itself_runs_again_and_one_that_is_cancelled_does_not(cluster):
+    requeue = f"{TREADLE} requeue $TREADLE_JOB_ID --tasks $TREADLE_TASK_INDEX"
+    script = f"trap '' TERM; echo $TREADLE_TASK_INDEX $TREADLE_ATTEMPT >> ran; test $TREADLE_ATTEMPT = 2 || {requeue}"
+    job = cluster.submit(f"{script}; exit 0", "-n", 2, "--hold")
+    cluster("cancel", job, "--tasks", 0)
+    cluster("release", job)
+    assert (cluster.ended(job).state, lines(cluster.folder / "ran")) == ("cancelled", ["1 1", "1 2"])
+    assert [attempt.outcome.cause for attempt in cluster.api.attempts(job)] == ["requeued", "exited"]
+
+
 def test_a_task_is_retried_as_often_as_it_may_be(cluster):
     script = "echo try $TREADLE_ATTEMPT; test $TREADLE_ATTEMPT = 3"
     assert cluster("run", "--retries", 5, "sh", "-c", script).stdout == "try 1\ntry 2\ntry 3\n"

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.support.live import eventually, until_exists
-from treadle.cli.times import parse_date_and_time, parse_start, zoned_time
+from treadle.client.times import parse_date_and_time, parse_start, zoned_time
 from treadle.model.errors import InputError
 from treadle.protocol.api import IDEMPOTENCY_HEADER, AddedWindow, NewWindow
 

@@ -24,7 +24,7 @@ def test_a_failed_task_runs_again_until_its_retries_are_used():
     sim = cluster()
     sim.submit("job", retries=2)
     for _ in range(3):
-        sim.advance()
+        sim.advance(1)
         sim.end("job", exit_code=7)
     sim.advance()
     assert (turns(sim), sim.job("job").state, sim.job("job").exit_code) == ([(0, 1), (0, 2), (0, 3)], "failed", 7)

@@ -192,7 +192,7 @@ def test_a_node_that_cannot_start_a_job_does_not_eat_its_tasks():
 
 def test_a_job_that_no_node_can_start_fails_without_waiting():
     sim = cluster(3, 8)
-    sim.submit("job", retries=4)
+    sim.submit("job", retries=4, retry_delay_s=0)
     fail_launches(sim, "n0", "n1", "n2")
     assert [attempt.node for attempt in sim.launched] == ["n0", "n1", "n2", "n2", "n2"]
     assert sim.job("job").state is JobState.FAILED

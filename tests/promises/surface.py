@@ -147,7 +147,7 @@ def job_options_stub():
     lines = [
         "# Generated from the table in model/job_spec.py by `python -m tests.promises.surface`. Do not edit.",
         "from collections.abc import Iterable, Mapping, Sequence",
-        "from datetime import timedelta",
+        "from datetime import datetime, timedelta",
         "from os import PathLike",
         "from typing import Literal, TypedDict",
         "",

@@ -94,7 +94,7 @@ class Recorder(Sim):
         else:
             room = run.unstarted if progress.throttle is None else max(0, progress.throttle - len(run.running))
             wanted = {None: 0 if progress.held else min(run.unstarted, room)}
-        return Lifecycle(wanted, progress.held, bool(progress.waiting_for), bool(progress.ending))
+        return Lifecycle(wanted, progress.held, bool(progress.awaits), bool(progress.ending))
 
     # Nodes and queues
 

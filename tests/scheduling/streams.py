@@ -244,7 +244,7 @@ class Stream:
     def master(self):
         """One that runs. It registers before it does anything else."""
         runs = self.sim.cluster.view.applications.values()
-        runs = [run for run in runs if not (run.progress.ending or run.progress.waiting_for)]
+        runs = [run for run in runs if not (run.progress.ending or run.progress.awaits)]
         run = self.any_of(run for run in runs if run.master or run.application.unmanaged)
         if not run.state.master.registered:
             self.sim.register(run.id)

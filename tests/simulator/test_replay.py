@@ -18,6 +18,7 @@ from treadle.manager.state import past_jobs as paging
 from treadle.manager.state.recording import record
 from treadle.model.applications import Application, RequestKey
 from treadle.model.containers import Cause, Outcome
+from treadle.model.dependencies import Dependency
 from treadle.model.errors import InputError
 from treadle.model.hardware import Gpu, Hardware
 from treadle.model.job_spec import JobSpec
@@ -133,6 +134,23 @@ def test_each_task_and_each_retry_lasts_as_it_did(past):
     assert past.lives() == [("succeeded", 0, 42), ("failed", 42, 50)]
     assert past.lives(on=node(1)) == [("succeeded", 0, 62), ("failed", 62, 70)]
     assert past.lives(on=node(3)) == [("succeeded", 0, 30), ("failed", 30, 38)]
+
+
+def test_paired_tasks_cancelled_tasks_requeues_and_begin_times_are_replayed(past):
+    first, commands = past.submit(array="10-40:10"), past.cluster.jobs
+    second = past.submit(array="30,10", depends=((Dependency("1", "each_task"),),))
+    late = past.submit(begin_s=EPOCH_S + 100)
+    commands.cancel_tasks("1", "20,40", "ann", past.at(5).now)
+    past.end(first, 20, cause=Cause.CANCELLED)
+    commands.requeue("1", ANN, past.at(10).now, "10")
+    past.end(first, 10)
+    past.at(20).end(first, 30)
+    past.at(30).end(second, 30)
+    past.at(40).end(first, 10)
+    past.at(45).end(second, 10)
+    past.at(100).at(101).end(late)
+    assert past.lives() == [("cancelled", 0, 40), ("succeeded", 20, 45), ("succeeded", 100, 101)]
+    assert past.lives(on=node(3)) == [("cancelled", 0, 40), ("succeeded", 15, 45), ("succeeded", 100, 101)]
 
 
 def test_a_window_binds_from_its_adding_until_its_end_or_its_removal(past):

@@ -163,6 +163,11 @@ class Sim:
         for name in self._masters.keys() & self.cluster.view.applications.keys():
             _reconnect(self._masters[name], self.cluster, name)
 
+    def restart_and_rejoin(self):
+        self.restart()
+        self.join(*(known.record.spec for known in list(self.cluster.view.nodes.values())))
+        self.advance()
+
     def advance(self, seconds=0):
         until_s, steps = self.now + seconds, 0
         while True:

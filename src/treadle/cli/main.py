@@ -16,7 +16,7 @@ from treadle.model.version import __version__, build_name
 SECTIONS = {
     "Run jobs": {
         "jobs.submit": ["run", "submit"],
-        "jobs.control": ["wait", "cancel", "hold", "release", "update", "move", "rerun"],
+        "jobs.control": ["wait", "cancel", "requeue", "hold", "release", "update", "move", "rerun"],
         "jobs.signal": ["signal"],
         "jobs.exec": ["exec", "forward"],
     },

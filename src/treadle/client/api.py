@@ -119,8 +119,11 @@ class Api:
 
         return self._call("GET", path, socket.socket, None, query, {"Connection": "Upgrade", "Upgrade": UPGRADE})
 
-    def cancel(self, job_id: str, unless_started: bool = False) -> JobReport:
-        return self._call("POST", f"{_job(job_id)}/cancel", JobReport, api.Cancel(unless_started))
+    def cancel(self, job_id: str, unless_started: bool = False, tasks: str | None = None) -> JobReport:
+        return self._call("POST", f"{_job(job_id)}/cancel", JobReport, api.Cancel(unless_started, tasks))
+
+    def requeue(self, job_id: str, tasks: str | None = None, hold: bool = False) -> JobReport:
+        return self._call("POST", f"{_job(job_id)}/requeue", JobReport, api.Requeue(tasks, hold))
 
     def signal(self, job_id: str, signal: api.Signal) -> int:
         """Returns how many tasks got it, and raises `TreadleError` if any was missed."""

@@ -4,7 +4,7 @@ Type checkers cannot run this, so they read `job_options.pyi`, which `python -m 
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from os import PathLike
 from typing import Literal, TypedDict
 
@@ -19,6 +19,7 @@ _TYPE_OF_KIND = {
     "duration": float | str | timedelta,
     "time_limit": float | str | timedelta,
     "signal": str,
+    "moment": str | datetime | timedelta,
     "text": str,
     "argument": str,
     "bytes": bytes,

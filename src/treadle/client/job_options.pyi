@@ -1,11 +1,12 @@
 # Generated from the table in model/job_spec.py by `python -m tests.promises.surface`. Do not edit.
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from os import PathLike
 from typing import Literal, TypedDict
 
 class JobOptions(TypedDict, total=False):
     name: str
+    comment: str
     queue: str
     memory: int | str
     vcores: float
@@ -31,12 +32,18 @@ class JobOptions(TypedDict, total=False):
     ranks: int
     same: str
     after: str | Sequence[str]
+    depends: str | Sequence[str]
+    keep_if_unsatisfiable: bool
+    singleton: bool
+    begin: str | datetime | timedelta
     time: float | str | timedelta
     signal: str
     grace: float | str | timedelta
     sigterm: Literal["all", "parents"]
     start_within: float | str | timedelta
     retries: int
+    retry_delay: float | str | timedelta
+    no_requeue: bool
     max_failures: int
     priority: int
     env: Mapping[str, str]

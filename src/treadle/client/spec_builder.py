@@ -2,9 +2,10 @@
 
 import os
 import re
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,10 @@ import msgspec
 
 from treadle.client.environment import as_utf8, current_environment, current_shell
 from treadle.client.script_copy import with_script_copy
+from treadle.client.times import parse_start
 from treadle.model.arrays import MAX_TASKS
 from treadle.model.constraints import parse_constraint
+from treadle.model.dependencies import parse_dependencies
 from treadle.model.errors import InputError, os_errors_as, suggestion
 from treadle.model.images import is_path
 from treadle.model.job_spec import OPTIONS, JobSpec
@@ -50,6 +53,7 @@ def build_spec(command: Sequence[str | os.PathLike[str]], options: Mapping[str, 
         "shell": current_shell(),
         "grid": _grid(given),
         "script_word": None,
+        "depends": _depends(given),
         "constraint": _constraint(given),
         "gpu_model": ",".join(map(str, given.get("gpu_model", ()))) or None,
     }
@@ -75,6 +79,8 @@ def _converted(value: Any, option: Option) -> Any:
             return value.total_seconds()
         case "signal", str():
             return parse_warning(value)
+        case "moment", _:
+            return _moment(value)
         case "argument", _:
             return _as_utf8(value)
         case "variables", _:
@@ -88,6 +94,17 @@ def _converted(value: Any, option: Option) -> Any:
         case "job_ids", _:
             return [job_id.strip() for listed in _listed(value) for job_id in str(listed).split(",")]
     return value
+
+
+def _moment(value: object) -> float | None:
+    match value:
+        case str():
+            return parse_start(value)
+        case datetime():
+            return value.timestamp()
+        case timedelta():
+            return time.time() + value.total_seconds()
+    raise InputError(f"{value!r} is not a start; give a datetime, a timedelta, or text like 2h")
 
 
 def _as_utf8(value: object) -> object:
@@ -127,6 +144,11 @@ def _grid(given: Mapping[str, Any]) -> dict[str, list[str]]:
         if len(grid[name]) > room:
             raise InputError(f"the sweep has more than the {MAX_TASKS:,} tasks that a job may have")
     return grid
+
+
+def _depends(given: Mapping[str, Any]) -> object:
+    """As plain values, since the check of all fields does not look inside a struct."""
+    return msgspec.to_builtins([group for text in given.get("depends", ()) for group in parse_dependencies(str(text))])
 
 
 def _absolute(path: str | os.PathLike[str]) -> str:

@@ -90,6 +90,7 @@ class Cluster:
         if self._state.windows.next_change <= now:
             self._state.windows.refresh(now)
         self._jobs.backoff.end_due(now)
+        self._jobs.wake_due(now)
         self._schedule(now, budget)
         if not self._is_behind and self._jobs.next_deadline() <= now:
             self._fail_overdue(now)
@@ -107,6 +108,7 @@ class Cluster:
             self._state.windows.next_change,
             self._jobs.next_deadline(),
             self._jobs.backoff.next_end(),
+            self._jobs.alarms.next(),
             self._scheduler.next_timer(),
             self._next_preemption,
             self.masters.next_check() if self.rules.watch_masters else math.inf,

@@ -6,6 +6,7 @@ from typing import Protocol
 from treadle.model.applications import Application, ApplicationProgress, RequestKey
 from treadle.model.jobs import Attempt, Progress, Submission
 from treadle.model.resources import Size
+from treadle.model.task_sets import TaskSet
 
 
 class JobView(Protocol):
@@ -25,6 +26,8 @@ class JobView(Protocol):
     def size_of(self, attempt: Attempt) -> Size: ...
     def grace_s(self, usual_s: float, is_preempted: bool = False) -> float: ...
     def likeness(self) -> object: ...
+    @property
+    def succeeded_tasks(self) -> TaskSet: ...
 
 
 class ApplicationView(JobView, Protocol):

@@ -6,6 +6,7 @@ from typing import Final
 
 from treadle.cluster.nodes import NodeRegistry
 from treadle.model.constraints import parse_constraint
+from treadle.model.dependencies import MAX_DEPENDENCIES, MAX_EACH_TASK
 from treadle.model.errors import InputError, Refused, suggestion
 from treadle.model.images import parse_image, parse_mount
 from treadle.model.job_spec import MAX_GANG, JobSpec, array_of
@@ -43,6 +44,7 @@ def check_spec(spec: JobSpec) -> None:
         raise InputError(f"a sweep takes no count, and an array may pick its tasks 0 to {combinations(spec.grid) - 1}")
     _check_length(spec)
     check_script(spec)
+    _check_dependencies(spec)
     if spec.gang and (array.throttle or spec.throttle):
         raise InputError("a gang's tasks run together, so it cannot have a throttle")
     if spec.same is not None and not spec.gang:
@@ -90,6 +92,18 @@ def _check_image(spec: JobSpec) -> None:
     targets = [parse_mount(mount).target for mount in spec.mounts]
     if twice := next((target for target in targets if targets.count(target) > 1), None):
         raise InputError(f"two mounts have the target {twice}")
+
+
+def _check_dependencies(spec: JobSpec) -> None:
+    if sum(map(len, spec.depends)) > MAX_DEPENDENCIES:
+        raise InputError(f"a job may have at most {MAX_DEPENDENCIES:,} dependencies")
+    paired = [group for group in spec.depends if any(each.on == "each_task" for each in group)]
+    if any(len(group) > 1 or group[0].task is not None or group[0].delay_s for group in paired):
+        raise InputError("a dependency on each task takes no alternative, no task and no delay")
+    if len(paired) > MAX_EACH_TASK:
+        raise InputError(f"a job may depend on each task of at most {MAX_EACH_TASK} others")
+    if paired and spec.gang:
+        raise InputError("a gang's tasks start together, so they cannot each wait for another job's")
 
 
 def _check_length(spec: JobSpec) -> None:

@@ -4,7 +4,7 @@ import logging
 import math
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Unpack
 
 from treadle.client.api import Api
@@ -12,6 +12,7 @@ from treadle.client.job_options import JobOptions
 from treadle.client.output import OutputCopy, Write
 from treadle.client.spec_builder import build_spec
 from treadle.library.discovery import ClusterName, open_api
+from treadle.model.arrays import array_text
 from treadle.model.containers import STREAMS, Stream
 from treadle.model.errors import OutputMissing
 from treadle.model.queue_wording import priority_notice
@@ -21,6 +22,8 @@ from treadle.model.units import parse_duration_s
 from treadle.protocol.api import DryRun, JobChange, JobsQuery, Signal, UsageQuery, UsageRow, WindowsQuery
 
 Command = Sequence[str | os.PathLike[str]]
+Tasks = int | str | Iterable[int]
+"""Indexes, or text like `3,7-9`."""
 
 log = logging.getLogger("treadle")
 
@@ -108,9 +111,13 @@ class Job:
             raise OutputMissing(f"the output of job {self.id} is not whole: {gaps[0]}", kept.decode(errors="replace"))
         return kept.decode(errors="replace")
 
-    def cancel(self) -> None:
-        """Returns at once; `wait` returns when its processes are gone."""
-        self._client._api.cancel(self.id)
+    def cancel(self, *, tasks: Tasks | None = None) -> None:
+        """Returns at once; `wait` returns when its processes are gone. With `tasks`, the others go on."""
+        self._client._api.cancel(self.id, tasks=_as_array(tasks))
+
+    def requeue(self, *, tasks: Tasks | None = None, hold: bool = False) -> None:
+        """Stops the tasks that run, and has them run again with no retry used."""
+        self._client._api.requeue(self.id, _as_array(tasks), hold)
 
     def signal(self, signal: str | int, *, first: bool = False, task: int | None = None) -> None:
         """To every process of its running tasks, or each one's `first`. Raises `TreadleError` if a task is missed."""
@@ -135,6 +142,14 @@ class Job:
 
     def rerun(self, *, failed: bool = False) -> "Job":
         return Job(self._client, self._client._api.rerun(self.id, failed, log.warning))
+
+
+def _as_array(tasks: Tasks | None) -> str | None:
+    if isinstance(tasks, range) and tasks.step > 0 and tasks:
+        return array_text([tasks])
+    if isinstance(tasks, Iterable) and not isinstance(tasks, str):
+        return ",".join(map(str, dict.fromkeys(tasks)))
+    return None if tasks is None else str(tasks)
 
 
 def _warn_if_cut(asked: int | None, job: JobReport) -> None:

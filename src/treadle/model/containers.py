@@ -16,6 +16,8 @@ class Cause(StrEnum):
     TIME_LIMIT = "time_limit"
     CANCELLED = "cancelled"
     PREEMPTED = "preempted"
+    REQUEUED = "requeued"
+    """Only the manager gives this one: an agent is told to cancel."""
     LOST = "lost"
     """Its node or supervisor went away, the machine shut down, or others took its memory."""
     NEVER_STARTED = "never_started"

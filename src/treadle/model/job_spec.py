@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from treadle.model.arrays import MAX_TASKS, TaskArray
 from treadle.model.constraints import NAME_PATTERN
+from treadle.model.dependencies import Dependency, Depends, On
 from treadle.model.hardware import NumaMode
 from treadle.model.options import Option, Visibility
 from treadle.model.signals import Sigterm, WarningSignal
@@ -31,6 +32,8 @@ Argument = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
 Tags = Annotated[tuple[Annotated[str, Meta(pattern=rf"^{NAME_PATTERN}$(?!\n)")], ...], Meta(max_length=64)]
 Seconds = Annotated[float, Meta(gt=0, le=MAX_DURATION_S)]
 Grace = Annotated[float, Meta(ge=0, le=MAX_DURATION_S)]
+Moment = Annotated[float, Meta(ge=0, le=MAX_DURATION_S)]
+Comment = Annotated[Argument, Meta(max_length=4096)]
 Amount = Annotated[int, Meta(ge=0, le=1 << 40)]
 Attachment = Literal["input", "terminal"]
 Priority = Annotated[int, Meta(ge=-(1 << 31), lt=1 << 31)]
@@ -97,6 +100,7 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     # The help lists the options in this order.
     command: Annotated[list[Argument], Meta(min_length=1), PRIVATE]
     name: Annotated[Name | None, HISTORY, Option("--name", "text", "Shown in listings.")] = None
+    comment: Annotated[Comment | None, PRIVATE, Option("--comment", "text", "A note that every user can read.")] = None
     queue: Annotated[QueueName | None, SCENARIOS, Option("--queue -q", "text", "Else the placement rules choose.")] = (
         None
     )
@@ -201,6 +205,21 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
         Name | None, SCENARIOS, Option("--same", "text", "A gang's nodes share this label's value, or `rack`.", "KEY")
     ] = None
     after: Annotated[Names, SCENARIOS, Option("--after", "job_ids", "Start once this job has succeeded.", "ID")] = ()
+    depends: Annotated[
+        Depends,
+        SCENARIOS,
+        Option("--depends", "names", "On success, failure, end, start or each_task, as in end:7.", "ON:ID"),
+    ] = ()
+    """One of each group must hold."""
+    keep_if_unsatisfiable: Annotated[
+        bool, SCENARIOS, Option("--keep-if-unsatisfiable", "flag", "Wait on, though a dependency can never hold.")
+    ] = False
+    singleton: Annotated[
+        bool, HISTORY, Option("--singleton", "flag", "Start once your earlier jobs of this name have ended.")
+    ] = False
+    begin_s: Annotated[
+        Moment | None, SCENARIOS, Option("--begin", "moment", "Start no sooner than 2026-03-01T09:00, or 2h.", "WHEN")
+    ] = None
     time_limit_s: Annotated[
         Seconds | None, SCENARIOS, Option("--time", "time_limit", "Each task's time limit: 90s, 15m, 1:30:00.")
     ] = None
@@ -221,6 +240,12 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
         Seconds | None, SCENARIOS, Option("--start-within", "duration", "Fail if it has not started by then.")
     ] = None
     retries: Annotated[Count, HISTORY, Option("--retries", "int", "Run a failed task again so many times.")] = 0
+    retry_delay_s: Annotated[
+        Moment | None, HISTORY, Option("--retry-delay", "duration", "Before the first retry; it then doubles.")
+    ] = None
+    no_requeue: Annotated[
+        bool, HISTORY, Option("--no-requeue", "flag", "A task that is preempted, or lost with its node, fails.")
+    ] = False
     max_failures: Annotated[
         TaskCount | None, HISTORY, Option("--max-failures", "int", "Stop the job once so many tasks have failed.")
     ] = None
@@ -338,6 +363,12 @@ def _bytes_of(texts: Collection[Sized]) -> int:
 def job_name(given: str | None, command: list[str]) -> str:
     """Every user sees it. A first word that is no plain path, such as `PASSWORD=x`, may hold a secret."""
     return given or (command[0].rpartition("/")[2][:255] if _PLAIN_PATH.fullmatch(command[0]) else "") or "command"
+
+
+def dependencies_of(spec: JobSpec, follows: bool = False) -> Depends:
+    """`after` among them. An `on_end` command, which `follows`, runs after any end."""
+    on: On = "end" if follows else "success"
+    return (*((Dependency(job_id, on),) for job_id in dict.fromkeys(spec.after)), *spec.depends)
 
 
 def array_of(spec: JobSpec) -> TaskArray:

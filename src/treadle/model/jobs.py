@@ -8,9 +8,11 @@ from msgspec.structs import force_setattr
 
 from treadle.model.applications import Application, ApplicationProgress, Terms
 from treadle.model.containers import Cause, Outcome
+from treadle.model.dependencies import Awaits, Condition, Dependency, On
 from treadle.model.hardware import Assignment
 from treadle.model.job_spec import JobSpec
 from treadle.model.resources import Size
+from treadle.model.task_sets import TaskSet
 
 
 class JobState(StrEnum):
@@ -104,6 +106,16 @@ class Place(Struct, frozen=True, array_like=True):
     gpus: tuple[str, ...] = ()
 
 
+class Cancellation(Struct):
+    """Tasks that were cancelled while their job went on, whether they had begun or not."""
+
+    by: str | None
+    """`None` where their dependency could never hold."""
+    at_s: float
+    """The latest time that they cancelled any."""
+    tasks: TaskSet
+
+
 class Progress(Struct, omit_defaults=True):
     """What changes about a job. It grows with the tasks that are to run again, not with all that there are."""
 
@@ -115,17 +127,28 @@ class Progress(Struct, omit_defaults=True):
     state: JobState = JobState.WAITING
     ending: JobState | None = None
     """The state that it takes once its containers, which have been told to stop, are gone."""
+    awaits: Awaits | None = None
     waiting_for: list[str] = []
+    """Only in store format 1. It is read into `awaits`."""
     followed: JobState | None = None
     started_at: float | None = None
     finished_at: float | None = None
     begun: int = 0
-    """How many of its tasks, counted in the array's order, have had a first turn."""
+    """How many of its tasks have had a first turn."""
+    fresh: TaskSet | None = None
+    """Those that may have theirs. `None` while tasks simply go in the array's order, so that it is all from `begun`."""
     again: list[Turn] = []
+    delayed: list[tuple[float, Turn]] = []
+    """Retries that are not due yet, soonest first."""
     restarting: Turn | None = None
     """The next turn of a gang whose tasks are being stopped."""
     succeeded: int = 0
     failed: int = 0
+    cancelled: int = 0
+    """The tasks in `cancellations` that no longer run."""
+    cancellations: list[Cancellation] = []
+    cancelled_by: str | None = None
+    """Who cancelled the whole job, or else the last to cancel some of it."""
     preempted: int = 0
     attempts: int = 0
     exit_code: int | None = None
@@ -142,6 +165,13 @@ class Progress(Struct, omit_defaults=True):
     """Attempts that were given up with their node. They count again if it returns before their tasks begin anew."""
     imposed: dict[Control, Imposed] = {}
     rerun_as: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.waiting_for:
+            on: On = "end" if self.followed else "success"
+            groups = [[Condition(Dependency(job_id, on))] for job_id in self.waiting_for]
+            self.awaits, self.waiting_for = Awaits(groups), []
+
     members: int = 0
     """Attempts that held room beside an allocation's head. They are not among `attempts`."""
     places: list[Place] = []
@@ -194,6 +224,8 @@ class Attempt(Struct, omit_defaults=True):
     """False if no agent knows of it: a grant that its master has not used yet, or room that joins another's."""
     charged_until: float | None = None
     """Set if its node was lost and came back: its usage up to that time has been recorded already."""
+    ends_as: Stopping | None = None
+    """Its task was cancelled or requeued. That stands however it ends: one that asks for its requeue then exits 0."""
     gpu_models: dict[str, int] = {}
     """Thousandths of a card, by model. Its node may be gone, or have other cards, by the time that it is charged."""
     room: list[Part] = []

@@ -24,6 +24,7 @@ Kind = Literal[
     "duration",
     "time_limit",  # A duration that users of Slurm may mean as minutes.
     "signal",
+    "moment",
     "text",
     "argument",  # Text that a task gets byte for byte.
     "bytes",

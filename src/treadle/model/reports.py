@@ -170,6 +170,11 @@ class TaskCounts(Struct):
     running: int
     succeeded: int
     failed: int
+    cancelled: int = 0
+
+    @property
+    def ended(self) -> int:
+        return self.succeeded + self.failed + self.cancelled
 
 
 class JobReport(Struct):
@@ -201,6 +206,7 @@ class JobReport(Struct):
     """What its containers hold now."""
     output_file: str | None = None
     """Where its output goes in place of its logs, for those who may read it. Placeholders that vary stay."""
+    comment: str | None = None
 
 
 class StepReport(Struct):

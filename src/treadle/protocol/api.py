@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 from treadle.model.containers import Stream
 from treadle.model.credentials import AuditEntry
 from treadle.model.errors import Forbidden, InputError, NotFound, Refused, TreadleError, Unreachable
-from treadle.model.job_spec import Name, Names, Priority, Seconds
+from treadle.model.job_spec import Moment, Name, Names, Priority, Seconds
 from treadle.model.jobs import Attempt
 from treadle.model.queues import QueueSpec
 from treadle.model.reports import (
@@ -25,7 +25,6 @@ from treadle.model.reports import (
 )
 from treadle.model.resources import Size
 from treadle.model.signals import SignalName, SignalTarget
-from treadle.model.units import MAX_DURATION_S
 from treadle.model.windows import MAX_WINDOW_USERS
 
 PREFIX: Final = "/api/v1"
@@ -49,7 +48,6 @@ def status_of(error: TreadleError) -> int:
 
 
 Count = Annotated[int, Meta(ge=0, lt=1 << 62)]
-Moment = Annotated[float, Meta(ge=0, le=MAX_DURATION_S)]
 Reason = Annotated[str, Meta(max_length=1000)]
 Patience = Annotated[float, Meta(ge=0, le=60, description="How long the answer may be held back, in seconds")]
 
@@ -111,6 +109,15 @@ class JobList(Struct):
 class Cancel(Request, frozen=True):
     unless_started: bool = False
     """Leave it alone if any task has begun."""
+    tasks: str | None = None
+    """Only these, written as an array is: `3,7-9`. The rest go on."""
+
+
+class Requeue(Request, frozen=True):
+    tasks: str | None = None
+    """Only these, written as an array is."""
+    hold: bool = False
+    """Hold the job too, so that nothing more of it starts until it is released."""
 
 
 class Signal(Request, frozen=True):

@@ -5,18 +5,18 @@ from typing import Annotated, Final, Literal
 from msgspec import Meta, Struct
 
 from treadle.model.applications import Terms
-from treadle.model.job_spec import JobSpec, Name, Names, Seconds
+from treadle.model.job_spec import JobSpec, Moment, Name, Names, Seconds
 from treadle.model.jobs import JobState
 from treadle.model.nodes import NodeSpec
 from treadle.model.queues import QueueConfig
 from treadle.model.resources import Size
 from treadle.model.rules import DEFAULT_RULES
 from treadle.model.units import MAX_DURATION_S
-from treadle.protocol.api import Count, Moment, Request
+from treadle.protocol.api import Count, Request
 
 HISTORY_VERSION: Final = 2
 
-Ending = Literal["succeeded", "failed", "preempted", "lost", "cancelled"]
+Ending = Literal["succeeded", "failed", "preempted", "requeued", "lost", "cancelled"]
 
 
 class Entry(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -39,6 +39,12 @@ class PastAttempt(Entry, frozen=True):
     """What an exclusive task got."""
 
 
+class PastCancel(Entry, frozen=True):
+    at_s: Moment
+    tasks: str
+    """Written as an array is."""
+
+
 class PastJob(Entry, frozen=True):
     id: Name
     user: Name
@@ -58,6 +64,10 @@ class PastJob(Entry, frozen=True):
     attempts: tuple[PastAttempt, ...] = ()
     groups: tuple[str, ...] = ()
     """Its user's, when it was submitted."""
+    indexes: str | None = None
+    """Of its tasks, written as an array is, unless they count from 0."""
+    cancels: tuple[PastCancel, ...] = ()
+    """Where tasks were cancelled apart from the rest. A cancel of the whole job is then the last of these."""
 
 
 class PastWindow(Entry, frozen=True):

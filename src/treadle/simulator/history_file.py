@@ -11,6 +11,7 @@ from treadle.config.json_file import convert_json
 from treadle.config.queues.keys import PRIORITIES
 from treadle.config.settings.schema import check_kept_per_gpu
 from treadle.config.state_dir import write_private
+from treadle.model.arrays import TaskArray
 from treadle.model.errors import InputError, errors_in, os_errors_as
 from treadle.model.queues import ROOT, Bound, QueueConfig, full_path, parent_path
 from treadle.model.resources import UNLIMITED
@@ -66,6 +67,8 @@ def _check(history: History) -> None:
 def _check_job(job: PastJob) -> None:
     check_spec(job.spec)
     _check_path(job.queue)
+    for tasks in (*[job.indexes] * (job.indexes is not None), *(cancel.tasks for cancel in job.cancels)):
+        TaskArray.parse(tasks or "")
     for attempt in job.attempts:
         if attempt.ended_s is not None and attempt.ended_s < attempt.started_s:
             raise InputError(f"an attempt of task {attempt.task} ends before it starts")

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from treadle.model.arrays import TaskArray
 from treadle.model.errors import InputError
 from treadle.model.resources import FPGAS, GPUS, VCORES
 from treadle.protocol.history import History, PastAttempt, PastCluster, PastJob, PastWindow
@@ -139,15 +140,23 @@ def _from(began_at_s: float, taken_s: float, job: PastJob) -> PastJob:
         replace(each, started_s=moved(each.started_s), ended_s=moved(taken_s if each.ended_s is None else each.ended_s))
         for each in (_of_a_gang(job.attempts) if job.spec.gang else job.attempts)
     ]
-    last_attempts = {attempt.task: attempt for attempt in attempts}
-    done = {task for task, last in last_attempts.items() if last.ending == "succeeded" and last.ended_s == 0}
     count = job.spec.count or 1
-    if job.kind == "tasks" and not job.spec.gang and len(done) < count:
+    array = TaskArray([range(count)]) if job.indexes is None else TaskArray.parse(job.indexes)
+    if job.kind == "tasks" and any(array.find(attempt.task) is None for attempt in attempts):
+        # Format 1 does not say which indexes a job had, but its tasks began in their order.
+        places = {task: place for place, task in enumerate(dict.fromkeys(attempt.task for attempt in attempts))}
+        attempts = [replace(attempt, task=places[attempt.task]) for attempt in attempts]
+    last_attempts, indexes = {attempt.task: attempt for attempt in attempts}, job.indexes
+    done = {task for task, last in last_attempts.items() if last.ending == "succeeded" and last.ended_s == 0}
+    if job.kind == "tasks" and not job.spec.gang and 0 < len(done) < count:
         attempts, count = [attempt for attempt in attempts if attempt.task not in done], count - len(done)
+        indexes = array.without(done)
     times = {name: getattr(job, name) for name in ("submitted_s", "started_s", "finished_s", "released_s")}
     return replace(
         job,
-        spec=replace(job.spec, count=count, array=None, grid={}),
+        spec=replace(job.spec, count=count, array=None, grid={}, begin_s=job.spec.begin_s and moved(job.spec.begin_s)),
         attempts=tuple(attempt for attempt in attempts if attempt.ended_s or not attempt.terms),
+        indexes=indexes,
+        cancels=tuple(replace(cancel, at_s=moved(cancel.at_s)) for cancel in job.cancels),
         **{name: moved(at_s) for name, at_s in times.items() if at_s is not None},
     )

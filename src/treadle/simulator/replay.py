@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict, deque
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -14,8 +15,11 @@ from treadle.cluster.effects import StopOrder
 from treadle.config.queues.file import QueueFile, read_queue_file
 from treadle.config.settings.schema import ManagerSettings
 from treadle.model.applications import Application, FinalStatus, RequestKey
+from treadle.model.arrays import TaskArray
 from treadle.model.containers import Cause, Outcome
+from treadle.model.dependencies import Dependency
 from treadle.model.errors import InputError
+from treadle.model.job_spec import array_of
 from treadle.model.jobs import Attempt, JobState
 from treadle.model.principal import Acl, Principal
 from treadle.model.queues import ROOT, PlacementRule, QueueConfig
@@ -42,6 +46,7 @@ from treadle.simulator.simulation import Simulation
 from treadle.simulator.stand_in_master import OVERRAN, SUCCEEDED, Cue, Script, StandInMaster
 
 FAILED: Final = Outcome(Cause.EXITED, 1)
+REQUEUED: Final = Outcome(Cause.REQUEUED, message="requeued")
 VERDICTS: Final[dict[JobState, FinalStatus]] = {JobState.FAILED: "failed", JobState.CANCELLED: "cancelled"}
 
 
@@ -50,22 +55,26 @@ class _Tasks:
 
     def __init__(self, job: PastJob, unknown_s: float, usual_grace_s: float) -> None:
         self.job = job
-        by_index: dict[int, dict[int, PastAttempt]] = {}
+        self._attempts: dict[int, dict[int, PastAttempt]] = {}
+        self._requeued_after_s: dict[int, deque[float]] = defaultdict(deque)
+        self._latest: dict[int, Attempt] = {}
+        """Of the tasks that have requeues to come."""
         for attempt in job.attempts:
-            # The last attempt takes the place of those that were preempted or lost: a replay makes its own.
-            by_index.setdefault(attempt.task, {})[attempt.failures] = attempt
-        self._attempts = list(by_index.values())
+            if attempt.ending != "requeued":
+                # The last attempt takes the place of those that were preempted or lost: a replay makes its own.
+                self._attempts.setdefault(attempt.task, {})[attempt.failures] = attempt
+            elif not job.spec.gang or attempt.task == job.attempts[0].task:  # One task takes its gang with it.
+                self._requeued_after_s[attempt.task].append(length_s(attempt))
         whole = [length_s(attempt) for attempt in job.attempts if ran_its_course(attempt)]
         so_far = [length_s(attempt) for attempt in job.attempts if attempt.ending is None]
         self._guess_s = max(fmean(whole) if whole else unknown_s, fmean(so_far or [0.0]))
         self._usual_grace_s = usual_grace_used_s(job.attempts, usual_grace_s)
         self._graces_s: dict[int, deque[float]] = defaultdict(deque)
-        places = {task: place for place, task in enumerate(by_index)}
         for attempt in () if is_application(job) else job.attempts:
             if attempt.grace_used_s is not None:
                 # One that ended in another way was still running when it did, and will end so again.
                 used_s = attempt.grace_used_s if attempt.ending == "preempted" else math.inf
-                self._graces_s[places[attempt.task]].append(used_s)
+                self._graces_s[attempt.task].append(used_s)
 
     def next_grace_s(self, task: int) -> float:
         """How long the task takes to end, now that it is a victim once more."""
@@ -73,15 +82,21 @@ class _Tasks:
         return recorded.popleft() if recorded else self._usual_grace_s
 
     def ending_of(self, attempt: Attempt) -> tuple[float, Outcome | None]:
-        """Its length and its outcome. `None` is the point at which the job was cancelled."""
+        """Its length and its outcome. `None` is the point at which it was cancelled."""
         turn = attempt.turn
-        tries = self._attempts[turn.task] if turn.task < len(self._attempts) else {}
+        if requeues := self._requeued_after_s.get(turn.task):
+            earlier, self._latest[turn.task] = self._latest.get(turn.task), attempt
+            if earlier and earlier.outcome and earlier.outcome.cause is Cause.REQUEUED:
+                requeues.popleft()
+            if requeues:
+                return requeues[0], REQUEUED
+        tries = self._attempts.get(turn.task, {})
         past = tries.get(turn.failures) or next(reversed(tries.values()), None)
         if past is None:
             return self._guess_s, SUCCEEDED
         if ran_its_course(past):
             return length_s(past), SUCCEEDED if past.ending == "succeeded" else FAILED
-        if past.ending == "cancelled" and self.job.state is JobState.CANCELLED:
+        if past.ending == "cancelled" and (self.job.cancels or self.job.state is JobState.CANCELLED):
             return length_s(past), None
         return max(length_s(past), self._guess_s), SUCCEEDED
 
@@ -117,10 +132,12 @@ class Replay(Simulation):
     def _submit_again(self, job: PastJob) -> None:
         cluster, who = self.cluster, Principal(job.user, job.groups, is_admin=True)
         after = tuple(other for other in job.spec.after if other in cluster.view.jobs or other in self._rejected)
-        withdrawn_s = _withdrawn_s(job, waits_for_others=bool(after))
+        depends = tuple(group for group in job.spec.depends if all(map(self._is_replayed, group)))
+        withdrawn_s = _withdrawn_s(job, waits_for_others=bool(after or depends))
         unknown_s = min(self._usual_task_s, job.time_limit_s or math.inf) if withdrawn_s is None else math.inf
         try:
-            spec = replace(job.spec, queue=self._queue_for(job), after=after)
+            spec = replace(job.spec, queue=self._queue_for(job), after=after, depends=depends)
+            spec = spec if job.indexes is None else replace(spec, count=None, array=job.indexes)
             if is_application(job):
                 application = Application("replayed", unmanaged=job.kind == "unmanaged_application")
                 cluster.jobs.submit_application(job.id, spec, application, who, self.now)
@@ -129,7 +146,7 @@ class Replay(Simulation):
             elif job.kind == "on_end" and after and after[0] in cluster.view.jobs:
                 cluster.jobs.submit_follower(job.id, after[0], self.now)
             else:
-                cluster.jobs.submit(job.id, spec, who, self.now, ended=self._rejected_among(after))
+                cluster.jobs.submit(job.id, spec, who, self.now, self._rejected_before(spec))
         except InputError as error:
             self._reject(job.id, job.spec, job.user, error)
             return
@@ -138,6 +155,21 @@ class Replay(Simulation):
             self.agenda.add(job.released_s, Phase.EVENT, partial(self._release, job.id))
         if withdrawn_s is not None:
             self.agenda.add(withdrawn_s, Phase.EVENT, partial(self.cancel, job.id))
+        begun = {attempt.task for attempt in job.attempts} if job.cancels else set()
+        for cancel in job.cancels:
+            if unbegun := TaskArray.parse(cancel.tasks).without(begun):
+                self.agenda.add(cancel.at_s, Phase.EVENT, partial(self._cancel_tasks, job.id, unbegun))
+
+    def _is_replayed(self, dependency: Dependency) -> bool:
+        """A job or a task that ended before the history began counts as having been what was waited for."""
+        if (earlier := self.cluster.view.jobs.get(dependency.job)) is None:
+            return dependency.job in self._rejected
+        return dependency.task is None or array_of(earlier.submission.spec).find(dependency.task) is not None
+
+    def _cancel_tasks(self, job_id: str, tasks: str) -> None:
+        with suppress(InputError):
+            self.cluster.jobs.cancel_tasks(job_id, tasks, self._past_jobs[job_id].user, self.now)
+        self._stop_at_once()
 
     def _queue_for(self, job: PastJob) -> str:
         """The queue that it really had, as moves are not recorded. New placement rules route it anew."""
@@ -177,7 +209,9 @@ class Replay(Simulation):
             self.end_after(lasts_s, attempt, outcome)
 
     def _cancel_with(self, attempt: Attempt) -> None:
-        if attempt.outcome is None:
+        if attempt.outcome is None and self._past_jobs[attempt.job].cancels:
+            self._cancel_tasks(attempt.job, str(attempt.turn.task))
+        elif attempt.outcome is None:
             self.cancel(attempt.job)
 
 
@@ -211,7 +245,8 @@ def _queue_makers(past: Past) -> set[str]:
 def _withdrawn_s(job: PastJob, waits_for_others: bool) -> float | None:
     """When to cancel a job whose end the replay would not bring about, as one that was cancelled while it waited."""
     if job.state is JobState.CANCELLED:
-        return None if any(attempt.ending == "cancelled" for attempt in job.attempts) else job.finished_s
+        is_by_task = job.cancels or any(attempt.ending == "cancelled" for attempt in job.attempts)
+        return None if is_by_task else job.finished_s
     has_own_cause = job.started_s is not None or waits_for_others or job.spec.start_within_s is not None
     return None if has_own_cause else job.finished_s
 

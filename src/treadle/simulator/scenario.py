@@ -12,7 +12,7 @@ from treadle.config.settings.schema import check_dedicated, check_kept_per_gpu
 from treadle.model.arrays import MAX_TASKS
 from treadle.model.errors import InputError, errors_in, suggestion
 from treadle.model.hardware import Fpga, Gpu, Hardware, NumaNode
-from treadle.model.job_spec import SCENARIO_FIELDS, Amount, Bitstream, JobSpec, Name, Names
+from treadle.model.job_spec import SCENARIO_FIELDS, Amount, Bitstream, JobSpec, Name, Names, dependencies_of
 from treadle.model.nodes import DEFAULT_RACK, NodeSpec
 from treadle.model.resources import MEMORY, VCORES, Size
 from treadle.model.rules import SchedulingRules
@@ -165,9 +165,10 @@ def _check_names(scenario: Scenario) -> None:
     nodes = Counter(f"{group.name}-{number}" for group in scenario.nodes for number in range(group.count))
     jobs = Counter(job.id for job in scenario.jobs)
     in_windows = (name for window in scenario.windows for name in window.nodes)
+    depended_on = (each for job in scenario.jobs for group in dependencies_of(job.spec()) for each in group)
     named = {
         "node": (nodes, [*(event.lose_node for event in scenario.events), *in_windows]),
-        "job": (jobs, [*(event.cancel for event in scenario.events), *(i for job in scenario.jobs for i in job.after)]),
+        "job": (jobs, [*(event.cancel for event in scenario.events), *(each.job for each in depended_on)]),
     }
     for kind, (known, mentioned) in named.items():
         if twice := [name for name, count in known.items() if count > 1]:

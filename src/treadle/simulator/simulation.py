@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain, pairwise
 from pathlib import Path
@@ -16,7 +16,7 @@ from treadle.cluster.views.job_reports import job_report
 from treadle.config.queues.file import read_queue_file
 from treadle.model.containers import Cause, Outcome
 from treadle.model.errors import InputError
-from treadle.model.job_spec import JobSpec, array_of
+from treadle.model.job_spec import JobSpec, array_of, dependencies_of
 from treadle.model.jobs import Attempt, JobState, Progress, Submission
 from treadle.model.nodes import NodeSpec
 from treadle.model.principal import Principal
@@ -24,6 +24,7 @@ from treadle.model.queues import ROOT, QueueConfig
 from treadle.model.reports import JobReport, QueueReport
 from treadle.model.resources import Size, in_user_units
 from treadle.model.rules import Rules, scheduling_rules
+from treadle.model.standing import Standing
 from treadle.model.units import MAX_DURATION_S
 from treadle.model.windows import Window
 from treadle.simulator.agenda import Agenda, Phase
@@ -237,20 +238,21 @@ class Simulation:
 
     def _submit(self, job: ScenarioJob) -> None:
         spec, who = job.spec(), Principal(job.user, job.groups, is_admin=True)
-        ended = self._rejected_among(job.after)
+        stored = self._rejected_before(spec)
         try:
             if job.master is None:
-                self.cluster.jobs.submit(job.id, spec, who, self.now, ended)
+                self.cluster.jobs.submit(job.id, spec, who, self.now, stored)
             else:
                 self._masters[job.id] = submit_with_master(
-                    self.cluster, self.agenda, job.id, spec, job.master.size, _length_s(job), who, ended
+                    self.cluster, self.agenda, job.id, spec, job.master.size, _length_s(job), who, stored
                 )
                 self._masters_awaited.add(job.id)
         except InputError as error:
             self._reject(job.id, spec, job.user, error)
 
-    def _rejected_among(self, job_ids: Iterable[str]) -> dict[str, JobState]:
-        return {job_id: JobState.REJECTED for job_id in job_ids if job_id in self._rejected}
+    def _rejected_before(self, spec: JobSpec) -> dict[str, Standing]:
+        named = (each.job for group in dependencies_of(spec) for each in group)
+        return {job_id: Standing(JobState.REJECTED) for job_id in named if job_id in self._rejected}
 
     def _reject(self, job_id: str, spec: JobSpec, user: str, error: InputError) -> None:
         state, size = JobState.REJECTED, self.cluster.view.size_of(spec)
@@ -283,7 +285,7 @@ def _length_s(job: ScenarioJob) -> float:
 def _show_as_tasks(report: JobReport, count: int, size: Size) -> None:
     """An application's report has its master's size, and counts only the containers that were asked for so far."""
     tasks = report.tasks
-    tasks.waiting = 0 if report.state.is_final else count - tasks.succeeded - tasks.failed - tasks.running
+    tasks.waiting = 0 if report.state.is_final else count - tasks.ended - tasks.running
     tasks.total, report.size = count, size
 
 

@@ -11,10 +11,11 @@ from treadle.cluster.effects import Effects
 from treadle.model.applications import Application, FinalStatus, RequestKey
 from treadle.model.containers import Cause, Outcome
 from treadle.model.job_spec import JobSpec
-from treadle.model.jobs import Attempt, JobState
+from treadle.model.jobs import Attempt
 from treadle.model.principal import Principal
 from treadle.model.requirements import Requirements, requirements_of
 from treadle.model.resources import MEMORY, VCORES, Size
+from treadle.model.standing import Standing
 from treadle.simulator.agenda import Agenda, Phase
 
 SUCCEEDED: Final = Outcome(Cause.EXITED, 0)
@@ -161,7 +162,7 @@ def submit_with_master(
     master: Size,
     lasts_s: float,
     who: Principal,
-    ended: Mapping[str, JobState],
+    stored: Mapping[str, Standing],
 ) -> StandInMaster:
     """An application whose master asks for the tasks that `spec` describes, all at once, and ends with the last."""
     tasks, progress = cluster.view.records_for(job_id, spec, who, agenda.now)
@@ -169,6 +170,9 @@ def submit_with_master(
         spec.command,
         queue=spec.queue,
         after=spec.after,
+        depends=spec.depends,
+        keep_if_unsatisfiable=spec.keep_if_unsatisfiable,
+        begin_s=spec.begin_s,
         priority=spec.priority,
         job_tags=spec.job_tags,
         time_limit_s=spec.time_limit_s,
@@ -178,6 +182,6 @@ def submit_with_master(
         resources={name: int(amount) for name, amount in master.items() if name not in (MEMORY, VCORES)},
     )
     application = Application("simulated", keeps_containers=True, bitstreams_at_launch=False)
-    cluster.jobs.submit_application(job_id, own_spec, application, who, agenda.now, ended)
+    cluster.jobs.submit_application(job_id, own_spec, application, who, agenda.now, stored)
     cue = Cue(0.0, RequestKey(), requirements_of(spec, tasks.size, progress.time_limit_s), lasts_s, tasks.tasks)
     return StandInMaster(cluster, agenda, job_id, Script([cue], lingers_s=0.0 if tasks.tasks else math.inf))

@@ -91,11 +91,11 @@ class Records:
             return replace(self._decode(body, Submission).spec, **asdict(self._bulk(digest)))
         raise NotFound(f"job {job_id} is no longer kept")
 
-    def succeeded_tasks(self, job_id: str) -> set[int]:
+    def succeeded_tasks(self, job_id: str, task: int | None = None) -> set[int]:
         """By each task's last attempt: a gang's may succeed, and be run again with the rest."""
         outcomes: dict[int, bool] = {}
         first = 0
-        while page := self.attempts(job_id, first, 10_000):
+        while page := self.attempts(job_id, first, 10_000, task):
             outcomes |= {
                 attempt.turn.task: attempt.outcome is not None and attempt.outcome.is_success for attempt in page
             }

@@ -6,8 +6,8 @@ import click
 
 from treadle.cli.options import Parsed, with_api
 from treadle.cli.output.printing import json_option, note, print_json, print_table
-from treadle.cli.times import parse_date_and_time, parse_start, zoned_time
 from treadle.client.api import Api
+from treadle.client.times import parse_date_and_time, parse_start, zoned_time
 from treadle.model.errors import InputError
 from treadle.model.node_wording import kept_for
 from treadle.model.reports import WindowReport

@@ -53,7 +53,7 @@ def wait_with_progress(api: Api, jobs: list[JobReport], timeout_s: float) -> lis
         for at in range(len(jobs)):
             while not jobs[at].state.is_final:
                 if show:
-                    done = sum(job.tasks.succeeded + job.tasks.failed for job in jobs)
+                    done = sum(job.tasks.ended for job in jobs)
                     show("tasks", done, sum(job.tasks.total for job in jobs))
                 jobs[at] = api.wait(jobs[at].id, min(deadline - time.monotonic(), REDRAW_S if show else math.inf))
                 if time.monotonic() >= deadline:
@@ -62,22 +62,40 @@ def wait_with_progress(api: Api, jobs: list[JobReport], timeout_s: float) -> lis
 
 
 @click.command()
+@click.option("--tasks", metavar="3,7-9", help="Only these tasks. The rest go on, and the job does not succeed.")
 @click.option("--no-wait", is_flag=True, help="Return once the order is on disk, before the processes are gone.")
 @with_api()
 @with_jobs(changes=True)
-def cancel(api: Api, jobs: list[JobReport], no_wait: bool) -> None:
+def cancel(api: Api, jobs: list[JobReport], tasks: str | None, no_wait: bool) -> None:
     """End every process of the jobs. They get SIGTERM, then SIGKILL after the grace period.
 
     Example: treadle cancel 7, or treadle cancel --name 'trial-*' --state waiting
     """
     # Newest first, or a job could fail as a dependent, or start in freed room, before it is cancelled itself.
-    stopping = [api.cancel(job.id) for job in sorted(_not_ended(jobs), key=lambda job: -int(job.id))]
+    stopping = [api.cancel(job.id, tasks=tasks) for job in sorted(_not_ended(jobs), key=lambda job: -int(job.id))]
+    if tasks is not None:
+        return
     if len(stopping) > 1:
         note(f"cancelling {len(stopping)} jobs")
     deadline = time.monotonic() + CANCEL_PATIENCE_S
     for job in () if no_wait else stopping:
         if not job.state.is_final and not api.wait(job.id, deadline - time.monotonic()).state.is_final:
             note(f"job {job.id} is still being stopped")
+
+
+@click.command()
+@click.option("--tasks", metavar="3,7-9", help="Only these tasks.")
+@click.option("--hold", is_flag=True, help="Start nothing more of the job until `treadle release`.")
+@with_api()
+@with_jobs(changes=True)
+def requeue(api: Api, jobs: list[JobReport], tasks: str | None, hold: bool) -> None:
+    """Stop the jobs' running tasks, and run them again under the same id. It uses no retry.
+
+    Example: treadle requeue 7
+    """
+    for job in jobs:
+        api.requeue(job.id, tasks, hold)
+        note(f"job {job.id} is requeued" + " and held" * hold)
 
 
 @click.command()

@@ -96,6 +96,7 @@ def _print_job(api: Api, job: JobReport) -> None:
     print_fields(
         [
             ("job", f"{job.id} ({job.name})"),
+            ("comment", job.comment),
             ("state", job.state),
             ("message", job.message),
             ("exit code", job.exit_code),

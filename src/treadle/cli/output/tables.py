@@ -52,7 +52,7 @@ def print_jobs(jobs: Iterable[JobReport], moment: Callable[[float], str], now: f
                 job.queue,
                 job.state,
                 job.running,
-                f"{job.tasks.succeeded + job.tasks.failed}/{job.tasks.total}",
+                f"{job.tasks.ended}/{job.tasks.total}",
                 _gpus_text(job),
                 moment(job.submitted_s),
                 _elapsed_text(job, now),
@@ -136,7 +136,7 @@ def local_time(at_s: float) -> str:
 
 def why_fields(why: Why) -> list[tuple[str, object]]:
     start_s, no = why.estimated_start_s, "no: the job, the queues or the nodes must change"
-    basis = "" if why.reason == "backoff" else ", going by time limits"
+    basis = "" if why.reason in ("backoff", "begin", "retry") else ", going by time limits"
     return [
         ("waits", f"{why.reason}: {why.message}"),
         *(("held by", f"job {h.job} of {h.user} in {h.queue}: {_held_text(h.size)}") for h in why.holders),

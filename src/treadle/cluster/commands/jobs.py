@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Mapping
+from itertools import islice
+from textwrap import shorten
 from typing import Final
 
 from msgspec.structs import replace
@@ -17,12 +19,16 @@ from treadle.cluster.model_limits import check_models_after_move
 from treadle.cluster.queue_terms import allowed_priority, check_takes_another
 from treadle.cluster.state import State
 from treadle.model.applications import Application, ApplicationProgress, Master
-from treadle.model.errors import Refused
+from treadle.model.arrays import array_text
+from treadle.model.containers import Cause
+from treadle.model.errors import NotFound, Refused
 from treadle.model.job_spec import JobSpec
-from treadle.model.jobs import Control, JobState, Progress, Submission
+from treadle.model.jobs import Control, Progress, Stopping, Submission
 from treadle.model.principal import Principal
 from treadle.model.queue_wording import priority_notice
 from treadle.model.resources import MEMORY, VCORES
+from treadle.model.standing import Standing
+from treadle.model.task_sets import TaskSet
 from treadle.model.units import format_duration
 from treadle.scheduling.queues.routing import check_open, route
 
@@ -30,7 +36,7 @@ FOLLOWER_MIB: Final = 512
 
 
 class JobCommands:
-    """`ended` has the states of the jobs that a new one runs after or near, where they have left memory."""
+    """`stored` is what the store knows of the jobs that a new one depends on or runs near, and memory does not."""
 
     def __init__(self, state: State) -> None:
         self._state = state
@@ -38,9 +44,9 @@ class JobCommands:
         self._scheduler = state.scheduler
 
     def submit(
-        self, job_id: str, spec: JobSpec, who: Principal, now: float, ended: Mapping[str, JobState] | None = None
+        self, job_id: str, spec: JobSpec, who: Principal, now: float, stored: Mapping[str, Standing] | None = None
     ) -> JobView:
-        return self._jobs.add(*records_for(self._state, job_id, spec, who, now), ended or {}, now)
+        return self._jobs.add(*records_for(self._state, job_id, spec, who, now), stored or {}, now)
 
     def submit_application(
         self,
@@ -49,19 +55,21 @@ class JobCommands:
         application: Application,
         who: Principal,
         now: float,
-        ended: Mapping[str, JobState] | None = None,
+        stored: Mapping[str, Standing] | None = None,
         *,
         ends_at: float | None = None,
         ip_id: str | None = None,
         token_id: str | None = None,
     ) -> JobView:
         """`spec` describes its master. The keywords are fields of `ApplicationProgress`."""
+        if any(group[0].on == "each_task" for group in spec.depends):
+            raise Refused("an application has no tasks that could each wait for another job's")
         submission, progress = records_for(self._state, job_id, spec, who, now)
         if ends_at is not None and spec.time_limit_s is None:  # A lifetime of its own takes the default's place.
             progress.time_limit_s = self._scheduler.tree.config.settings(progress.queue).max_run_time_s
         masters = [Master(1, now)]
         progress.application = ApplicationProgress(masters, ends_at=ends_at, ip_id=ip_id, submitted_with=token_id)
-        return self._jobs.add(replace(submission, application=application), progress, ended or {}, now)
+        return self._jobs.add(replace(submission, application=application), progress, stored or {}, now)
 
     def submit_follower(self, job_id: str, leader_id: str, now: float) -> JobView:
         """The job that runs another's `on_end`. It takes no more than that one's task does, so it needs no checks."""
@@ -87,13 +95,44 @@ class JobCommands:
         submission = Submission(job_id, owner.user, now, spec, own_size, 1, follows=True, groups=owner.groups)
         return self._jobs.add(submission, progress, {}, now)
 
-    def cancel(self, job_id: str, message: str, now: float) -> bool:
+    def cancel(self, job_id: str, message: str, now: float, by: str | None = None) -> bool:
         """Returns False for a job whose result is settled already, which stays as it is."""
         run = self._jobs.by_id.get(job_id)
-        if run is None or not run.cancel(message):
+        if run is None or not run.cancel(message, by):
             return False
         self._jobs.advance(run, now)
         return True
+
+    def cancel_tasks(self, job_id: str, tasks: str, by: str, now: float) -> bool:
+        """Returns False if they have all ended. The rest go on, but the job can no longer succeed."""
+        if (run := self._jobs.by_id.get(job_id)) is None or run.progress.ending:
+            return False
+        run, chosen = _chosen(run, tasks)
+        if len(chosen) == run.array.count:
+            return self.cancel(job_id, f"cancelled by {by}", now, by)
+        if not (cancelled := run.cancel_tasks(chosen, by, now)):
+            return False
+        for attempt in run.running_among(chosen):
+            self._jobs.overrule(attempt, Stopping(Cause.CANCELLED, f"cancelled by {by}"))
+        named = shorten(array_text(islice(run.array.indexes_of(cancelled), 20)).replace(",", ", "), 60)
+        run.note(now, "changed", f"{by} cancelled {'task' if len(cancelled) == 1 else 'tasks'} {named}")
+        self._jobs.advance(run, now)
+        return True
+
+    def requeue(self, job_id: str, who: Principal, now: float, tasks: str | None = None, hold: bool = False) -> None:
+        """Those of the tasks that run are stopped, and run again with no retry used."""
+        if (run := self._jobs.by_id.get(job_id)) is None or run.progress.ending:
+            raise Refused(f"job {job_id} has ended; `treadle rerun {job_id}` submits it again, under a new id")
+        run, chosen = _chosen(run, tasks)
+        if run.submission.spec.no_requeue:
+            raise Refused(f"job {job_id} was submitted with --no-requeue")
+        if not (attempts := run.running_among(chosen)):
+            raise Refused(f"no {'such ' * bool(tasks)}task of job {job_id} runs, so there is nothing to requeue")
+        if hold:
+            self.change(job_id, who, now, held=True)
+        for attempt in attempts:
+            self._jobs.overrule(attempt, Stopping(Cause.REQUEUED, f"requeued by {who.user}"))
+        self._jobs.advance(run, now)
 
     def move(self, job_id: str, queue: str, who: Principal, now: float) -> None:
         run, tree = self._live(job_id), self._scheduler.tree
@@ -239,3 +278,15 @@ class JobCommands:
                     f"job {reservation.ask.job.id} has reserved the room on {container.node.name} for when "
                     f"job {run.id} reaches its time limit; only an administrator can delay it"
                 )
+
+
+def _chosen(run: JobRun, tasks: str | None) -> tuple[BatchRun, TaskSet]:
+    """`None` is all of them."""
+    if not isinstance(run, BatchRun):
+        raise Refused(f"job {run.id} is a YARN application, whose master decides about its containers")
+    chosen = run.array.everything() if tasks is None else run.array.chosen_by(tasks)
+    if not chosen:
+        raise NotFound(f"job {run.id} has no task {(tasks or '')[:80]}")
+    if run.submission.spec.gang and len(chosen) < run.array.count:
+        raise Refused(f"job {run.id} is a gang, whose tasks run together or not at all")
+    return run, chosen

@@ -80,12 +80,12 @@ class ApplicationRun(JobRun):
             self.held_back = counts if self.is_held else {}
         return [(self.ask, int(lacks_master)), *counts.items()]
 
-    def cancel(self, message: str) -> bool:
+    def cancel(self, message: str, by: str | None = None) -> bool:
         """A master that has signed off is only stopped: its verdict stands."""
         if self.state.master.verdict and self.master:
             self.to_stop = message, [self.master]
             return True
-        return super().cancel(message)
+        return super().cancel(message, by)
 
     def begin(self, container: Container, now: float) -> Attempt:
         serial, master, ask = self.progress.attempts, self.state.master, container.ask

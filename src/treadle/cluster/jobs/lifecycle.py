@@ -3,15 +3,19 @@
 from enum import Enum, StrEnum, auto
 from typing import Final
 
+from msgspec.structs import replace
+
 from treadle.model.containers import Cause, Outcome
-from treadle.model.jobs import JobState, Progress
+from treadle.model.jobs import Attempt, JobState, Progress
+
+LONGEST_RETRY_DELAY_S: Final = 300.0
 
 
 class Stage(StrEnum):
     """Finer than the `JobState` that users see. A hold is no stage: it keeps a job from asking, in any of them."""
 
     DEPENDENT = auto()
-    """A job that it runs after has not ended."""
+    """It waits for other jobs, or for the time at which it may begin."""
     QUEUED = auto()
     RUNNING = auto()
     """A sweep stays here between two of its tasks, so that its state does not flicker."""
@@ -70,7 +74,7 @@ def stage_of(progress: Progress, is_gang: bool) -> Stage:
         return Stage.FAILING if is_gang and progress.ending is JobState.FAILED else Stage.STOPPING
     if progress.restarting:
         return Stage.RESTARTING
-    if progress.waiting_for:
+    if progress.awaits and progress.awaits.keeps_job_back:
         return Stage.DEPENDENT
     return Stage.RUNNING if progress.state is JobState.RUNNING else Stage.QUEUED
 
@@ -92,6 +96,7 @@ VERDICTS: Final = {
     Cause.TIME_LIMIT: Verdict.FAILED,
     Cause.CANCELLED: Verdict.INTERRUPTED,
     Cause.PREEMPTED: Verdict.INTERRUPTED,
+    Cause.REQUEUED: Verdict.INTERRUPTED,
     Cause.LOST: Verdict.INTERRUPTED,
     Cause.NEVER_STARTED: Verdict.UNTRIED,
 }
@@ -99,3 +104,23 @@ VERDICTS: Final = {
 
 def verdict_on(outcome: Outcome) -> Verdict:
     return Verdict.SUCCEEDED if outcome.is_success else VERDICTS[outcome.cause]
+
+
+def as_it_counts(attempt: Attempt, outcome: Outcome) -> Outcome:
+    """Once its task is cancelled or requeued, an attempt can neither succeed nor fail."""
+    if attempt.ends_as is None or outcome.cause in (Cause.PREEMPTED, Cause.LOST, Cause.NEVER_STARTED):
+        return outcome
+    return replace(outcome, cause=attempt.ends_as.cause, message=attempt.ends_as.message)
+
+
+def retry_time(first_delay_s: float | None, failures: int, started_at: float, now: float) -> float | None:
+    """When a task that has just failed may run again; `None` is at once. The delay doubles with each failure.
+
+    The default only slows a tight loop: it spares the first retry, and counts from the failed attempt's start.
+    """
+    doubling = 2.0 ** min(failures - 1, 64)
+    if first_delay_s is not None:
+        due_at = now + min(first_delay_s * doubling, max(first_delay_s, LONGEST_RETRY_DELAY_S))
+    else:
+        due_at = started_at + min(doubling // 2, LONGEST_RETRY_DELAY_S)
+    return due_at if due_at > now else None

@@ -9,17 +9,19 @@ from itertools import chain
 from msgspec.structs import replace
 
 from treadle.cluster.effects import Effects, StopOrder
+from treadle.cluster.jobs.alarms import Alarms
 from treadle.cluster.jobs.application import ApplicationRun
 from treadle.cluster.jobs.batch import BatchRun
-from treadle.cluster.jobs.lifecycle import Stage, Trigger
+from treadle.cluster.jobs.dependencies import Dependencies, hear, record_awaits
+from treadle.cluster.jobs.lifecycle import Stage, Trigger, as_it_counts
 from treadle.cluster.jobs.neighbours import Neighbours
 from treadle.cluster.jobs.node_backoff import NodeBackoff
 from treadle.cluster.jobs.run import JobRun
 from treadle.model.constraints import neighbours
 from treadle.model.containers import Cause, Outcome
-from treadle.model.errors import NotFound
 from treadle.model.jobs import Attempt, JobState, Progress, Stopping, Submission
 from treadle.model.queue_wording import priority_notice
+from treadle.model.standing import Standing
 from treadle.scheduling.explain.circumstances import Circumstances
 from treadle.scheduling.nodes.node import Node
 from treadle.scheduling.scheduler import Scheduler
@@ -42,29 +44,30 @@ class Jobs:
         self.held_queues: frozenset[str] = frozenset()
         self.backoff = NodeBackoff(scheduler)
         self.neighbours = Neighbours(scheduler, self.by_id)
+        self.dependencies = Dependencies(self.by_id)
+        self.alarms = Alarms()
         self.circumstances = Circumstances()
         self._scheduler = scheduler
         self._containers: dict[tuple[str, int], str] = {}
         """The container of each running task, by job and task."""
         self._unused_grants: list[StopOrder] = []
-        self._dependents: dict[str, list[JobRun]] = defaultdict(list)
         self._out_of_touch: dict[str, BatchRun] = {}
         self._deadlines: list[tuple[float, str]] = []
 
-    def add(self, submission: Submission, progress: Progress, ended: Mapping[str, JobState], now: float) -> JobRun:
-        before = self.states_before(submission, ended)
-        progress.waiting_for = [job_id for job_id, state in before.items() if not state.is_final]
+    def add(self, submission: Submission, progress: Progress, stored: Mapping[str, Standing], now: float) -> JobRun:
+        earlier = self.dependencies.standings(submission, stored, now)
+        record_awaits(submission, progress)
         run = self._enter(submission, progress, now)
         run.note(now, "submitted", f"submitted to {progress.queue}")
         if cut := priority_notice(submission.spec.priority, progress.priority, progress.queue):
             run.note(now, "changed", cut)
         self.effects.submitted.append(run)
-        for job_id, state in before.items():
-            run.note_dependency(job_id, state)
+        hear(run, earlier, now)
+        self.dependencies.add(run)
         if run.ask.constraint is not None:
             near = neighbours(run.ask.constraint)
-            states = {i: self.by_id[i].progress.state if i in self.by_id else ended.get(i) for i in near}
-            run.ended_neighbours = tuple(job_id for job_id, state in states.items() if state and state.is_final)
+            known = {i: self.by_id[i].progress if i in self.by_id else stored.get(i) for i in near}
+            run.ended_neighbours = tuple(job_id for job_id, its in known.items() if its and its.state.is_final)
         self.advance(run, now)
         return run
 
@@ -72,6 +75,7 @@ class Jobs:
         """Oldest first, after their nodes."""
         for submission, progress, attempts in jobs:
             run = self._enter(submission, progress, now)
+            self.dependencies.add(run)
             if progress.started_at is not None:
                 self._scheduler.admit(run.job, now)
             for attempt in attempts:
@@ -87,13 +91,6 @@ class Jobs:
         if run := self.by_id.pop(job_id, None):
             self.bytes_of[run.submission.user] -= run.submission.spec.carried_bytes()
 
-    def states_before(self, submission: Submission, ended: Mapping[str, JobState]) -> dict[str, JobState]:
-        """Of the jobs that it runs after."""
-        for job_id in submission.spec.after:
-            if job_id not in self.by_id and job_id not in ended:
-                raise NotFound(f"there is no job {job_id} to run after")
-        return {i: self.by_id[i].progress.state if i in self.by_id else ended[i] for i in submission.spec.after}
-
     def held_queue_of(self, run: JobRun) -> str | None:
         return next((queue.path for queue in run.job.leaf.lineage if queue.path in self.held_queues), None)
 
@@ -107,6 +104,9 @@ class Jobs:
                 continue
             self.effects.changed[run.id] = run
             run.held_queue = self.held_queue_of(run) if self.held_queues else None
+            self._review(run, now)
+            if isinstance(run, BatchRun) and run.just_ended:
+                pending += self.dependencies.note_ended_tasks(run, now)
             if run.ended_neighbours and not run.running and (missed := run.missed_neighbour):
                 problem = f"job {missed}, which it must run beside, has ended"
                 run.decide(JobState.FAILED, f"{progress.message}; then {problem}" if progress.message else problem)
@@ -122,10 +122,14 @@ class Jobs:
                 pending += self._finish(run, progress.ending, now)
                 continue
             progress.state = JobState.WAITING if run.stage in (Stage.DEPENDENT, Stage.QUEUED) else JobState.RUNNING
-            if run.is_held and not job.containers:
+            if not job.containers and (run.is_held or run.is_hindered):
                 self._scheduler.withdraw(job)
             elif not job.offered and run.stage in (Stage.QUEUED, Stage.RUNNING):
                 self._scheduler.offer(job)
+
+    def wake_due(self, now: float) -> None:
+        for job_id in self.alarms.due(now):
+            self.advance(self.by_id[job_id], now)
 
     def next_deadline(self) -> float:
         return self._deadlines[0][0] if self._deadlines else math.inf
@@ -154,6 +158,9 @@ class Jobs:
             self._containers[run.id, attempt.turn.task] = container.id
             self.circumstances.start_by.pop(run.id, None)
             run.progress.state = JobState.RUNNING
+            for dependent in self.dependencies.note_start(run, attempt, now):
+                self.effects.changed[dependent.id] = dependent
+                self.alarms.set(dependent.id, now)  # The next step takes it up.
             if not attempt.launched:
                 self.effects.updated.append(attempt)
             elif container.ask.gang:
@@ -163,7 +170,7 @@ class Jobs:
         self.effects.launches += gangs.values()
 
     def end_attempt(self, attempt: Attempt, outcome: Outcome, now: float) -> None:
-        run = self.by_id[attempt.job]
+        run, outcome = self.by_id[attempt.job], as_it_counts(attempt, outcome)
         del self.attempts[attempt.container]
         if self._containers.get(task := (run.id, attempt.turn.task)) == attempt.container:
             del self._containers[task]
@@ -182,6 +189,12 @@ class Jobs:
             attempt.stopping = stopping
             self.effects.updated.append(attempt)
             self.repeat_stop(attempt)
+
+    def overrule(self, attempt: Attempt, ends_as: Stopping) -> None:
+        """Stop it, and have it count as cancelled or requeued however it then ends."""
+        attempt.ends_as = ends_as
+        self.effects.updated.append(attempt)
+        self.stop(attempt, Stopping(Cause.CANCELLED, ends_as.message))
 
     def repeat_stop(self, attempt: Attempt) -> None:
         if stopping := attempt.stopping:
@@ -267,12 +280,19 @@ class Jobs:
             self.by_id[job_id] = self.applications[job_id] = ApplicationRun(submission, progress, job)
         run = self.by_id[job_id]
         self.neighbours.add(run)
-        for earlier in progress.waiting_for:
-            self._dependents[earlier].append(run)
         if spec.start_within_s is not None and progress.started_at is None:
-            start_by = self.circumstances.start_by[job_id] = submission.submitted_at + spec.start_within_s
+            from_s = max(submission.submitted_at, spec.begin_s or 0)
+            start_by = self.circumstances.start_by[job_id] = from_s + spec.start_within_s
             heappush(self._deadlines, (start_by, job_id))
         return run
+
+    def _review(self, run: JobRun, now: float) -> None:
+        """Take in what time has changed, and set the job's alarm for the next such change."""
+        progress, next_at = run.progress, self.dependencies.review(run, now)
+        if progress.delayed and isinstance(run, BatchRun):
+            run.waiting.release_retries(now)
+            next_at = progress.delayed[0][0] if progress.delayed else None
+        self.alarms.set(run.id, next_at)
 
     def _restore_container(self, run: JobRun, attempt: Attempt) -> None:
         ask = run.ask_of(attempt)
@@ -289,6 +309,8 @@ class Jobs:
         """Returns the jobs that this end concerns."""
         progress = run.progress
         progress.state, progress.finished_at, progress.again, progress.out_of_touch = state, now, [], []
+        progress.delayed = []
+        self.alarms.set(run.id, None)
         self._out_of_touch.pop(run.id, None)
         self.circumstances.start_by.pop(run.id, None)
         if state is JobState.SUCCEEDED:
@@ -299,11 +321,7 @@ class Jobs:
         self.ended_in[progress.queue][state] += 1
         self.applications_ended += self.applications.pop(run.id, None) is not None
         self._scheduler.remove_job(run.job, now)
-        dependents = self._dependents.pop(run.id, [])
-        for dependent in dependents:
-            dependent.progress.waiting_for.remove(run.id)
-            dependent.note_dependency(run.id, state)
-        return dependents + self.neighbours.remove(run)
+        return self.dependencies.note_end(run, now) + self.neighbours.remove(run)
 
 
 def _note_gpu_models(attempt: Attempt, node: Node) -> None:

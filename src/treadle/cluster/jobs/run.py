@@ -9,6 +9,7 @@ from treadle.model.containers import Cause, Outcome
 from treadle.model.jobs import Attempt, Event, EventKind, JobState, Progress, Submission
 from treadle.model.resources import Size
 from treadle.model.signals import allowed_grace_s
+from treadle.model.task_sets import TaskSet
 from treadle.scheduling.work import Ask, Container, Job
 
 MAX_TIMELINE: Final = 40
@@ -36,6 +37,8 @@ class JobRun(ABC):
         """The nodes that it avoids after a failed launch, and until when."""
         self.ended_neighbours: tuple[str, ...] = ()
         """The jobs that its constraint wants near, and that have ended."""
+        self.succeeded_tasks = TaskSet()
+        """In this term only. Storing them would make each commit of a long sweep larger than the last."""
 
     @property
     @abstractmethod
@@ -62,6 +65,11 @@ class JobRun(ABC):
         return self.progress.held or self.held_queue is not None
 
     @property
+    def is_hindered(self) -> bool:
+        """It has tasks to start, and each waits for something of its own, such as the time of its retry."""
+        return False
+
+    @property
     def is_asking(self) -> bool:
         """It waits for room or for a limit, and not for a dependency or a release."""
         return self.job.offered and any(ask.count for ask in self.job.asks)
@@ -74,7 +82,14 @@ class JobRun(ABC):
     def likeness(self) -> object:
         """Equal for jobs of one user and queue that most likely wait for the same reason."""
         job, ask = self.job, self.ask
-        stage = self.progress.held, self.held_queue, self.stage is Stage.DEPENDENT, job.admitted, not ask.count
+        stage = (
+            self.progress.held,
+            self.held_queue,
+            self.stage is Stage.DEPENDENT,
+            job.admitted,
+            not ask.count,
+            self.is_hindered,
+        )
         return (
             job.leaf.path,
             job.user.name,
@@ -127,18 +142,10 @@ class JobRun(ABC):
             self.to_stop = message or "its job has ended", self.attempts()
         return is_in_time
 
-    def cancel(self, message: str) -> bool:
-        return self.decide(JobState.CANCELLED, message, Trigger.CANCELLED)
-
-    def note_dependency(self, job_id: str, state: JobState) -> None:
-        """A job that this one runs after has that state."""
-        if self.submission.follows:
-            self.progress.followed = state
-        elif state.is_final and state is not JobState.SUCCEEDED:
-            how = "was cancelled" if state is JobState.CANCELLED else "failed"
-            self.decide(JobState.FAILED, f"its dependency, job {job_id}, {how}")
-        if not self.progress.waiting_for:
-            self.fire(Trigger.DEPENDENCIES_MET)
+    def cancel(self, message: str, by: str | None = None) -> bool:
+        if is_in_time := self.decide(JobState.CANCELLED, message, Trigger.CANCELLED):
+            self.progress.cancelled_by = by
+        return is_in_time
 
     def note(self, now: float, kind: EventKind, text: str) -> None:
         """The timeline keeps its first events and its latest."""

@@ -18,7 +18,7 @@ from treadle.cluster.views.windows import overlapping, overstays, window_report
 from treadle.model.constraints import Namespace
 from treadle.model.containers import Usage
 from treadle.model.job_spec import JobSpec
-from treadle.model.jobs import Attempt, JobState, Progress, Submission
+from treadle.model.jobs import Attempt, Progress, Submission
 from treadle.model.principal import Principal
 from treadle.model.queues import NO_PARTITION, ROOT, QueueConfig, QueueSpec
 from treadle.model.reports import (
@@ -34,6 +34,7 @@ from treadle.model.reports import (
 )
 from treadle.model.requirements import Requirements
 from treadle.model.resources import Resources, Size
+from treadle.model.standing import Standing
 from treadle.model.windows import Window, WindowRecord
 from treadle.scheduling.queues.routing import routing_notice
 
@@ -63,11 +64,11 @@ class ClusterView:
         return JobReports(self._state, now, detailed, usage or {})
 
     def dry_run(
-        self, spec: JobSpec, who: Principal, now: float, ended: Mapping[str, JobState] | None = None
+        self, spec: JobSpec, who: Principal, now: float, stored: Mapping[str, Standing] | None = None
     ) -> tuple[Submission, Progress, Why | None]:
         """The records that the job would start with, and why it would wait. It is refused where a real one is."""
         submission, progress = self.records_for("ID", spec, who, now)
-        return submission, progress, why_it_would_wait(submission, progress, self._state, now, ended or {})
+        return submission, progress, why_it_would_wait(submission, progress, self._state, now, stored or {})
 
     def records_for(self, job_id: str, spec: JobSpec, who: Principal, now: float) -> tuple[Submission, Progress]:
         return records_for(self._state, job_id, spec, who, now)

@@ -3,22 +3,24 @@
 from collections.abc import Mapping
 
 from treadle.cluster.jobs.batch import BatchRun
+from treadle.cluster.jobs.dependencies import hear, record_awaits
 from treadle.cluster.jobs.neighbours import jobs_counted
 from treadle.cluster.state import State
 from treadle.cluster.views.reasons import Reasons
 from treadle.model.constraints import ANY_TASK
 from treadle.model.jobs import JobState, Progress, Submission
 from treadle.model.reports import Why
+from treadle.model.standing import Standing
 from treadle.scheduling.placement.plan import Plan
 
 
 def why_it_would_wait(
-    submission: Submission, progress: Progress, state: State, now: float, ended: Mapping[str, JobState]
+    submission: Submission, progress: Progress, state: State, now: float, stored: Mapping[str, Standing]
 ) -> Why | None:
     """The job is a draft, which neither the scheduler nor the registry knows of."""
     spec, scheduler = submission.spec, state.scheduler
-    before = state.jobs.states_before(submission, ended)
-    progress.waiting_for = [job_id for job_id, its in before.items() if not its.is_final]
+    earlier = state.jobs.dependencies.standings(submission, stored, now)
+    record_awaits(submission, progress)
     job = scheduler.draft_job(
         submission.id,
         progress.queue,
@@ -28,12 +30,13 @@ def why_it_would_wait(
         groups=submission.groups,
     )
     run = BatchRun(submission, progress, job)
-    for job_id, its in before.items():
-        run.note_dependency(job_id, its)
+    hear(run, earlier, now)
+    state.jobs.dependencies.review(run, now)
     if progress.ending:
-        return Why("dependency", f"it would fail at once: {progress.message}", False)
+        how = "fail" if progress.ending is JobState.FAILED else "end"
+        return Why("dependency", f"it would {how} at once: {progress.message}", False)
     run.held_queue, ask = state.jobs.held_queue_of(run), run.ask
-    job.asks, ask.count, ask.confined = [ask], run.unstarted, scheduler.waits_for_locality(ask)
+    job.asks, ask.count, ask.confined = [ask], run.waiting.startable, scheduler.waits_for_locality(ask)
     scheduler.take_terms(ask)
     counted = dict.fromkeys(jobs_counted(ask.constraint, run.id))
     if run.id in counted:

@@ -42,7 +42,9 @@ def job_report(
     if submission.application is not None:
         total = progress.succeeded + progress.failed + len(running) + asked
     measured = [usage[attempt.container] for attempt in running if usage and attempt.container in usage]
-    waiting = 0 if progress.ending else total - progress.succeeded - progress.failed - len(running)
+    rest = total - progress.succeeded - progress.failed - progress.cancelled - len(running)
+    cancelled = progress.cancelled + rest * (progress.ending is JobState.CANCELLED)
+    waiting = 0 if progress.ending else rest
     return JobReport(
         id=submission.id,
         name=job_name(submission.spec.name, submission.spec.command),
@@ -55,7 +57,7 @@ def job_report(
         submitted_s=submission.submitted_at,
         started_s=progress.started_at,
         finished_s=progress.finished_at,
-        tasks=TaskCounts(total, waiting, len(running), progress.succeeded, progress.failed),
+        tasks=TaskCounts(total, waiting, len(running), progress.succeeded, progress.failed, cancelled),
         running=len(running),
         preempted=progress.preempted,
         nodes=dict(sorted(Counter(attempt.node for attempt in running).items())),
@@ -71,6 +73,7 @@ def job_report(
         timeline=[] if is_private else progress.timeline,
         missing_output=_UNKEPT.format(progress.unkept_bytes) if progress.unkept_bytes else None,
         output_file=output_file(submission, _only_turn(submission, progress)) if in_full else None,
+        comment=submission.spec.comment,
     )
 
 

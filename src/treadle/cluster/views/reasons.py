@@ -12,6 +12,8 @@ from treadle.cluster.jobs.node_backoff import BACKOFF_S
 from treadle.cluster.jobs.run import JobRun
 from treadle.cluster.nodes import KnownNode
 from treadle.cluster.state import State
+from treadle.cluster.views.hindrances import awaited, hindrance
+from treadle.model.dependencies import Dependency
 from treadle.model.jobs import JobState
 from treadle.model.nodes import NodeState
 from treadle.model.reports import Why
@@ -30,7 +32,7 @@ class Reasons:
 
     def __init__(self, state: State, now: float, detailed: bool) -> None:
         self._scheduler, self._runs, self._nodes, self._now = state.scheduler, state.jobs.by_id, state.nodes, now
-        self._preempts = state.rules.preemption
+        self._preempts, self._dependencies = state.rules.preemption, state.jobs.dependencies
         self._detailed, self._circumstances = detailed, state.jobs.circumstances
         self._explainer = Explainer(state.scheduler, self._circumstances, now, detailed)
         self._stuck_behind: dict[str, str | None] = {}
@@ -38,7 +40,7 @@ class Reasons:
         self._absentees: dict[object, str] = {}
 
     def why(self, run: JobRun) -> Why | None:
-        why = _own_reason(run, self._explainer)
+        why = self._own_reason(run, self._explainer)
         if why is None:
             return None
         if why.reason == "dependency" and (stuck := self._stuck_before(run)):
@@ -65,16 +67,21 @@ class Reasons:
         keys = " or ".join(map(config.spelled, config.ways_to_preempt(leaf.settings)))
         return f"{leaf.path} takes no room by {keys}" if keys else None
 
+    def _own_reason(self, run: JobRun, explainer: Explainer) -> Why | None:
+        if run.progress.ending:
+            return None
+        return _standstill(run) or hindrance(run, self._dependencies, self._now) or _lack_of_room(run, explainer)
+
     def _stuck_before(self, last: JobRun) -> str | None:
         """Chains can be long, hence no recursion."""
-        known, pending = self._stuck_behind, list(last.progress.waiting_for)
+        known, pending = self._stuck_behind, self._unjudged_before(last)
         while pending:
             run = self._runs[pending[-1]]
             if run.id not in known:
-                why = _own_reason(run, self._brief_explainer)
+                why = self._own_reason(run, self._brief_explainer)
                 if why is None or why.reason != "dependency":
                     known[run.id] = run.id if why and not why.waiting_helps else None
-                elif unknown := [job_id for job_id in run.progress.waiting_for if job_id not in known]:
+                elif unknown := self._unjudged_before(run):
                     pending += unknown
                     continue
                 else:
@@ -82,13 +89,23 @@ class Reasons:
             pending.pop()
         return self._first_stuck(last)
 
+    def _unjudged_before(self, run: JobRun) -> list[str]:
+        groups = awaited(run, self._dependencies)
+        return [each.job for group in groups for each in group if each.job not in self._stuck_behind]
+
     def _first_stuck(self, run: JobRun) -> str | None:
-        for before in map(self._runs.__getitem__, run.progress.waiting_for):
-            # A job that follows another runs however that ends, and a deadline will end it.
-            will_fail = before.submission.spec.start_within_s is not None and before.progress.started_at is None
-            if (stuck := self._stuck_behind[before.id]) and not (run.submission.follows and will_fail):
-                return stuck
-        return None
+        groups = (list(map(self._stuck_for, group)) for group in awaited(run, self._dependencies))
+        return next((stuck[0] for stuck in groups if stuck and all(stuck)), None)
+
+    def _stuck_for(self, dependency: Dependency) -> str | None:
+        before = self._runs[dependency.job]
+        will_fail = before.submission.spec.start_within_s is not None and before.progress.started_at is None
+        # A deadline's failure is an end, and the task that is waited for may be one that runs.
+        if (will_fail and dependency.on not in ("success", "each_task")) or (
+            dependency.is_about_tasks and before.running
+        ):
+            return None
+        return self._stuck_behind[before.id]
 
     @cached_property
     def _brief_explainer(self) -> Explainer:
@@ -115,10 +132,8 @@ def _absence(node: KnownNode) -> str:
     return "; ".join(filter(None, [None if node.state is NodeState.UP else node.state.value, node.out_of_service]))
 
 
-def _own_reason(run: JobRun, explainer: Explainer) -> Why | None:
+def _standstill(run: JobRun) -> Why | None:
     progress = run.progress
-    if progress.ending:
-        return None
     if run.ended_neighbours and (job_id := run.missed_neighbour):
         message = f"it must run beside job {job_id}, which has ended; it fails once its running tasks have ended"
         return Why("constraint", message, False)
@@ -128,8 +143,11 @@ def _own_reason(run: JobRun, explainer: Explainer) -> Why | None:
         what = "the job" if progress.held else f"the queue {run.held_queue}"
         command = f"release {run.id}" if progress.held else f"queue release {run.held_queue}"
         return Why("held", f"{what} is held, until it is released with `treadle {command}`", False)
-    if run.stage is Stage.DEPENDENT:
-        return Why("dependency", f"it runs after job {', '.join(progress.waiting_for[:10])}", True)
+    return None
+
+
+def _lack_of_room(run: JobRun, explainer: Explainer) -> Why | None:
+    progress = run.progress
     if run.stage is Stage.RESTARTING:
         return Why("gang", "its tasks are being stopped, to start again together", True)
     for ask in run.job.asks:

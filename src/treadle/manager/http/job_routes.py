@@ -93,8 +93,15 @@ async def get_output(call: Call, job: str, body: api.OutputRequest) -> api.Outpu
 
 @routes.add("POST", "/jobs/{job}/cancel", BY_SERVICE)
 async def cancel(call: Call, job: str, body: api.Cancel) -> JobReport:
-    """Stop a job. It counts as cancelled once all its processes are gone. One that has ended stays as it ended."""
-    await jobs.cancel(call, job, unless_started=body.unless_started)
+    """Stop a job, or some tasks. It counts as cancelled once all its processes are gone. What has ended stays so."""
+    await jobs.cancel(call, job, unless_started=body.unless_started, tasks=body.tasks)
+    return await _settled_report(call, job)
+
+
+@routes.add("POST", "/jobs/{job}/requeue", BY_SERVICE)
+async def requeue(call: Call, job: str, body: api.Requeue) -> JobReport:
+    """Stop a job's running tasks, or some of them, and run them again under the same id. It uses no retry."""
+    await jobs.requeue(call, job, body.tasks, body.hold)
     return await _settled_report(call, job)
 
 

@@ -27,7 +27,7 @@ MOST_TASKS_FOR_DETAIL: Final = 5000
 
 
 class Query(Struct):
-    state: Literal["running", "succeeded", "failed", "preempted", "lost", "cancelled"] | None = None
+    state: Literal["running", "succeeded", "failed", "preempted", "requeued", "lost", "cancelled"] | None = None
     """Of the attempts that are listed."""
     first: Count = 0
     """How many of them come before this page."""

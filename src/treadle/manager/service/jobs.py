@@ -17,14 +17,25 @@ NEXT_POLL_S: Final = 2.0
 """A task that still waits for a job asks again within this time of its last answer."""
 
 
-async def cancel(caller: Caller, job_id: str, reason: str = "", unless_started: bool = False) -> None:
+async def cancel(
+    caller: Caller, job_id: str, reason: str = "", unless_started: bool = False, tasks: str | None = None
+) -> None:
     """One that has ended stays as it ended."""
     _, progress = await caller.authorize_job(Action.CHANGE_JOB, job_id)
     if unless_started and progress.started_at is not None:
         return
-    said = f"cancelled by {caller.who.user}" + (f": {reason[:MAX_REASON_LENGTH]}" if reason else "")
-    if caller.manager.cluster.jobs.cancel(job_id, said, time.time()):
+    commands, user = caller.manager.cluster.jobs, caller.who.user
+    said = f"cancelled by {user}" + (f": {reason[:MAX_REASON_LENGTH]}" if reason else "")
+    if tasks is None and commands.cancel(job_id, said, time.time(), user):
         await caller.commit(f"cancelled job {job_id}")
+    elif tasks is not None and commands.cancel_tasks(job_id, tasks, user, time.time()):
+        await caller.commit(f"cancelled tasks of job {job_id}: {tasks}")
+
+
+async def requeue(caller: Caller, job_id: str, tasks: str | None, hold: bool) -> None:
+    await caller.authorize_job(Action.CHANGE_JOB, job_id)
+    caller.manager.cluster.jobs.requeue(job_id, caller.who, time.time(), tasks, hold)
+    await caller.commit(f"requeued{' and held' * hold} job {job_id}" + f", tasks {tasks}" * (tasks is not None))
 
 
 async def move(caller: Caller, job_id: str, queue: str) -> None:

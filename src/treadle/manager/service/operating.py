@@ -79,7 +79,7 @@ async def prepare_to_stop(caller: Caller, kill: bool, unless_in_use: bool) -> No
         running = [job.id for job in caller.view.jobs.values() if job.attempts()]
         graces_s = [caller.view.jobs[job_id].grace_s(manager.settings.cancel_grace_s) for job_id in running]
         for job_id in running:
-            manager.cluster.jobs.cancel(job_id, f"cancelled by {user}, with `treadle down --kill`", time.time())
+            manager.cluster.jobs.cancel(job_id, f"cancelled by {user}, with `treadle down --kill`", time.time(), user)
         await manager.committed()
         deadline = time.monotonic() + max([manager.settings.preemption_grace_s, *graces_s]) + 5
         for job_id in running:

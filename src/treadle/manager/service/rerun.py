@@ -5,9 +5,11 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from treadle.manager.loop import Manager
+from treadle.model.arrays import TaskArray
 from treadle.model.constraints import cardinalities, missed_neighbour, parse_constraint, with_job_replaced
+from treadle.model.dependencies import Dependency, Depends
 from treadle.model.errors import NotFound, Refused
-from treadle.model.job_spec import JobSpec, array_of
+from treadle.model.job_spec import JobSpec, array_of, dependencies_of
 from treadle.model.jobs import JobState, Progress
 from treadle.store.records import Records
 
@@ -15,23 +17,41 @@ from treadle.store.records import Records
 async def spec_to_rerun(manager: Manager, job_id: str, failed_only: bool) -> JobSpec:
     """It runs after, and near, the newest reruns of the jobs that it ran after and near."""
     spec = await manager.store.call(_with_its_tasks, job_id, failed_only)
-    had_started, after = (await manager.job(job_id))[1].started_at is not None, []
-    for earlier in spec.after:
-        try:
-            newest, progress = await newest_rerun(manager, earlier)
-        except NotFound:
-            if had_started:  # So that one succeeded.
-                continue
-            raise Refused(f"job {job_id} was to run after job {earlier}, which is no longer kept") from None
-        if progress.state.is_final and progress.state is not JobState.SUCCEEDED:
-            raise Refused(
-                f"job {job_id} runs after job {newest}, which did not succeed; use `treadle rerun {newest} {job_id}`"
-            )
-        after.append(newest)
+    had_started = (await manager.job(job_id))[1].started_at is not None
+    plain = await _on_newest_reruns(manager, job_id, dependencies_of(replace(spec, depends=())), had_started)
+    after = tuple(dict.fromkeys(dependency.job for (dependency,) in plain))
+    depends = await _on_newest_reruns(manager, job_id, spec.depends, had_started)
     constraint = spec.constraint and await _about_newest_reruns(manager, job_id, spec.constraint)
     if spec.script_word is not None:  # The usual reason for a rerun is that the script has been mended.
         spec = replace(spec, script=b"", script_word=None)
-    return replace(spec, after=tuple(dict.fromkeys(after)), constraint=constraint, hold=False, reader=None)
+    return replace(spec, after=after, depends=depends, constraint=constraint, hold=False, reader=None)
+
+
+async def _on_newest_reruns(manager: Manager, job_id: str, groups: Depends, had_started: bool) -> Depends:
+    found = []
+    for group in groups:
+        try:
+            found.append(tuple([await _on_newest_rerun(manager, each) for each in group]))
+        except NotFound:
+            if had_started:  # So the group held.
+                continue
+            raise Refused(f"job {job_id} was to run after job {group[0].job}, which is no longer kept") from None
+        if found[-1] == (Dependency(newest := found[-1][0].job),):
+            state = (await manager.job(newest))[1].state
+            if state.is_final and state is not JobState.SUCCEEDED:
+                advice = f"use `treadle rerun {newest} {job_id}`"
+                raise Refused(f"job {job_id} runs after job {newest}, which did not succeed; {advice}")
+    return tuple(found)
+
+
+async def _on_newest_rerun(manager: Manager, dependency: Dependency) -> Dependency:
+    """A rerun of the failed tasks may lack the one that it names, which then stays where it succeeded."""
+    while (rerun := (await manager.job(dependency.job))[1].rerun_as) is not None:
+        array = (await manager.job(rerun))[0].spec.array
+        if dependency.task is not None and array and TaskArray.parse(array).find(dependency.task) is None:
+            break
+        dependency = replace(dependency, job=rerun)
+    return dependency
 
 
 async def _about_newest_reruns(manager: Manager, job_id: str, constraint: str) -> str:

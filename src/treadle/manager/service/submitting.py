@@ -6,16 +6,18 @@ from msgspec.structs import replace
 
 from treadle.manager.loop import Manager
 from treadle.manager.service.caller import Caller
+from treadle.manager.service.earlier_jobs import EarlierJob, earlier_jobs
 from treadle.manager.service.rerun import newest_rerun, spec_to_rerun
 from treadle.model.applications import Application
 from treadle.model.arrays import check_typed_array
-from treadle.model.constraints import missed_neighbour, neighbours, parse_constraint
+from treadle.model.constraints import missed_neighbour, parse_constraint
 from treadle.model.errors import Forbidden, Refused
 from treadle.model.interpreters import check_has_script
 from treadle.model.job_spec import JobSpec
 from treadle.model.jobs import JobState, Progress
 from treadle.model.queue_wording import priority_notice
 from treadle.model.signals import allowed_grace_s, warning_notice
+from treadle.model.standing import Standing
 from treadle.model.task_variables import reserved_names
 from treadle.model.units import format_duration
 from treadle.protocol import api
@@ -33,10 +35,10 @@ async def submit(caller: Caller, asked: JobSpec, request_key: str | None) -> api
 async def dry_run(caller: Caller, asked: JobSpec) -> api.DryRun:
     caller.authorize(Action.SUBMIT)
     spec, overridden = _as_taken(asked)
-    related = await _related_jobs(caller.manager, spec)
+    related = await earlier_jobs(caller.manager, spec)
     await caller.manager.committed()
-    ended = _check_can_take(caller.manager, spec, related)
-    submission, progress, why = caller.view.dry_run(spec, caller.who, time.time(), ended)
+    stored = _check_can_take(caller.manager, spec, related)
+    submission, progress, why = caller.view.dry_run(spec, caller.who, time.time(), stored)
     elsewhere = caller.view.routing_notice("the job would be", spec.queue, progress.queue)
     notice = _joined(elsewhere, priority_notice(spec.priority, progress.priority, progress.queue), overridden)
     notice = _joined(notice, _stop_notice(caller, spec, progress))
@@ -93,12 +95,12 @@ async def _submit(
     caller: Caller, spec: JobSpec, request_key: str | None, rerun_of: tuple[str, Progress] | None = None
 ) -> str:
     manager, who = caller.manager, caller.who
-    related = await _related_jobs(manager, spec)
+    related = await earlier_jobs(manager, spec)
     if request_key and (first := await manager.request_keys.job_with(who.user, request_key, manager.store)):
         await manager.committed()
         return first
-    ended = _check_can_take(manager, spec, related)
-    job_id = manager.cluster.jobs.submit(manager.job_ids.peek(), spec, who, time.time(), ended).id
+    stored = _check_can_take(manager, spec, related)
+    job_id = manager.cluster.jobs.submit(manager.job_ids.peek(), spec, who, time.time(), stored).id
     manager.job_ids.take()
     if rerun_of is not None:
         rerun_of[1].rerun_as = job_id
@@ -111,19 +113,13 @@ async def _submit(
     return job_id
 
 
-async def _related_jobs(manager: Manager, spec: JobSpec) -> dict[str, Progress]:
-    """Those that it is to run after, or near."""
-    near = [] if spec.constraint is None else neighbours(parse_constraint(spec.constraint))
-    return {job_id: (await manager.job(job_id))[1] for job_id in (*spec.after, *near)}
-
-
-def _check_can_take(manager: Manager, spec: JobSpec, related: dict[str, Progress]) -> dict[str, JobState]:
-    """The refusals that the cluster cannot know of. Returns the states of the related jobs that have ended."""
+def _check_can_take(manager: Manager, spec: JobSpec, related: dict[str, EarlierJob]) -> dict[str, Standing]:
+    """The refusals that the cluster cannot know of. Returns where the related jobs stand."""
     manager.store.check_room()
-    ended = {job_id: progress.state for job_id, progress in related.items() if progress.state.is_final}
+    ended = [job_id for job_id, job in related.items() if job.progress.state.is_final]
     if ended and spec.constraint and (job_id := missed_neighbour(parse_constraint(spec.constraint), ended)):
         raise Refused(f"job {job_id} has ended, so a job that must run beside it would wait for ever")
-    return ended
+    return {job_id: job.standing() for job_id, job in related.items()}
 
 
 def _as_taken(spec: JobSpec) -> tuple[JobSpec, str | None]:
@@ -141,15 +137,16 @@ def _as_taken(spec: JobSpec) -> tuple[JobSpec, str | None]:
 async def _notice(caller: Caller, spec: JobSpec, job_id: str) -> str | None:
     """What its submitter would not expect of a job that has just been given an id."""
     live = caller.view.jobs.get(job_id)
-    is_plain = spec.warning is None and spec.grace_s is None
-    if is_plain and spec.queue is None and not spec.after and (live.progress.priority if live else 0) == spec.priority:
+    is_plain = spec.warning is None and spec.grace_s is None and not (spec.after or spec.depends)
+    if is_plain and spec.queue is None and (live.progress.priority if live else 0) == spec.priority:
         return None
     _, progress = await caller.manager.job(job_id)
-    is_doomed = progress.state is JobState.FAILED and progress.started_at is None
+    is_doomed = progress.state.is_final and progress.started_at is None and progress.cancelled_by is None
+    doom = f"job {job_id} has {'failed' if progress.state is JobState.FAILED else 'ended'} at once: {progress.message}"
     elsewhere = caller.view.routing_notice(f"job {job_id} is", spec.queue, progress.queue)
     cut = priority_notice(spec.priority, progress.priority, progress.queue)
     cut = _joined(cut, _stop_notice(caller, spec, progress))
-    return _joined(elsewhere, cut, f"job {job_id} has failed at once: {progress.message}" if is_doomed else None)
+    return _joined(elsewhere, cut, doom if is_doomed else None)
 
 
 def _stop_notice(caller: Caller, spec: JobSpec, progress: Progress) -> str | None:

@@ -7,12 +7,14 @@ from typing import Final
 from msgspec.structs import replace
 
 from treadle.cluster.validation import time_limit_in
+from treadle.model.arrays import TaskArray, array_text
 from treadle.model.containers import Cause
-from treadle.model.jobs import Attempt, Progress, Submission
+from treadle.model.job_spec import array_of
+from treadle.model.jobs import Attempt, JobState, Progress, Submission
 from treadle.model.queues import QueueConfig
 from treadle.model.resources import VCORES
 from treadle.model.windows import WindowRecord
-from treadle.protocol.history import Ending, PastAttempt, PastJob, PastJobs, PastJobsQuery, PastWindow
+from treadle.protocol.history import Ending, PastAttempt, PastCancel, PastJob, PastJobs, PastJobsQuery, PastWindow
 from treadle.store.records import Records
 
 # Commits wait behind a page.
@@ -22,6 +24,7 @@ ATTEMPTS_PER_PAGE: Final = 5000
 ENDINGS: Final[dict[Cause, Ending]] = {
     Cause.CANCELLED: "cancelled",
     Cause.PREEMPTED: "preempted",
+    Cause.REQUEUED: "requeued",
     Cause.LOST: "lost",
     Cause.NEVER_STARTED: "lost",
 }
@@ -57,7 +60,8 @@ def past_window(record: WindowRecord) -> PastWindow:
 def _past_job(submission: Submission, progress: Progress, attempts: list[Attempt], config: QueueConfig) -> PastJob:
     asked, application, started_s = submission.spec, submission.application, progress.started_at
     releases = [e.at_s for e in progress.timeline if e.kind == "released" and e.at_s <= (started_s or math.inf)]
-    is_held = progress.held and started_s is None
+    never_starts = progress.awaits is not None and not all(progress.awaits.groups)
+    is_held = (progress.held and started_s is None) or never_starts
     queues_limit_s = time_limit_in(progress.queue, config.settings(progress.queue), None)
     is_queues_limit = asked.time_limit_s is None and progress.time_limit_s == queues_limit_s
     spec = replace(
@@ -83,10 +87,22 @@ def _past_job(submission: Submission, progress: Progress, attempts: list[Attempt
         time_limit_s=progress.time_limit_s,
         kind="on_end" if submission.follows else "tasks",
         attempts=tuple(_past_attempt(attempt, progress) for attempt in attempts),
+        indexes=asked.array and asked.array.partition("%")[0],
+        cancels=_cancels(submission, progress),
     )
     if application is None:
         return job
     return replace(job, kind="unmanaged_application" if application.unmanaged else "application")
+
+
+def _cancels(submission: Submission, progress: Progress) -> tuple[PastCancel, ...]:
+    """Those that dependencies brought about are left to the replay."""
+    if not (cancels := [(each.at_s, each.tasks) for each in progress.cancellations if each.by is not None]):
+        return ()
+    array = array_of(submission.spec) if submission.spec.array else TaskArray([range(submission.tasks)])
+    if progress.state is JobState.CANCELLED and progress.succeeded + progress.failed + progress.cancelled < array.count:
+        cancels.append((progress.finished_at or 0.0, array.everything()))
+    return tuple(PastCancel(at_s, array_text(array.indexes_of(tasks))) for at_s, tasks in cancels)
 
 
 def _past_attempt(attempt: Attempt, progress: Progress) -> PastAttempt:
