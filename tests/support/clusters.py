@@ -116,6 +116,7 @@ class Sim:
     def join(self, *specs):
         for spec in specs:
             running = [attempt.container for attempt in self.cluster.view.attempts_on(spec.name)]
+            running += (rank.container for rank in self.cluster.view.ranks.values() if rank.node == spec.name)
             self.cluster.nodes.connected(spec, self.now, containers=running)
 
     def submit(
@@ -145,7 +146,7 @@ class Sim:
             self.end_container(attempt.container, cause, exit_code)
 
     def end_container(self, container, cause, exit_code=None, message=""):
-        if attempt := self.cluster.view.attempts.get(container):
+        if attempt := self.cluster.view.attempts.get(container) or self.cluster.view.ranks.get(container):
             self.cluster.nodes.container_ended(attempt.node, container, Outcome(cause, exit_code, message), self.now)
 
     def restart(self):
@@ -157,8 +158,10 @@ class Sim:
         jobs = [(run.submission, _stored(run.progress), list(map(_stored, run.attempts()))) for run in unfinished]
         windows = list(map(_stored, old.view.windows.values()))
         draining, last_window = old.view.draining_queues(), old._state.windows.last_id
+        live_steps = [run for run in old.view.steps.values() if not run.progress.state.is_final]
+        steps = [(run.submission, _stored(run.progress), list(map(_stored, run.attempts()))) for run in live_steps]
         self.cluster.restore(
-            Snapshot(nodes, jobs, draining=draining, windows=windows, last_window=last_window), self.now
+            Snapshot(nodes, jobs, draining=draining, windows=windows, last_window=last_window, steps=steps), self.now
         )
         for name in self._masters.keys() & self.cluster.view.applications.keys():
             _reconnect(self._masters[name], self.cluster, name)
@@ -212,10 +215,10 @@ class Sim:
         for attempt in (attempt for attempts in effects.launches for attempt in attempts):
             self.launched.append(attempt)
             lasts_s, limit_s = self._lasts_s[attempt.job], self.run(attempt.job).progress.time_limit_s
-            if not attempt.is_master:
+            if not (attempt.is_master or attempt.head):
                 self._end_later(lasts_s, attempt.container, Outcome(Cause.EXITED, 0))
                 self._end_later(limit_s, attempt.container, Outcome(Cause.TIME_LIMIT, message="out of time"))
-        for stop in effects.stops:
+        for stop in sorted(effects.stops, key=lambda stop: stop.container not in self.cluster.view.ranks):
             self.stops.append(stop)
             grace_s = self.cluster.rules.preemption_grace_s if stop.cause is Cause.PREEMPTED else 0
             self._end_later(grace_s, stop.container, Outcome(stop.cause, message=stop.message))

@@ -8,7 +8,7 @@ import sys
 
 import click
 
-from treadle.cli.signals import exit_for
+from treadle.client.signals import exit_for
 from treadle.model.errors import Forbidden, InputError, TreadleError, suggestion
 from treadle.model.text import printable
 from treadle.model.version import __version__, build_name
@@ -16,6 +16,7 @@ from treadle.model.version import __version__, build_name
 SECTIONS = {
     "Run jobs": {
         "jobs.submit": ["run", "submit"],
+        "jobs.step": ["step"],
         "jobs.control": ["wait", "cancel", "requeue", "hold", "release", "update", "move", "rerun"],
         "jobs.signal": ["signal"],
         "jobs.exec": ["exec", "forward"],

@@ -103,6 +103,7 @@ def state_directory(path: Path) -> StateDir:
     return StateDir(path)
 
 
+pty_option = click.option("--pty", is_flag=True, help="Give it a terminal, joined to this one.")
 cluster_option = click.option("--cluster", metavar="DIR|URL", help="The cluster; else TREADLE_CLUSTER, else your own.")
 
 

@@ -37,6 +37,8 @@ class Api:
         return Api(self.connection.clone())
 
     def submit(self, spec: JobSpec, on_notice: Callable[[str], None] = lambda notice: None) -> str:
+        if spec.is_allocation and self.connection.chosen:  # Or its steps would look for it in another cluster.
+            spec = replace(spec, env=spec.env | {"TREADLE_CLUSTER": self.connection.chosen})
         answer = self._call("POST", "/jobs", api.Submitted, spec, headers=_idempotency_header() | _task_header())
         if answer.notice:
             on_notice(answer.notice)

@@ -33,6 +33,8 @@ class Connection:
         self.on_outage: Callable[[str], None] = lambda problem: None
         self.is_deposed: Callable[[socket.socket], bool] = lambda connection: False
         """Asked while an answer is late: a manager that is frozen or has lost its power closes no connection."""
+        self.chosen: str | None = None
+        """The cluster's name, if its caller gave one that the environment does not hold."""
         self._name = name
         self._dial = dial
         self._advice = advice

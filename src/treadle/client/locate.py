@@ -29,6 +29,12 @@ def named_cluster(cluster: str | None) -> str | None:
 
 def connect(cluster: str | None, *, create: bool = False, search: Search | None = None) -> Connection:
     """With no cluster anywhere, the user's own is started; `create` makes it if need be."""
+    connection = _connect(cluster, create, search)
+    connection.chosen = cluster and (cluster if "://" in cluster else str(Path(cluster).expanduser().absolute()))
+    return connection
+
+
+def _connect(cluster: str | None, create: bool, search: Search | None) -> Connection:
     name = named_cluster(cluster) or (str(login_file()) if login_file().exists() else _site_cluster())
     if name is None:
         return _to_personal(create)

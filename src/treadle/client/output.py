@@ -20,9 +20,16 @@ class OutputCopy:
     """One task's bytes pass as they are. Those of several pass in whole lines, so that they never mix within one."""
 
     def __init__(
-        self, sinks: Mapping[Stream, Write], on_gap: Callable[[str], object], redrawn: Collection[Stream] = ()
+        self,
+        sinks: Mapping[Stream, Write],
+        on_gap: Callable[[str], object],
+        redrawn: Collection[Stream] = (),
+        label: bool = False,
     ) -> None:
-        """A stream with no sink is left out. In a `redrawn` one a carriage return ends a line, for progress bars."""
+        """A stream with no sink is left out. In a `redrawn` one a carriage return ends a line, for progress bars.
+
+        With `label`, each line begins with the index of its task.
+        """
         self.attempts = 0
         self.with_gaps: set[int] = set()
         """The serials of the attempts that lack some output."""
@@ -31,10 +38,14 @@ class OutputCopy:
         self._sinks = sinks
         self._on_gap = on_gap
         self._redrawn = redrawn
-        self._unfinished: dict[tuple[int, Stream], IO[bytes]] = {}
+        self._label = label
+        self._label_width = 0
+        self._unfinished: dict[tuple[int, int, Stream], IO[bytes]] = {}
+        """By serial, task and stream."""
 
     def run(self, api: Api, job: JobReport, follow: bool, task: int | None = None, reader: str | None = None) -> None:
-        by_line = job.tasks.total > 1 and task is None
+        by_line = self._label or (job.tasks.total > 1 and task is None)
+        self._label_width = len(str(job.tasks.total - 1))
         cursor, done, last_notice = Cursor(), False, None
         while not done:
             wait_s = LONG_POLL_S if follow else RECONNECT_S
@@ -52,8 +63,8 @@ class OutputCopy:
                     self._with_stdout[piece.serial] |= piece.stream == "stdout"
                     self._pass_lines(piece) if by_line else self._sinks[piece.stream](piece.data)
             still_open = {bookmark.serial for bookmark in cursor.open}
-            for serial, stream in [key for key in self._unfinished if key[0] not in still_open]:
-                self._finish_line(serial, stream, b"\n")
+            for key in [key for key in self._unfinished if key[0] not in still_open]:
+                self._finish_line(*key, b"\n")
 
     def wrote_stdout(self, serial: int) -> bool:
         return bool(self._with_stdout[serial])
@@ -62,21 +73,27 @@ class OutputCopy:
         data = piece.data
         whole = max(data.rfind(b"\n"), data.rfind(b"\r") if piece.stream in self._redrawn else -1) + 1
         if whole:
-            self._finish_line(piece.serial, piece.stream, data[:whole])
+            self._finish_line(piece.serial, piece.task, piece.stream, data[:whole])
         if whole < len(data):
             from tempfile import SpooledTemporaryFile
 
-            if (key := (piece.serial, piece.stream)) not in self._unfinished:
+            if (key := (piece.serial, piece.task, piece.stream)) not in self._unfinished:
                 self._unfinished[key] = SpooledTemporaryFile(LINE_IN_MEMORY_BYTES)  # noqa: SIM115
             try:
                 self._unfinished[key].write(data[whole:])
             except OSError as error:
                 raise TreadleError(f"cannot keep a long line of task {piece.task} until its end: {error}") from None
 
-    def _finish_line(self, serial: int, stream: Stream, rest: bytes) -> None:
-        if beginning := self._unfinished.pop((serial, stream), None):
+    def _finish_line(self, serial: int, task: int, stream: Stream, rest: bytes) -> None:
+        label = b""
+        if self._label:
+            label = b"%*d: " % (self._label_width, task)
+            rest = rest[:-1].replace(b"\n", b"\n" + label) + rest[-1:]
+        if beginning := self._unfinished.pop((serial, task, stream), None):
+            self._sinks[stream](label)
+            label = b""
             with beginning:
                 beginning.seek(0)
                 while data := beginning.read(LINE_IN_MEMORY_BYTES):
                     self._sinks[stream](data)
-        self._sinks[stream](rest)
+        self._sinks[stream](label + rest)

@@ -10,11 +10,13 @@ from typing import NamedTuple
 from treadle.cluster.commands.jobs import JobCommands
 from treadle.cluster.commands.masters import MasterCommands
 from treadle.cluster.commands.nodes import NodeCommands
+from treadle.cluster.commands.steps import StepCommands
 from treadle.cluster.commands.windows import WindowCommands
 from treadle.cluster.effects import Effects, StopOrder, UsageRecord
 from treadle.cluster.jobs.registry import Jobs
 from treadle.cluster.nodes import NodeRegistry
 from treadle.cluster.state import State
+from treadle.cluster.steps.registry import Steps
 from treadle.cluster.views.cluster import ClusterView
 from treadle.cluster.views.reasons import Reasons
 from treadle.cluster.windows import WindowRegistry
@@ -41,6 +43,7 @@ class Snapshot(NamedTuple):
     decayed_usage: Mapping[str, UsageRecord] = {}
     windows: Iterable[WindowRecord] = ()
     last_window: int = 0
+    steps: Iterable[tuple[Submission, Progress, list[Attempt]]] = ()
 
 
 class Cluster:
@@ -56,12 +59,15 @@ class Cluster:
             short_task_s=rules.short_task_s,
         )
         self._jobs = Jobs(self._scheduler)
-        self._state = State(rules, self._scheduler, NodeRegistry(), self._jobs, WindowRegistry(self._scheduler))
+        nodes = NodeRegistry()
+        self._steps = Steps(self._jobs, nodes)
+        self._state = State(rules, self._scheduler, nodes, self._jobs, self._steps, WindowRegistry(self._scheduler))
         self._is_behind = False
-        """The last step used up its budget."""
+        """The last step used up its budget, or left a new ask untried."""
         self._last_preemption = -math.inf
         self._next_preemption = math.inf
         self.jobs = JobCommands(self._state)
+        self.steps = StepCommands(self._state)
         self.masters = MasterCommands(self._state)
         self.windows = WindowCommands(self._state)
         self.nodes = NodeCommands(self._state, self.windows)
@@ -78,6 +84,8 @@ class Cluster:
             self._jobs.ended_in[queue][state] = count
         self._jobs.held_queues = stored.held_queues
         self._jobs.restore(stored.jobs, now)
+        for step in stored.steps:
+            self._steps.add(*step)
         self._scheduler.resume_draining(stored.draining, now)
         self._scheduler.settle()
 
@@ -97,6 +105,7 @@ class Cluster:
             self._schedule(now, budget)
         if self.rules.preemption and not self._is_behind:
             self._preempt(now, budget)
+        self._steps.advance(now)
         effects, self._jobs.effects = self._jobs.effects, Effects()
         return effects
 
@@ -147,8 +156,8 @@ class Cluster:
     def _schedule(self, now: float, budget: float) -> None:
         self._jobs.end_unused_grants(now)
         started = self._scheduler.schedule(now, budget)
-        self._jobs.begin(started, now)
-        self._is_behind = self._scheduler.unfinished or 0 < budget <= len(started)
+        asks_anew = self._jobs.begin(started, now)
+        self._is_behind = asks_anew or self._scheduler.unfinished or 0 < budget <= len(started)
 
     def _fail_overdue(self, now: float) -> None:
         reasons = Reasons(self._state, now, detailed=False)

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from treadle.cluster.job_view import JobView
 from treadle.model.containers import Cause
-from treadle.model.jobs import Attempt
+from treadle.model.jobs import Attempt, Stopping
 from treadle.model.nodes import NodeRecord
 from treadle.model.windows import WindowRecord
 
@@ -26,6 +26,10 @@ class StopOrder:
     cause: Cause
     message: str
 
+    @staticmethod
+    def of(attempt: Attempt, stopping: Stopping) -> "StopOrder":
+        return StopOrder(attempt.container, attempt.node, stopping.cause, stopping.message)
+
 
 @dataclass(slots=True)
 class Effects:
@@ -34,12 +38,18 @@ class Effects:
     nodes: dict[str, NodeRecord | None] = field(default_factory=dict)
     """`None` for one that is forgotten."""
     launches: list[list[Attempt]] = field(default_factory=list)
-    """Each is one attempt, or a whole gang by rank."""
+    """Each is one attempt, a whole gang by rank, or an allocation with its head first."""
     updated: list[Attempt] = field(default_factory=list)
     ended: list[Attempt] = field(default_factory=list)
     retimed: list[Attempt] = field(default_factory=list)
     """Their agents may know an older time limit."""
     stops: list[StopOrder] = field(default_factory=list)
+    new_steps: list[JobView] = field(default_factory=list)
+    steps: dict[str, JobView] = field(default_factory=dict)
+    """Those that are new or have changed."""
+    step_launches: list[list[Attempt]] = field(default_factory=list)
+    step_attempts: list[Attempt] = field(default_factory=list)
+    """Ranks that were told to stop, or have ended."""
     held_queues: frozenset[str] | None = None
     """All of them, if they have changed."""
     decayed_usage: dict[str, UsageRecord] = field(default_factory=dict)

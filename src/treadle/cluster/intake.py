@@ -94,13 +94,13 @@ def check_fits(state: State, submission: Submission, path: str) -> None:
             size = Resources.from_size(submission.size)
             validation.check_container(config, path, size, validation.boundless(size))
         return
-    asked, batch = shape_of(needs), submission.tasks if spec.gang else 1
+    asked, batch = shape_of(needs), submission.tasks if spec.gang else spec.parts
     shape = Shape(counted_size(asked, config.options.memory_only), asked.labels, asked.wants, asked.exclusive)
     owner = Principal(submission.user, submission.groups)
     knows_nodes = state.nodes.by_name and not spec.wait_for_nodes
     if knows_nodes:
         validation.check_nodes_are_known(spec.on_nodes, state.nodes)
-        validation.check_nodes_could_hold(shape, batch, owner.user, state.nodes, spec.on_nodes)
+        validation.check_nodes_could_hold(shape, batch, owner.user, state.nodes, spec.on_nodes, apart=bool(spec.nodes))
         validation.check_same(spec.same, state.nodes)
     cluster = _cluster_for(state, spec, submission.size)
     partition, whole = _room_for(state, path, spec, submission.size)

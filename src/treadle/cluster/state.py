@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from treadle.cluster.jobs.registry import Jobs
 from treadle.cluster.nodes import NodeRegistry
+from treadle.cluster.steps.registry import Steps
 from treadle.cluster.windows import WindowRegistry
 from treadle.model.rules import Rules
 from treadle.scheduling.scheduler import Scheduler
@@ -15,4 +16,5 @@ class State:
     scheduler: Scheduler
     nodes: NodeRegistry
     jobs: Jobs
+    steps: Steps
     windows: WindowRegistry

@@ -42,13 +42,13 @@ def check_spec(spec: JobSpec) -> None:
     array = array_of(spec)
     if spec.grid and (spec.count is not None or array.highest() >= combinations(spec.grid)):
         raise InputError(f"a sweep takes no count, and an array may pick its tasks 0 to {combinations(spec.grid) - 1}")
-    _check_length(spec)
-    check_script(spec)
+    check_command(spec)
+    _check_allocation(spec)
     _check_dependencies(spec)
     if spec.gang and (array.throttle or spec.throttle):
         raise InputError("a gang's tasks run together, so it cannot have a throttle")
-    if spec.same is not None and not spec.gang:
-        raise InputError("only a gang's tasks are placed together, so --same needs --gang")
+    if spec.same is not None and not (spec.gang or spec.is_allocation):
+        raise InputError("--same is for what is placed together, so it needs --gang, --nodes or --ranks")
     if spec.same is not None and "=" in spec.same:
         raise InputError(f"--same takes a label's key, or rack; for the one value in {spec.same} use --label")
     if both := set(spec.on_nodes).intersection(spec.avoid_nodes):
@@ -65,8 +65,6 @@ def check_spec(spec: JobSpec) -> None:
         raise InputError(f"a gang may have at most {MAX_GANG:,} tasks")
     if spec.gpus > 1 and spec.gpus % 1:
         raise InputError(f"{spec.gpus:g} GPUs: ask for whole cards, or for a part of one")
-    if any(not math.isclose(amount, round(amount, 3)) for amount in (spec.vcores, spec.gpus)):
-        raise InputError("vcores and GPUs are counted in thousandths, and no finer")
     if own_field := spec.resources.keys() & {MEMORY, VCORES, GPUS, FPGAS}:
         raise InputError(f"{min(own_field)} has an option of its own; it is not a named resource")
     if 0 < (mib := spec.gpu_memory_mib) < LEAST_GPU_MEMORY_MIB:
@@ -77,11 +75,30 @@ def check_spec(spec: JobSpec) -> None:
         raise InputError(f"{spec.gpu_model!r} names no GPU model; write a100, or a100,h100 for either")
     if (spec.fpga_type or spec.bitstream) and not spec.fpgas:
         raise InputError("an FPGA type or a bitstream needs a number of FPGAs")
-    if spec.cwd is not None and not spec.cwd.startswith("/"):
-        raise InputError(f"the working directory {spec.cwd!r} must be an absolute path")
     if spec.constraint is not None:
         parse_constraint(spec.constraint)
+
+
+def check_command(spec: JobSpec) -> None:
+    """What holds for a step as for a job."""
+    _check_length(spec)
+    check_script(spec)
     _check_image(spec)
+    if any(not math.isclose(amount, round(amount, 3)) for amount in (spec.vcores, spec.gpus)):
+        raise InputError("vcores and GPUs are counted in thousandths, and no finer")
+    if spec.cwd is not None and not spec.cwd.startswith("/"):
+        raise InputError(f"the working directory {spec.cwd!r} must be an absolute path")
+
+
+def _check_allocation(spec: JobSpec) -> None:
+    if spec.step is not None:
+        raise InputError("a step is only started, and has no dry run")
+    if spec.is_allocation and spec.gang:
+        raise InputError("--gang runs the command once for each task, and --nodes or --ranks once in all; choose one")
+    if spec.nodes and spec.ranks and spec.ranks < spec.nodes:
+        raise InputError(f"{spec.ranks} ranks cannot use {spec.nodes} nodes")
+    if spec.exclusive and (spec.ranks or 1) > 1 and not spec.nodes:
+        raise InputError("with --exclusive, say how many nodes the ranks are to have: add --nodes")
 
 
 def _check_image(spec: JobSpec) -> None:
@@ -108,7 +125,15 @@ def _check_dependencies(spec: JobSpec) -> None:
 
 def _check_length(spec: JobSpec) -> None:
     """A launch must fit in one message to an agent, whichever of a sweep's values it has."""
-    texts = [*spec.command, *spec.env, *spec.env.values(), spec.cwd or "", spec.on_end or "", *spec.files()]
+    texts = [
+        *spec.command,
+        *spec.env,
+        *spec.env.values(),
+        *spec.env_templates.values(),
+        spec.cwd or "",
+        spec.on_end or "",
+        *spec.files(),
+    ]
     longest = {name: max(map(len, values)) for name, values in spec.grid.items()}
     named = placeholders([*spec.command, *spec.files()]) if longest else []
     filled_in = sum(longest.get(name, 0) for name in [*named, *longest, *longest])
@@ -167,8 +192,9 @@ def least_of_whole_nodes(shape: Shape, batch: int, kinds: dict[Node, int]) -> Re
 
 
 def check_nodes_could_hold(
-    shape: Shape, batch: int, user: str, known: NodeRegistry, names: tuple[str, ...] = ()
+    shape: Shape, batch: int, user: str, known: NodeRegistry, names: tuple[str, ...] = (), apart: bool = False
 ) -> None:
+    """With `apart`, each of the batch needs a node of its own."""
     kinds = known.kinds_among(user, names)
     nodes, cluster = list(kinds), Resources.total(empty.capacity.times(count) for empty, count in kinds.items())
     failures = [shortage(node, shape) for node in nodes]
@@ -178,6 +204,8 @@ def check_nodes_could_hold(
     elif None not in failures:
         furthest = max(failure for failure in failures if failure)
         problem = _too_large(shape, nodes, furthest)
+    elif apart and batch > (fit := sum(kinds[n] for n in nodes if shortage(n, shape) is None)):
+        problem = f"the job asks for {batch} nodes of {shape.size} each, and the cluster has {fit} such"
     elif short:
         wanted, there = (describe_amount(short[-1], r.get(short[-1])) for r in (shape.size.times(batch), cluster))
         problem = f"the gang needs {wanted} at once, and the whole cluster has {there}"

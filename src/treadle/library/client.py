@@ -5,18 +5,19 @@ import math
 import os
 import threading
 from collections.abc import Iterable, Sequence
-from typing import Unpack
+from typing import Any, Unpack
 
 from treadle.client.api import Api
 from treadle.client.job_options import JobOptions
 from treadle.client.output import OutputCopy, Write
 from treadle.client.spec_builder import build_spec
+from treadle.client.step import as_step
 from treadle.library.discovery import ClusterName, open_api
 from treadle.model.arrays import array_text
 from treadle.model.containers import STREAMS, Stream
 from treadle.model.errors import OutputMissing
 from treadle.model.queue_wording import priority_notice
-from treadle.model.reports import JobReport, NodeReport, QueueReport, WindowReport
+from treadle.model.reports import JobReport, NodeReport, QueueReport, StepReport, WindowReport
 from treadle.model.signals import signal_name
 from treadle.model.units import parse_duration_s
 from treadle.protocol.api import DryRun, JobChange, JobsQuery, Signal, UsageQuery, UsageRow, WindowsQuery
@@ -51,6 +52,34 @@ class Client:
     def submit(self, command: Command, **options: Unpack[JobOptions]) -> "Job":
         """Returns once the job is on disk. Its tasks get this process's directory and environment."""
         return Job(self, self._api.submit(build_spec(command, options), log.warning))
+
+    def step(
+        self,
+        command: Command,
+        *,
+        job: "Job | str | None" = None,
+        task: int | None = None,
+        ranks: int | None = None,
+        nodes: int | None = None,
+        on_nodes: Sequence[str] = (),
+        max_per_node: int | None = None,
+        overlap: bool = False,
+        keep_going: bool = False,
+        **options: Any,
+    ) -> "Job":
+        """Start ranks in an allocation: `job`, or the one that this process runs in. `options` are as in `submit`."""
+        spec = as_step(
+            build_spec(command, {**options, "count": ranks}),
+            job=None if job is None else str(job),
+            task=task,
+            nodes=nodes,
+            on_nodes=[on_nodes] if isinstance(on_nodes, str) else on_nodes,
+            max_per_node=max_per_node,
+            overlap=overlap,
+            keep_going=keep_going,
+            shares_vcores=options.get("vcores") is None,
+        )
+        return Job(self, self._api.submit(spec, log.warning))
 
     def dry_run(self, command: Command, **options: Unpack[JobOptions]) -> DryRun:
         return self._api.dry_run(build_spec(command, options))
@@ -94,6 +123,9 @@ class Job:
 
     def status(self) -> JobReport:
         return self._client._api.job(self.id)
+
+    def steps(self) -> list[StepReport]:
+        return self._client._api.steps([self.id])
 
     def wait(self, timeout: float | None = None) -> JobReport:
         """The job as it ended, whether or not it succeeded. Raises `TimeoutError`, and the job goes on."""

@@ -75,7 +75,7 @@ class Executor(concurrent.futures.Executor):
     """
 
     def __init__(self, cluster: ClusterName = None, **options: Unpack[JobOptions]) -> None:
-        for name in options.keys() & {"count", "array", "each", "grid", "gang", "input", "output"}:
+        for name in options.keys() & {"count", "array", "each", "grid", "gang", "nodes", "ranks", "input", "output"}:
             raise InputError(f"an executor runs one task for each call, so it takes no {name!r}")
         if isinstance(cluster, int) or "max_workers" in options:
             raise InputError("an executor has no max_workers: as many calls run at once as their queue has room for")

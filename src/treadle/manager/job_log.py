@@ -23,7 +23,7 @@ def log_jobs(effects: Effects, finished: list[JobView]) -> None:
         if first.serial == 0:
             log.info("job %(job)s in queue %(queue)s starts on node %(node)s", about(first.job, {"node": first.node}))
     for attempt in effects.ended:
-        if (outcome := attempt.outcome) and not outcome.is_success:
+        if (outcome := attempt.outcome) and not outcome.is_success and attempt.head is None:
             how = f"{outcome.cause}" + f", code {outcome.exit_code}" * (outcome.exit_code is not None)
             fields = about(attempt.job, {"task": attempt.turn.task, "node": attempt.node, "detail": how})
             log.info("task %(task)d of job %(job)s in queue %(queue)s ends on node %(node)s: %(detail)s", fields)

@@ -114,7 +114,7 @@ class Manager:
         self.wake()
 
     async def job(self, job_id: str) -> tuple[Submission, Progress]:
-        if run := self.view.jobs.get(job_id):
+        if run := self.view.jobs_and_steps.get(job_id):
             return run.submission, run.progress
         if found := await self.store.call(Records.job, job_id):
             return found
@@ -125,7 +125,7 @@ class Manager:
         await self.any_ended([job_id], timeout_s)
 
     async def any_ended(self, job_ids: Sequence[str], timeout_s: float) -> None:
-        if all(job_id in self.view.jobs for job_id in job_ids) and not self.retired:
+        if all(job_id in self.view.jobs_and_steps for job_id in job_ids) and not self.retired:
             event = asyncio.Event()
             for job_id in job_ids:
                 self._ends[job_id].add(event)
@@ -157,11 +157,11 @@ class Manager:
         self._commits += 1
         self.agents.carry_out(effects, outbox)
         log_jobs(effects, finished)
-        for attempt in effects.ended:
+        for attempt in (*effects.ended, *effects.step_attempts):
             self.usage.pop(attempt.container, None)
-        for run in effects.submitted:
+        for run in (*effects.submitted, *effects.new_steps):
             self.request_keys.note_stored(run.submission.user, run.id)
-        for run in finished:
+        for run in (*finished, *(step for step in effects.steps.values() if step.progress.state.is_final)):
             self.cluster.jobs.forget(run.id)
             for ended in self._ends.pop(run.id, ()):
                 ended.set()

@@ -4,6 +4,7 @@ from enum import StrEnum
 from typing import Final, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 Stream = Literal["stdout", "stderr"]
 STREAMS: Final[tuple[Stream, ...]] = ("stdout", "stderr")
@@ -47,6 +48,11 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     """Where its standard output and error end, if that is known. It spares a reader from asking the node for more."""
     unkept_bytes: int = 0
     """Output that its log lacks: the middle of a long one, or what a full disk refused."""
+
+    def timed(self, started_at: float, now: float) -> "Outcome":
+        """With its end by the manager's clock."""
+        ended_at = (self.ended_at or now) if self.took_s is None else started_at + self.took_s
+        return replace(self, ended_at=min(now, max(started_at, ended_at)))
 
     @property
     def is_success(self) -> bool:

@@ -104,3 +104,7 @@ class Assignment(Struct, frozen=True, omit_defaults=True):
     """Thousandths of each card, by UUID."""
     fpgas: tuple[str, ...] = ()
     """By `Fpga.key`."""
+
+    def joined(self, other: "Assignment") -> "Assignment":
+        gpus = self.gpus | {uuid: self.gpus.get(uuid, 0) + part for uuid, part in other.gpus.items()}
+        return Assignment(self.numa + other.numa, gpus, self.fpgas + other.fpgas)

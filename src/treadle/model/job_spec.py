@@ -92,6 +92,8 @@ class Step(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     overlap: bool = False
     """It starts whatever other steps run, and keeps none of them waiting."""
     kill_on_failure: bool = False
+    input_rank: Amount | None = None
+    """The only one that gets standard input."""
 
 
 class JobSpec(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -339,7 +341,7 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     def carried_bytes(self) -> int:
         """About what its large parts take of the manager's memory. The limit on jobs covers what any job has."""
         places = (self.prefer_nodes, self.prefer_racks, self.on_nodes, self.avoid_nodes)
-        texts = (self.command, self.env, self.env.values(), *places)
+        texts = (self.command, self.env, self.env.values(), self.env_templates.values(), *places)
         unusual = max(0, sum(map(_bytes_of, (*texts, self.explicit_env, self.binary_env))) - USUAL_BYTES)
         return unusual + len(self.input) + len(self.script) + sum(map(_bytes_of, self.grid.values()))
 
@@ -354,6 +356,30 @@ OPTIONS: Final = {
     if isinstance(option, Option)
 }
 """By keyword: the field that an option sets, and the option."""
+STEP_OPTIONS: Final = (
+    *(
+        "name",
+        "vcores",
+        "memory",
+        "gpus",
+        "gpu_numbers",
+        "time",
+        "cwd",
+        "env",
+        "output",
+        "error",
+        "truncate_output",
+        "input_file",
+        "image",
+        "mounts",
+    ),
+)
+STEP_FIELDS: Final = frozenset(
+    {OPTIONS[keyword][0] for keyword in STEP_OPTIONS}
+    | {"step", "command", "count", "gang", "explicit_env", "env_templates", "binary_env", "shell"}
+    | {"input", "attach", "reader", "ends_with_reader"}
+)
+"""What a step may set. The rest is its allocation's."""
 
 
 def _bytes_of(texts: Collection[Sized]) -> int:

@@ -37,6 +37,8 @@ class StepOrigin(Struct, frozen=True):
     head: str
     number: int
     """Among that attempt's steps, from 0."""
+    nodes: tuple[str, ...]
+    """Of each part of its room."""
 
 
 class Submission(Struct, frozen=True, omit_defaults=True):
@@ -176,6 +178,8 @@ class Progress(Struct, omit_defaults=True):
     """Attempts that held room beside an allocation's head. They are not among `attempts`."""
     places: list[Place] = []
     """A step's, by rank, from its start."""
+    cause: Cause | None = None
+    """Of the end that decided a step's result."""
 
 
 MasterStop = Literal["released", "stopped"]
@@ -234,5 +238,7 @@ class Attempt(Struct, omit_defaults=True):
     """How many steps a head has been given."""
     head: str | None = None
     """For the rest of an allocation's room: the container of its head."""
+    within: str | None = None
+    """For a step's rank: the container whose room it uses."""
     whole_node: Size | None = None
     """For an exclusive task: its node's size when it started."""

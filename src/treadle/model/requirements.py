@@ -43,7 +43,7 @@ def requirements_of(spec: JobSpec, size: Size, time_limit_s: float | None = None
         on_nodes=frozenset(spec.on_nodes),
         avoid_nodes=frozenset(spec.avoid_nodes),
         exclusive=spec.exclusive,
-        gang=spec.gang,
+        gang=spec.gang or spec.parts > 1,
         same=spec.same,
         time_limit_s=time_limit_s,
     )

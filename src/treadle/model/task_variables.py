@@ -9,7 +9,11 @@ from treadle.model.job_spec import JobSpec
 from treadle.model.sweeps import EACH, variable_for
 
 IDENTITY: Final = frozenset(
-    f"TREADLE_{name}" for name in ("JOB_ID", "TASK_INDEX", "TASK_COUNT", "ATTEMPT", "NODE", "CONTAINER", "VCORES")
+    f"TREADLE_{name}"
+    for name in (
+        *("JOB_ID", "TASK_INDEX", "TASK_COUNT", "ATTEMPT", "NODE", "CONTAINER", "VCORES"),
+        *("NODES", "HOSTS", "RANKS", "STEP", "RANK", "LOCAL_RANK", "NODE_RANK"),
+    )
 )
 CARDS: Final = frozenset(
     {f"{runtime}_VISIBLE_DEVICES" for runtime in ("CUDA", "ROCR", "HIP")}
@@ -43,7 +47,7 @@ def reserved_names(spec: JobSpec) -> set[str]:
 
 
 def check_variables(spec: JobSpec) -> None:
-    for name in sorted(reserved_names(spec).intersection(spec.explicit_env)):
+    for name in sorted(reserved_names(spec).intersection((*spec.explicit_env, *spec.env_templates))):
         advice = "; ask for cards with --gpus or --fpgas" * (name in CARDS)
         raise InputError(f"{name} is set by Treadle for each task of this job, so it cannot be given{advice}")
     if any(b"\0" in entry or b"=" not in entry[1:] for entry in spec.binary_env):
@@ -58,6 +62,7 @@ def inherited(spec: JobSpec) -> dict[str, str]:
         stale |= {*ENDED_JOB, *sized_pools(env), *(name for name in env if name.startswith(variable_for(EACH)))}
         stale |= RANKS | RENDEZVOUS if "PET_NNODES" in env else set()
     stale.difference_update(spec.explicit_env)
+    stale.update(spec.env_templates)
     return {name: value for name, value in env.items() if name not in stale}
 
 

@@ -143,6 +143,10 @@ class Launch(Message, frozen=True):
     warning: WarningSignal | None = None
     sigterm: Sigterm = "all"
     """This field and the four above are as in `JobSpec`."""
+    is_room: bool = False
+    """Steps may run within it, under its limits. With no `command` it runs nothing itself, and lasts until a stop."""
+    within: str | None = None
+    """For a step's rank: the container in whose room it runs."""
 
 
 class FindPort(Message, frozen=True):

@@ -193,7 +193,7 @@ class Replay(Simulation):
 
     def _grace_used_s(self, stop: StopOrder) -> float:
         attempt = self.cluster.view.attempts.get(stop.container)
-        used_s = self._tasks[attempt.job].next_grace_s(attempt.turn.task) if attempt else 0.0
+        used_s = self._tasks[attempt.job].next_grace_s(attempt.turn.task) if attempt and not attempt.head else 0.0
         return min(used_s, super()._grace_used_s(stop))
 
     def _plan_end(self, attempt: Attempt) -> None:

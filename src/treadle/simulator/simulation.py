@@ -121,7 +121,8 @@ class Simulation:
         for attempt in chain(self._ended, self.cluster.view.attempts.values()):
             run = self.cluster.view.jobs[attempt.job]
             used.enter(run.progress.queue, attempt.started_at, self._end_of(attempt), run.size_of(attempt))
-            attempts[attempt.job].append(attempt)
+            if attempt.head is None:
+                attempts[attempt.job].append(attempt)
         changes = list(pairwise([*self._capacities, (self.now, [])]))
         capacity = {
             name: [Stretch(start_s, end_s, in_user_units(name, has[index])) for (start_s, has), (end_s, _) in changes]
@@ -191,7 +192,7 @@ class Simulation:
     def _carry_out(self, effects: Effects) -> None:
         for attempts in effects.launches:
             for attempt in attempts:
-                if not attempt.is_master:
+                if not (attempt.is_master or attempt.head):
                     self._plan_end(attempt)
         self._plan_stops(effects.stops)
         if self._masters:

@@ -96,6 +96,21 @@ class Batch:
         """Of an ended job, which may just have been pruned."""
         self._add("UPDATE progress SET body = ? WHERE job = ?", encode(progress), int(job_id))
 
+    def add_step(self, submission: Submission, request_key: str | None) -> None:
+        """Steps have a table of their own, so that nothing which lists, counts or replays jobs meets them."""
+        assert submission.origin
+        self._add(
+            "INSERT INTO steps VALUES (?, ?, ?, ?, 1, ?, NULL)",
+            *(int(submission.id), int(submission.origin.job), submission.user, request_key, encode(submission)),
+        )
+
+    def put_step(self, submission: Submission, progress: Progress) -> None:
+        """One that has ended is never run again, and so loses its environment."""
+        self._add("UPDATE steps SET progress = ? WHERE step = ?", encode(progress), int(submission.id))
+        if progress.state.is_final:
+            lean = replace(submission, spec=replace(submission.spec, env_templates={}, **asdict(Bulk())))
+            self._add("UPDATE steps SET is_open = 0, submission = ? WHERE step = ?", encode(lean), int(submission.id))
+
     def put_attempt(self, attempt: Attempt) -> None:
         self._add(
             "INSERT INTO attempts VALUES (?, ?, ?, ?, ?) ON CONFLICT (job, serial) DO UPDATE SET"

@@ -69,6 +69,17 @@ class Records:
             jobs.append((replace(submission, spec=spec), progress, running[job]))
         return jobs
 
+    def unfinished_steps(self) -> list[tuple[Submission, Progress, list[Attempt]]]:
+        return [
+            (step, progress, self._select(Attempt, "attempts WHERE job = ? AND is_open = 1", int(step.id)))
+            for step, progress in self._steps_where("is_open = 1 ORDER BY step")
+        ]
+
+    def steps(self, job_ids: Sequence[str], after: int, limit: int) -> list[tuple[Submission, Progress]]:
+        jobs = [int(job_id) for job_id in job_ids if _is_id(job_id)] or [0]
+        wanted = f"job IN ({', '.join('?' * len(jobs))}) AND step > ?"
+        return self._steps_where(f"{wanted} ORDER BY step LIMIT ?", *jobs, after, limit)
+
     def ended_counts(self) -> list[tuple[str, JobState, int]]:
         rows = self.database.query(
             "SELECT queue, state, COUNT(*) FROM progress WHERE finished_at IS NOT NULL GROUP BY queue, state"
@@ -76,13 +87,14 @@ class Records:
         return [(queue, JobState(state), count) for queue, state, count in rows]
 
     def job(self, job_id: str) -> tuple[Submission, Progress] | None:
-        """Without its environment."""
-        if not (job_id.isascii() and job_id.isdigit() and len(job_id) < 18 and not job_id.startswith("0")):
+        """Without its environment. A step is found too."""
+        if not _is_id(job_id):
             return None
-        return next(iter(self._jobs_where("job = ?", int(job_id))), None)
+        return next(iter(self._jobs_where("job = ?", int(job_id)) or self._steps_where("step = ?", int(job_id))), None)
 
     def job_ids(self) -> set[str]:
-        return {str(job) for (job,) in self.database.query("SELECT job FROM progress")}
+        """And those of steps."""
+        return {str(job) for (job,) in self.database.query("SELECT job FROM progress UNION ALL SELECT step FROM steps")}
 
     def whole_spec(self, job_id: str) -> JobSpec:
         for digest, body in self.database.query(
@@ -103,8 +115,9 @@ class Records:
         return {task for task, succeeded in outcomes.items() if succeeded}
 
     def job_with_key(self, user: str, request_key: str) -> str | None:
+        wanted = "WHERE owner = ? AND request_key = ?"
         rows = self.database.query(
-            "SELECT job FROM submissions WHERE owner = ? AND request_key = ?", [user, request_key]
+            f"SELECT job FROM submissions {wanted} UNION ALL SELECT step FROM steps {wanted}", [user, request_key] * 2
         )
         return str(rows[0][0]) if rows else None
 
@@ -171,6 +184,8 @@ class Records:
                 [JOBS_PRUNED_AT_ONCE],
             )
             due = [row for rank, row in enumerate(oldest) if rank < kept - keep_count or row[1] < ended_before]
+            if steps := self._prune_steps([job for job, _, _ in due]):
+                return steps
             doomed, room = [], ATTEMPTS_PRUNED_AT_ONCE
             for row in due:
                 [(attempts,)] = database.query(
@@ -189,6 +204,18 @@ class Records:
                 {(digest,) for _, _, digest in doomed},
             )
         return [str(job) for job, _, _ in doomed] if due else None
+
+    def _prune_steps(self, jobs: list[int]) -> list[str]:
+        """Some of them, ahead of their jobs."""
+        statement = f"SELECT step FROM steps WHERE job IN ({', '.join('?' * len(jobs))}) LIMIT ?"
+        steps = self.database.query(statement, [*jobs, JOBS_PRUNED_AT_ONCE]) if jobs else []
+        self.database.write("DELETE FROM attempts WHERE job = ?", steps)
+        self.database.write("DELETE FROM steps WHERE step = ?", steps)
+        return [str(step) for (step,) in steps]
+
+    def _steps_where(self, clauses: str, *parameters: object) -> list[tuple[Submission, Progress]]:
+        rows = self.database.query(f"SELECT submission, progress FROM steps WHERE {clauses}", parameters)
+        return [(self._decode(submitted, Submission), self._decode(progress, Progress)) for submitted, progress in rows]
 
     def _bulk(self, digest: str) -> Bulk:
         [bulk] = self._select(Bulk, "environments WHERE digest = ?", digest)
@@ -210,3 +237,7 @@ class Records:
             raise InputError(
                 f"the store {self.database.name} is corrupt: a {kind.__name__} is unreadable ({error})"
             ) from None
+
+
+def _is_id(text: str) -> bool:
+    return text.isascii() and text.isdigit() and len(text) < 18 and not text.startswith("0")

@@ -17,7 +17,7 @@ from treadle.agent.logs.unread import ReaderIsBehind
 from treadle.agent.supervisor.container_run import SUPERVISOR_KILLED
 from treadle.agent.supervisor.pool import SupervisorPool
 from treadle.agent.supervisor.spec import ContainerSpec
-from treadle.model.containers import Cause, Outcome
+from treadle.model.containers import Cause, Outcome, Usage
 from treadle.model.errors import TreadleError
 from treadle.protocol.agent import SetTimeLimit, Stop
 
@@ -32,6 +32,10 @@ class Container:
         self.launch = accepted.launch
         self.log_directory = log_directory
         self.is_over_its_memory = False
+        self.is_closing = False
+        """Its own processes have ended, and its room takes no more steps."""
+        self.used_by_guests = Usage()
+        """By the steps that have ended in its room."""
         self._stop: Stop | None = None
         self._preparing: asyncio.Task[object] | None = None
         self._started: Started | None = None

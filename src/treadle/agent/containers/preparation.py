@@ -62,7 +62,7 @@ class Preparer:
         account, runtime = await self._accounts.find(launch.user, launch.may_be_root), self.runtime(launch)
         await self.folders.make(accepted, account)
         program = await runtime.prepare(launch, account, logs)  # First, since it may fetch the bitstream.
-        if launch.assignment.fpgas:
+        if launch.assignment.fpgas and not launch.within:
             await self._load(runtime.bitstream(launch, account, program), launch, account)
             self._cards_changed()
         device_env = self._inventory.environment(

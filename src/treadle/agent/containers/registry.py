@@ -13,10 +13,12 @@ from typing import Final
 from msgspec.structs import replace
 
 from treadle.agent import capacity
+from treadle.agent.containers import rooms
 from treadle.agent.containers.container import Container
 from treadle.agent.containers.preparation import Preparer
 from treadle.agent.containers.record import Accepted, Record
 from treadle.agent.isolation.cgroup_root import CgroupRoot
+from treadle.agent.isolation.cgroups import AnyCgroup, Limits
 from treadle.agent.isolation.out_of_memory import counted_mib, rescore
 from treadle.agent.isolation.processes import ProcessTable, uptime_s
 from treadle.agent.logs import segments
@@ -82,9 +84,9 @@ class Containers:
             return
         path, marker, log_directory = self._records / name, f"{self._prefix}-{name}", self._logs.directory(launch)
         try:
-            self._check_cards_are_free(launch)
-            limits = self._preparer.limits(launch)
-            accepted = Accepted(launch, self._boot_id, marker, self._cgroups.cgroup(marker, limits), uptime_s())
+            host = rooms.host_of(launch, self.live) if launch.within else None
+            limits, cgroup = self._confinement(launch, marker, host)
+            accepted = Accepted(launch, self._boot_id, marker, cgroup, uptime_s())
             accepted = replace(accepted, folder=self._preparer.folders.name_for(launch, marker))
             record = Record.create(path, accepted)
         except OSError as error:
@@ -99,9 +101,13 @@ class Containers:
 
         async def prepare() -> ContainerSpec:
             await self._unread.wait_for_reader(launch)
+            if host:
+                await rooms.until_ready(host)
             return await self._preparer.prepare(accepted, limits, log_directory)
 
         container = Container(path, accepted, log_directory)
+        if launch.is_room:
+            rooms.open_room(container, limits)
         task = self._follow(container, lambda new: new.run(record, prepare, self._pool))
         task.add_done_callback(lambda _: record.close())  # It may be cancelled before its first step.
 
@@ -144,6 +150,15 @@ class Containers:
             usage[name] = Usage(now.cpu_s, now.memory_mib, self._peaks_mib[name])
         return usage
 
+    def _confinement(self, launch: Launch, marker: str, host: Container | None) -> tuple[Limits, AnyCgroup | None]:
+        limits = self._preparer.limits(launch)
+        if host:
+            hosts, room = self._preparer.limits(host.launch), rooms.room_of(host)
+            return replace(limits, cpus=hosts.cpus, mems=hosts.mems), room and room.child(launch.container)
+        self._check_cards_are_free(launch)
+        cgroup = self._cgroups.cgroup(marker, limits, launch.is_room)
+        return limits, cgroup.child(rooms.HOSTS_OWN) if cgroup and launch.is_room else cgroup
+
     def _check_cards_are_free(self, launch: Launch) -> None:
         for card in launch.assignment.fpgas:
             for name, container in self.live.items():
@@ -158,6 +173,10 @@ class Containers:
                 outcome = await life(container)
             except FileNotFoundError:
                 outcome = Outcome(Cause.LOST, message="its record on the node was deleted")
+            if launch.is_room:
+                outcome = await rooms.close_room(container, outcome, self.live, self.order)
+            elif launch.within and (host := self.live.get(launch.within)):
+                host.used_by_guests = rooms.added(host.used_by_guests, outcome.usage)
             await self._preparer.folders.remove(container.accepted)
             del self.live[name]
             outcome = self._preparer.runtime(launch).finish(launch, outcome, container.log_directory)
@@ -197,13 +216,19 @@ def _read_or_discard(path: Path) -> Accepted | None:
 
 def _measure(running: list[tuple[Container, int]]) -> dict[str, Usage]:
     table = cache(ProcessTable)
-    usage = {}
+    usage, uncounted = {}, []
     for container, parent in running:
-        cgroup = container.accepted.cgroup
-        counted = cgroup.usage() if cgroup and "memory" in cgroup.directories else None
         launch = container.launch
+        cgroup = rooms.room_of(container) if launch.is_room else container.accepted.cgroup
+        counted = cgroup.usage() if cgroup and "memory" in cgroup.directories else None
+        if not counted and (launch.is_room or launch.within):
+            uncounted.append(container)
         used = usage[launch.container] = counted if counted and counted != Usage() else table().usage_below(parent)
         was_over, container.is_over_its_memory = container.is_over_its_memory, used.memory_mib > counted_mib(launch)
         if not launch.memory_is_limit and (was_over or container.is_over_its_memory):
             rescore(table().below(parent), launch, used.memory_mib)
+    for container in uncounted:
+        name, host = container.launch.container, container.launch.within or container.launch.container
+        if host in usage:
+            usage[host] = rooms.added(usage[host], container.used_by_guests if name == host else usage[name])
     return usage

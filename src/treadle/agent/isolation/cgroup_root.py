@@ -89,9 +89,9 @@ class CgroupRoot:
             if _works(probe, trial):
                 self._parents[name] = parent
 
-    def cgroup(self, name: str, limits: Limits) -> AnyCgroup | None:
+    def cgroup(self, name: str, limits: Limits, is_room: bool = False) -> AnyCgroup | None:
         """Not yet made. Each version 1 hierarchy adds to the cost of a launch, so those with no work are left out."""
-        idle = {"cpuset": not limits.cpus, "devices": not limits.denied_devices}
+        idle = {"cpuset": not limits.cpus, "devices": not (limits.denied_devices or is_room)}
         directories = {key: f"{parent}/{name}" for key, parent in self._parents.items() if not idle.get(key)}
         return _cgroup(directories) if directories else None
 

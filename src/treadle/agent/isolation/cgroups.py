@@ -5,7 +5,7 @@ import os
 import signal
 from contextlib import suppress
 from pathlib import Path
-from typing import ClassVar, Final, NamedTuple
+from typing import ClassVar, Final, NamedTuple, Self
 
 from msgspec import Struct
 
@@ -51,6 +51,17 @@ class Cgroup(Struct, frozen=True, tag=True):
     _COUNTERS: ClassVar[_Counters]
     directories: dict[str, str]
     """By controller. Version 2 has one for all, and version 1 may mount several together."""
+    is_nested: bool = False
+    """It lies in an allocation's cgroup, whose limits it shares with others."""
+
+    def child(self, name: str) -> Self:
+        return type(self)({key: f"{directory}/{name}" for key, directory in self.directories.items()}, is_nested=True)
+
+    def parent(self) -> Self:
+        return type(self)({key: directory.rpartition("/")[0] for key, directory in self.directories.items()})
+
+    def open_to_children(self) -> None:
+        """In place of holding processes itself."""
 
     def create(self, limits: Limits) -> None:
         for directory in self._distinct():
@@ -101,12 +112,15 @@ class Cgroup(Struct, frozen=True, tag=True):
         return self._count(self._COUNTERS.oom_kills)
 
     def reached_memory_limit(self) -> bool:
-        """After a kill: whether its own limit caused that, and not a full machine or NUMA node."""
-        raise NotImplementedError
+        """After a kill: whether its own limit or its allocation's caused that, and not a full machine or NUMA node."""
+        return self._reached_own_limit() or (self.is_nested and self.parent()._reached_own_limit())
 
     def oom_alarm(self) -> int | None:
         """A descriptor that becomes readable just before the kernel kills one process and spares the rest."""
         return None
+
+    def _reached_own_limit(self) -> bool:
+        raise NotImplementedError
 
     def _limit_memory(self, limit_bytes: int) -> None:
         raise NotImplementedError
@@ -162,7 +176,7 @@ class CgroupV1(Cgroup, frozen=True):
         # Unlike cgroup.procs, this file takes no machine-wide lock, for which a quiet kernel waits 25 ms.
         return [f"{directory}/tasks" for directory in self._distinct()]
 
-    def reached_memory_limit(self) -> bool:
+    def _reached_own_limit(self) -> bool:
         # Charges come in batches, so the peak may stop just short.
         return self._count("memory.max_usage_in_bytes") + (1 << 20) >= self._count("memory.limit_in_bytes")
 
@@ -209,7 +223,13 @@ class CgroupV2(Cgroup, frozen=True):
     def entry_files(self) -> list[str]:
         return [self._path("cgroup.procs")]
 
-    def reached_memory_limit(self) -> bool:
+    def open_to_children(self) -> None:
+        for name in self.directories.keys() & {"memory", "cpu", "cpuset", "pids"}:
+            self._write("cgroup.subtree_control", f"+{name}")
+        if "memory" in self.directories:
+            self._write("memory.oom.group", 0)  # A step that is killed for memory leaves its script to go on.
+
+    def _reached_own_limit(self) -> bool:
         return self._count("memory.events oom") > 0
 
     def _path(self, file: str) -> str:

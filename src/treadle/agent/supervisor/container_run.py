@@ -49,6 +49,7 @@ class ContainerRun:
         self._accepted = accepted
         self._launch = launch = accepted.launch
         self._spec = spec
+        self._is_only_room = launch.is_room and not launch.command
         self._capture = Capture(spec, has_reader=launch.reader is not None)
         self._end = Termination(launch, tree, accepted.cgroup, self._capture)
         self._oom_alarm: int | None = None
@@ -90,7 +91,7 @@ class ContainerRun:
         self._memory = MemoryWatch(self._cgroup, self._spec.limits, self._launch, self._spec.program.polls_memory)
         (stdout, to_stdout), (stderr, to_stderr), self._error_pipe = (self._pipe() for _ in range(3))
         self._capture.connect(stdout, stderr)
-        if self._launch.attach == "terminal":
+        if self._launch.attach == "terminal" or self._is_only_room:
             return True
         with ExitStack() as sent:
             stdin = [self._control.open_input()] if self._launch.attach else []
@@ -252,7 +253,7 @@ class ContainerRun:
     def _deadline(self) -> float:
         """A task that is being stopped has none."""
         limit_s = self._time_limit_s if self._first_request else _AWAIT_TERMINAL_S
-        return math.inf if self._end.has_begun else self._started_at + limit_s
+        return math.inf if self._end.has_begun or self._is_only_room else self._started_at + limit_s
 
     @property
     def _warn_at(self) -> float:

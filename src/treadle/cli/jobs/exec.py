@@ -6,12 +6,12 @@ from typing import NoReturn
 
 import click
 
-from treadle.cli.jobs.attach import STDIN, attach_terminal, has_input, pty_option, show
 from treadle.cli.jobs.port_forward import PORTS, Forwarder, Ports
-from treadle.cli.options import wait_through_outages, with_api
+from treadle.cli.options import pty_option, wait_through_outages, with_api
 from treadle.cli.output.printing import note
-from treadle.cli.signals import exit_for, on_stop_signals
 from treadle.client.api import Api
+from treadle.client.attach import STDIN, attach_terminal, has_input, show
+from treadle.client.signals import exit_for, on_stop_signals
 from treadle.model.errors import Forbidden, Refused
 from treadle.protocol.session import Exec
 

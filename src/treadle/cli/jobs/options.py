@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Final
 
 import click
@@ -62,9 +62,13 @@ def _click_option(keyword: str, option: Option) -> Callable[[Command], Command]:
     return click.option(*option.flags.split(), keyword, cls=cls, help=option.help, metavar=option.metavar, **reading)
 
 
+def options_for(keywords: Iterable[str]) -> Callable[[Command], Command]:
+    return all_of(*(_click_option(keyword, OPTIONS[keyword][1]) for keyword in keywords))
+
+
 job_options = all_of(
     click.option("--file", "-f", cls=_Once, type=FILE, help="A job file: these options in TOML."),
-    *(_click_option(keyword, option) for keyword, (_, option) in OPTIONS.items() if option.flags.startswith("-")),
+    options_for(keyword for keyword, (_, option) in OPTIONS.items() if option.flags.startswith("-")),
     click.argument("command", nargs=-1),
 )
 
@@ -82,6 +86,10 @@ def job_spec(options: dict[str, Any]) -> JobSpec:
         options["env"] = (*in_file.get("env", ()), *context.params["env"])
     if not (command := options.pop("command")):
         raise click.UsageError("Give a command after --, or a job file with --file.")
+    return spec_from(command, options)
+
+
+def spec_from(command: Sequence[str], options: dict[str, Any]) -> JobSpec:
     undo_locale_coercion()
     try:
         spec = build_spec(command, {name: _as_in_python(value, OPTIONS[name][1]) for name, value in options.items()})

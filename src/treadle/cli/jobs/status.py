@@ -14,22 +14,27 @@ from treadle.cli.output.printing import json_option, note, print_fields, print_j
 from treadle.cli.output.tables import local_time, print_jobs, size_text, why_fields
 from treadle.client.api import Api
 from treadle.model.errors import Forbidden, NotFound, suggestion
+from treadle.model.hostlists import fold
 from treadle.model.jobs import Attempt
-from treadle.model.reports import JobReport
+from treadle.model.reports import JobReport, StepReport
 from treadle.model.text import printable
 from treadle.model.units import format_duration, format_memory
 
 
 @click.command()
 @click.option("--tasks", is_flag=True, help="List every attempt at every task.")
+@click.option("--steps", is_flag=True, help="List the steps of an allocation.")
 @json_option
 @with_api()
 @with_jobs(ended_too=True, only_one=True)
-def status(api: Api, job: JobReport, tasks: bool, as_json: bool) -> None:
+def status(api: Api, job: JobReport, tasks: bool, steps: bool, as_json: bool) -> None:
     """Show a job's state, usage and timeline.
 
     Example: treadle status 7
     """
+    if steps:
+        _print_steps(api.steps([job.id]), as_json)
+        return
     job = job if tasks else api.job(job.id, check_output=True)
     if as_json:
         print_json({"attempts": list(api.attempts(job.id))} if tasks else job)
@@ -119,6 +124,21 @@ def _print_job(api: Api, job: JobReport) -> None:
     click.echo()
     for event in job.timeline:
         click.echo(f"{local_time(event.at_s)}  {printable(event.text)}")
+
+
+def _print_steps(steps: list[StepReport], as_json: bool) -> None:
+    if as_json:
+        print_json({"steps": steps})
+    else:
+        headings = ["ID", "TASK", "STEP", "NAME", "STATE", "RANKS", "NODES", "TOOK", "CPU", "PEAK", "EXIT"]
+        print_table(headings, map(_step_row, steps))
+
+
+def _step_row(step: StepReport) -> list[object]:
+    took = step.started_s and format_duration(max(0.0, (step.finished_s or time.time()) - step.started_s))
+    used = format_duration(step.usage.cpu_s), format_memory(step.usage.peak_memory_mib)
+    where = step.ranks, fold(step.nodes) or None
+    return [step.id, step.task, step.number, step.name, step.state, *where, took, *used, step.exit_code]
 
 
 def _row(attempt: Attempt) -> list[object]:

@@ -9,18 +9,18 @@ from typing import Any, NoReturn
 import click
 from msgspec.structs import replace
 
-from treadle.cli.jobs.attach import attach_or_cancel, pty_option, start_sending_input, with_attachment
 from treadle.cli.jobs.control import wait_with_progress
 from treadle.cli.jobs.options import job_options, job_spec
 from treadle.cli.jobs.port_forward import PORTS, Forwarder, Ports
 from treadle.cli.jobs.run_output import RunOutput
 from treadle.cli.jobs.stdin import with_stored_input
-from treadle.cli.options import wait_through_outages, with_api
+from treadle.cli.options import pty_option, wait_through_outages, with_api
 from treadle.cli.output.printing import json_option, note, print_fields, print_json
 from treadle.cli.output.tables import size_text, why_fields
-from treadle.cli.signals import STOP_SIGNALS, exit_for, on_stop_signals
 from treadle.client.api import Api
+from treadle.client.attach import attach_or_cancel, start_sending_input, with_attachment
 from treadle.client.reader import Reader
+from treadle.client.signals import STOP_SIGNALS, exit_for, on_stop_signals
 from treadle.model.errors import TreadleError
 from treadle.model.job_spec import JobSpec
 from treadle.model.jobs import JobState

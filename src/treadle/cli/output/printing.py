@@ -1,12 +1,11 @@
 """Printing for people and for scripts. Users' text stays text: no markup is read, and no escape code gets through."""
 
-import os
-import select
 from collections.abc import Iterable, Sequence
 
 import click
 
-from treadle.model.errors import TreadleError
+from treadle.client.console import note as note
+from treadle.client.console import write_bytes as write_bytes
 from treadle.model.text import printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
@@ -16,25 +15,6 @@ def print_json(value: object) -> None:
     import msgspec
 
     click.echo(msgspec.json.format(msgspec.json.encode(value), indent=2))
-
-
-def note(text: str) -> None:
-    """Prints a message of Treadle's to standard error, apart from what scripts read."""
-    click.echo(f"treadle: {printable(text)}", err=True)
-
-
-def write_bytes(data: bytes, is_stderr: bool = False) -> None:
-    """A job's output. Python's own streams lose what a non-blocking pipe has no room for, if they are unbuffered."""
-    fd, rest = 2 if is_stderr else 1, memoryview(data)
-    while rest:
-        try:
-            rest = rest[os.write(fd, rest) :]
-        except BlockingIOError:
-            select.select([], [fd], [])
-        except BrokenPipeError:
-            raise
-        except OSError as error:
-            raise TreadleError(f"cannot write the job's output: {error.strerror}") from None
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

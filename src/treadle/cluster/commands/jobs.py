@@ -97,6 +97,8 @@ class JobCommands:
 
     def cancel(self, job_id: str, message: str, now: float, by: str | None = None) -> bool:
         """Returns False for a job whose result is settled already, which stays as it is."""
+        if step := self._state.steps.by_id.get(job_id):
+            return self._state.steps.stop(step, Stopping(Cause.CANCELLED, message))
         run = self._jobs.by_id.get(job_id)
         if run is None or not run.cancel(message, by):
             return False
@@ -221,11 +223,14 @@ class JobCommands:
             self._jobs.circumstances.renew_wait(container, awaited, now, until)
 
     def forget(self, job_id: str) -> None:
-        """An ended job, once its end is stored."""
+        """An ended job or step, once its end is stored."""
+        self._state.steps.by_id.pop(job_id, None)
         self._jobs.forget(job_id)
 
     def _live(self, job_id: str) -> JobRun:
         run = self._jobs.by_id.get(job_id)
+        if step := self._state.steps.by_id.get(job_id):
+            raise Refused(f"{job_id} is a step of job {step.origin.job}, and can only be signalled or cancelled")
         if run is None or run.progress.ending:
             raise Refused(f"job {job_id} has ended")
         return run
@@ -244,8 +249,8 @@ class JobCommands:
     def _set_time_limit(self, run: JobRun, time_limit_s: float | None, now: float) -> None:
         """An application's limit is for the whole of it, and not for each container."""
         run.progress.time_limit_s = time_limit_s
-        if isinstance(run, BatchRun):
-            self._scheduler.set_time_limit(run.ask, math.inf if time_limit_s is None else time_limit_s, now)
+        for ask in run.task_asks() if isinstance(run, BatchRun) else ():
+            self._scheduler.set_time_limit(ask, math.inf if time_limit_s is None else time_limit_s, now)
 
     def _check_enters_no_window(
         self, run: JobRun, time_limit_s: float | None, ends_at: float | None, now: float

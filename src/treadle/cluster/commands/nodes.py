@@ -21,6 +21,7 @@ class NodeCommands:
         self._windows = windows
         self._nodes = state.nodes
         self._jobs = state.jobs
+        self._steps = state.steps
         self._scheduler = state.scheduler
         self._timeout_s = state.rules.node_timeout_s
 
@@ -65,7 +66,8 @@ class NodeCommands:
                 jobs.end_attempt(attempt, Outcome(Cause.NEVER_STARTED, message="its launch did not arrive"), now)
             else:
                 jobs.end_attempt(attempt, Outcome(Cause.LOST, message=f"{name} was restarted"), now)
-        strays = frozenset(container for container in listed if container not in jobs.attempts)
+        self._steps.node_connected(name, listed, now)
+        strays = frozenset(each for each in listed if each not in jobs.attempts and each not in self._steps.attempts)
         message = "this attempt was given up while its node was out of touch"
         jobs.effects.stops += (StopOrder(container, name, Cause.LOST, message) for container in strays)
         nodes.lost_at.pop(name, None)
@@ -76,6 +78,8 @@ class NodeCommands:
         attempt = self._jobs.attempts.get(container)
         if attempt is not None and attempt.node == name:
             self._jobs.end_attempt(attempt, outcome, now)
+        elif (rank := self._steps.attempts.get(container)) and rank.node == name:
+            self._steps.end_attempt(rank, outcome, now)
         elif (node := self._nodes.by_name.get(name)) and container in node.strays:
             self._update(name, strays=node.strays - {container})
 

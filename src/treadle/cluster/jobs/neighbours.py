@@ -31,7 +31,8 @@ class Neighbours:
     def tag(self, job_ids: list[str]) -> None:
         """Counting tags costs time, so only the jobs that someone counts get the tag `*`."""
         for run in filter(None, map(self._runs.get, job_ids)):
-            self._scheduler.add_tag(run.ask, ANY_TASK)
+            for ask in run.task_asks():
+                self._scheduler.add_tag(ask, ANY_TASK)
 
     def remove(self, run: JobRun) -> list[JobRun]:
         """Returns the jobs that wanted to run near the one that has ended."""

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from treadle.cluster.effects import Effects, StopOrder
 from treadle.cluster.jobs.alarms import Alarms
+from treadle.cluster.jobs.allocation import AllocationRun, batch_run
 from treadle.cluster.jobs.application import ApplicationRun
 from treadle.cluster.jobs.batch import BatchRun
 from treadle.cluster.jobs.dependencies import Dependencies, hear, record_awaits
@@ -25,7 +26,7 @@ from treadle.model.standing import Standing
 from treadle.scheduling.explain.circumstances import Circumstances
 from treadle.scheduling.nodes.node import Node
 from treadle.scheduling.scheduler import Scheduler
-from treadle.scheduling.work import Container
+from treadle.scheduling.work import Ask, Container
 
 
 class Jobs:
@@ -145,9 +146,9 @@ class Jobs:
 
     # Attempts
 
-    def begin(self, containers: list[Container], now: float) -> None:
-        """Make an attempt of each container that the scheduler has placed."""
-        gangs: dict[str, list[Attempt]] = defaultdict(list)
+    def begin(self, containers: list[Container], now: float) -> bool:
+        """Make an attempt of each container that the scheduler has placed. Returns whether that leads to new asks."""
+        gangs: dict[Ask, list[Attempt]] = defaultdict(list)
         for container in _gangs_by_node(containers):
             run = self.effects.changed[container.ask.job.id] = self.by_id[container.ask.job.id]
             attempt = self.attempts[container.id] = run.begin(container, now)
@@ -155,7 +156,8 @@ class Jobs:
             if container.ask.shape.exclusive:
                 attempt.whole_node = container.size.to_size()
             _note_gpu_models(attempt, container.node)
-            self._containers[run.id, attempt.turn.task] = container.id
+            if attempt.head is None:
+                self._containers[run.id, attempt.turn.task] = container.id
             self.circumstances.start_by.pop(run.id, None)
             run.progress.state = JobState.RUNNING
             for dependent in self.dependencies.note_start(run, attempt, now):
@@ -164,10 +166,14 @@ class Jobs:
             if not attempt.launched:
                 self.effects.updated.append(attempt)
             elif container.ask.gang:
-                gangs[run.id].append(attempt)
+                gangs[container.ask].append(attempt)
             else:
                 self.effects.launches.append([attempt])
         self.effects.launches += gangs.values()
+        with_more = [run for ask in gangs if (run := self.by_id[ask.job.id]).unstarted and isinstance(run, BatchRun)]
+        for run in with_more:
+            self.advance(run, now)
+        return bool(with_more)
 
     def end_attempt(self, attempt: Attempt, outcome: Outcome, now: float) -> None:
         run, outcome = self.by_id[attempt.job], as_it_counts(attempt, outcome)
@@ -175,20 +181,32 @@ class Jobs:
         if self._containers.get(task := (run.id, attempt.turn.task)) == attempt.container:
             del self._containers[task]
         self._scheduler.release(run.job.containers[attempt.container], now)
-        ended_at = (outcome.ended_at or now) if outcome.took_s is None else attempt.started_at + outcome.took_s
-        attempt.outcome = replace(outcome, ended_at=min(now, max(attempt.started_at, ended_at)))
+        if isinstance(run, AllocationRun):
+            outcome = run.outcome_of(attempt, outcome)
+        attempt.outcome = outcome.timed(attempt.started_at, now)
         self.effects.ended.append(attempt)
         run.end(attempt, outcome, now)
+        if isinstance(run, AllocationRun):
+            self._end_allocation(run, attempt, outcome, now)
         if outcome.cause is Cause.LAUNCH_FAILED and isinstance(run, BatchRun) and not run.progress.ending:
             self.backoff.begin(run, attempt.node, now)
         self.advance(run, now)
 
+    def _end_allocation(self, run: AllocationRun, ended: Attempt, outcome: Outcome, now: float) -> None:
+        """It is of use only whole."""
+        if ended.stopping is None and (rest := run.together_with(ended)):
+            self.stop(rest[0], run.why_rest_stops(ended, outcome))
+        for rider in run.riding_on(ended):
+            self.end_attempt(rider, Outcome(outcome.cause, took_s=outcome.took_s), now)
+
     def stop(self, attempt: Attempt, stopping: Stopping) -> None:
         """The first cause stands."""
         if attempt.stopping is None:
-            attempt.stopping = stopping
-            self.effects.updated.append(attempt)
-            self.repeat_stop(attempt)
+            run = self.by_id[attempt.job]
+            for each in run.together_with(attempt) if isinstance(run, AllocationRun) else [attempt]:
+                each.stopping = stopping
+                self.effects.updated.append(each)
+                self.repeat_stop(each)
 
     def overrule(self, attempt: Attempt, ends_as: Stopping) -> None:
         """Stop it, and have it count as cancelled or requeued however it then ends."""
@@ -197,9 +215,10 @@ class Jobs:
         self.stop(attempt, Stopping(Cause.CANCELLED, ends_as.message))
 
     def repeat_stop(self, attempt: Attempt) -> None:
-        if stopping := attempt.stopping:
-            orders = self.effects.stops if attempt.launched else self._unused_grants
-            orders.append(StopOrder(attempt.container, attempt.node, stopping.cause, stopping.message))
+        if attempt.stopping and attempt.launched:
+            self.effects.stops.append(StopOrder.of(attempt, attempt.stopping))
+        elif attempt.stopping and attempt.head is None:  # Room that joins another container's is free when that is.
+            self._unused_grants.append(StopOrder.of(attempt, attempt.stopping))
 
     def end_unused_grants(self, now: float) -> None:
         """A grant that was told to stop has no process to wait for."""
@@ -228,7 +247,8 @@ class Jobs:
             may_return = run.could_take_back(own) if isinstance(run, BatchRun) else []
             kept = [replace(attempt, charged_until=now) for attempt in may_return]
             for attempt in own:
-                self.end_attempt(attempt, outcome, now)
+                if attempt.outcome is None:
+                    self.end_attempt(attempt, outcome, now)
             if kept and isinstance(run, BatchRun) and not run.progress.ending:
                 run.progress.out_of_touch += kept
                 self._out_of_touch[job_id] = run
@@ -273,7 +293,7 @@ class Jobs:
             groups=submission.groups,
         )
         if submission.application is None:
-            self.by_id[job_id] = batch = BatchRun(submission, progress, job)
+            self.by_id[job_id] = batch = batch_run(submission, progress, job)
             if progress.out_of_touch:
                 self._out_of_touch[job_id] = batch
         else:
@@ -303,7 +323,8 @@ class Jobs:
         )
         _note_gpu_models(attempt, node)  # Store format 1 has none.
         self.attempts[attempt.container] = attempt
-        self._containers[run.id, attempt.turn.task] = attempt.container
+        if attempt.head is None:
+            self._containers[run.id, attempt.turn.task] = attempt.container
 
     def _finish(self, run: JobRun, state: JobState, now: float) -> list[JobRun]:
         """Returns the jobs that this end concerns."""

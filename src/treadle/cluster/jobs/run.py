@@ -120,6 +120,10 @@ class JobRun(ABC):
         """`usual_s` is the manager's setting for that kind of stop."""
         return allowed_grace_s(self.submission.spec.grace_s, self.job.leaf.settings.max_grace_s, usual_s, is_preempted)
 
+    def task_asks(self) -> list[Ask]:
+        """`ask`, and any that its running tasks have in place of that."""
+        return [self.ask]
+
     def ask_of(self, attempt: Attempt) -> Ask:
         """For an attempt that is restored from its record."""
         return self.ask

@@ -1,5 +1,6 @@
 """The one way to read a cluster from outside it."""
 
+from collections import ChainMap
 from collections.abc import Collection, Mapping
 
 from treadle.cluster.intake import check_request, records_for
@@ -46,6 +47,11 @@ class ClusterView:
         self.rules = state.rules
         self.jobs: Mapping[str, JobView] = state.jobs.by_id
         """Oldest first. An ended job is here until it is forgotten."""
+        self.steps: Mapping[str, JobView] = state.steps.by_id
+        self.jobs_and_steps: Mapping[str, JobView] = ChainMap(state.jobs.by_id, state.steps.by_id)  # type: ignore[arg-type]
+        """For looking an id up."""
+        self.ranks: Mapping[str, Attempt] = state.steps.attempts
+        """Of steps, by container, until they end."""
         self.applications: Mapping[str, ApplicationView] = state.jobs.applications
         """Those that have not ended."""
         self.attempts: Mapping[str, Attempt] = state.jobs.attempts
@@ -86,8 +92,12 @@ class ClusterView:
 
     def grace_s(self, container: str, usual_s: float, is_preempted: bool) -> float:
         """A container that no job counts any more has the usual time."""
-        attempt = self.attempts.get(container)
-        return self.jobs[attempt.job].grace_s(usual_s, is_preempted) if attempt else usual_s
+        attempt = self.attempts.get(container) or self.ranks.get(container)
+        return self.jobs_and_steps[attempt.job].grace_s(usual_s, is_preempted) if attempt else usual_s
+
+    def steps_in(self, head: Attempt) -> Collection[JobView]:
+        """Those of an allocation that have not ended."""
+        return self._state.steps.of_head.get(head.container, {}).values()
 
     def may_run(self, attempt: Attempt) -> bool:
         """Whether it runs, or was given up and may yet be taken back."""

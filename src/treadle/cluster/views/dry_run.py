@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from treadle.cluster.jobs.batch import BatchRun
+from treadle.cluster.jobs.allocation import batch_run
 from treadle.cluster.jobs.dependencies import hear, record_awaits
 from treadle.cluster.jobs.neighbours import jobs_counted
 from treadle.cluster.state import State
@@ -29,14 +29,15 @@ def why_it_would_wait(
         tags=dict.fromkeys(spec.job_tags),
         groups=submission.groups,
     )
-    run = BatchRun(submission, progress, job)
+    run = batch_run(submission, progress, job)
     hear(run, earlier, now)
     state.jobs.dependencies.review(run, now)
     if progress.ending:
         how = "fail" if progress.ending is JobState.FAILED else "end"
         return Why("dependency", f"it would {how} at once: {progress.message}", False)
     run.held_queue, ask = state.jobs.held_queue_of(run), run.ask
-    job.asks, ask.count, ask.confined = [ask], run.waiting.startable, scheduler.waits_for_locality(ask)
+    count = min(1, run.waiting.startable) * spec.parts if spec.parts > 1 else run.waiting.startable
+    job.asks, ask.count, ask.confined = [ask], count, scheduler.waits_for_locality(ask)
     scheduler.take_terms(ask)
     counted = dict.fromkeys(jobs_counted(ask.constraint, run.id))
     if run.id in counted:

@@ -7,17 +7,20 @@ from posixpath import join
 from treadle.cluster.state import State
 from treadle.cluster.views.reasons import Reasons
 from treadle.model.containers import Usage
-from treadle.model.job_spec import array_of, job_name
-from treadle.model.jobs import Attempt, JobState, Progress, Submission, Turn
+from treadle.model.job_spec import array_of, job_name, own_id
+from treadle.model.jobs import Attempt, JobState, Part, Progress, Submission, Turn
+from treadle.model.placeholders import fill
 from treadle.model.reports import (
     JobReport,
+    StepReport,
     TaskCounts,
     Why,
 )
 from treadle.model.resources import Resources
-from treadle.model.sweeps import filled, values_at
+from treadle.model.sweeps import values_at
 
 _CANNOT_START = (126, 127)
+_NO_ROOM_FOR_STEP = Why("steps", "other steps hold its allocation's vcores or cards, or a node is out of touch", True)
 _PRIVATE = "a task failed; its owner can see why"
 _UNKEPT = "{:,} bytes of output are missing from its logs, dropped over task_log or lost on a full disk"
 
@@ -41,7 +44,9 @@ def job_report(
     total = submission.tasks
     if submission.application is not None:
         total = progress.succeeded + progress.failed + len(running) + asked
-    measured = [usage[attempt.container] for attempt in running if usage and attempt.container in usage]
+    places: list[Part | Attempt] = [attempt for attempt in running if not attempt.room]
+    places += (part for attempt in running for part in attempt.room)
+    measured = [usage[place.container] for place in places if usage and place.container in usage]
     rest = total - progress.succeeded - progress.failed - progress.cancelled - len(running)
     cancelled = progress.cancelled + rest * (progress.ending is JobState.CANCELLED)
     waiting = 0 if progress.ending else rest
@@ -60,7 +65,7 @@ def job_report(
         tasks=TaskCounts(total, waiting, len(running), progress.succeeded, progress.failed, cancelled),
         running=len(running),
         preempted=progress.preempted,
-        nodes=dict(sorted(Counter(attempt.node for attempt in running).items())),
+        nodes=dict(sorted(Counter(place.node for place in places).items())),
         why=why,
         exit_code=progress.exit_code,
         # The lines after the first may quote the job's output, which is for its owner alone.
@@ -77,15 +82,40 @@ def job_report(
     )
 
 
+def step_report(submission: Submission, progress: Progress) -> StepReport:
+    origin = submission.origin
+    assert origin
+    ranks_in = Counter(place.part for place in progress.places)
+    return StepReport(
+        id=submission.id,
+        job=origin.job,
+        task=origin.task,
+        number=origin.number,
+        name=job_name(submission.spec.name, submission.spec.command),
+        state=progress.state,
+        cause=progress.cause if progress.state.is_final else None,
+        exit_code=progress.exit_code if progress.state.is_final else None,
+        nodes={origin.nodes[part]: ranks_in[part] for part in sorted(ranks_in)},
+        ranks=submission.tasks,
+        size=submission.size,
+        submitted_s=submission.submitted_at,
+        started_s=progress.started_at,
+        finished_s=progress.finished_at,
+        usage=Usage(round(progress.cpu_s, 3), 0, progress.peak_memory_mib),
+    )
+
+
 def output_file(submission: Submission, turn: Turn | None) -> str | None:
     """With no one turn, what differs between tasks stays in its braces."""
-    spec, known = submission.spec, {"job": submission.id}
-    if spec.output is None:
+    spec, known = submission.spec, {"job": submission.id, "user": submission.user}
+    if spec.output is None or submission.origin:
         return None
+    known["name"] = job_name(spec.name, spec.command)
     if turn is not None:
+        known["id"] = own_id(submission.id, spec, turn.task)
         known |= {"task": str(turn.task)} | ({"attempt": str(turn.number)} if turn.number else {})
         known |= values_at(spec.grid, turn.task)
-    return join(spec.cwd or "", filled(spec.output, known))
+    return join(spec.cwd or "", fill(spec.output, known))
 
 
 def _only_turn(submission: Submission, progress: Progress) -> Turn | None:
@@ -100,6 +130,7 @@ class JobReports:
 
     def __init__(self, state: State, now: float, detailed: bool, usage: Mapping[str, Usage]) -> None:
         self._runs = state.jobs.by_id
+        self._steps = state.steps.by_id
         self._reasons = Reasons(state, now, detailed)
         self._usage = usage
 
@@ -109,7 +140,9 @@ class JobReports:
     def of(self, submission: Submission, progress: Progress, *, in_full: bool = False) -> JobReport:
         """Of a job in memory, or of one that has left it."""
         if (run := self._runs.get(submission.id)) is None:
-            return job_report(submission, progress, in_full=in_full)
+            step = self._steps.get(submission.id)
+            why = _NO_ROOM_FOR_STEP if step and step.unstarted else None
+            return job_report(submission, progress, step.attempts() if step else (), why, self._usage, in_full=in_full)
         running, why = run.running.values(), self._reasons.why(run)
         report = job_report(run.submission, run.progress, running, why, self._usage, run.unstarted, in_full=in_full)
         if run.job.containers:

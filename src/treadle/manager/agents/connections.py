@@ -191,7 +191,8 @@ class Agents:
                 nodes.container_ended(name, container, outcome, time.time())
                 manager.acknowledge(name, container)
             case messages.Heartbeat(usage, idle_gpus, problem):
-                manager.usage |= {container: used for container, used in usage.items() if container in cluster.attempts}
+                known = (each for each in usage if each in cluster.attempts or each in cluster.ranks)
+                manager.usage |= {container: usage[container] for container in known}
                 if nodes.set_health(name, problem, idle_gpus):
                     news = f"out of service: {problem!r}" if problem else "well again"
                     log.warning("node %(node)s is %(detail)s", LogFields(node=name, detail=news))

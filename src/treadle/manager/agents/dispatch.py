@@ -9,6 +9,7 @@ from treadle.cluster.cluster import Cluster
 from treadle.cluster.effects import Effects
 from treadle.cluster.job_view import ApplicationView, JobView
 from treadle.config.settings.schema import ManagerSettings
+from treadle.manager.agents.allocations import allocation_launches, step_launches
 from treadle.manager.agents.gang_ranks import Rank, ranks
 from treadle.manager.agents.launches import launches
 from treadle.model.containers import Cause, Outcome
@@ -58,9 +59,11 @@ class Dispatcher:
         self._send_launches(outbox.launches)
         for attempts in effects.launches:
             self._launch(effects.changed[attempts[0].job], attempts)
+        for attempts in effects.step_launches:
+            self._launch(effects.steps[attempts[0].job], attempts)
         self._drop_broken_gangs()
         for attempt in effects.retimed:
-            if (run := self._cluster.view.jobs.get(attempt.job)) and run.progress.time_limit_s is not None:
+            if (run := self._cluster.view.jobs_and_steps.get(attempt.job)) and run.progress.time_limit_s is not None:
                 self.send(attempt.node, SetTimeLimit(attempt.container, run.progress.time_limit_s))
         for stop in effects.stops:
             is_preempted = stop.cause is Cause.PREEMPTED
@@ -99,9 +102,7 @@ class Dispatcher:
         first = attempts[0]
         try:
             if run.submission.application is None:
-                spec, view = run.submission.spec, self._cluster.view
-                places = ranks(spec, attempts, lambda name: view.node(name).spec, port) if spec.gang else [Rank()]
-                return zip(attempts, launches(run, attempts, self._settings, places), strict=True)
+                return zip(attempts, self._of_tasks(run, attempts, port), strict=False)
             if self.launch_master is not None:
                 application = self._cluster.view.applications.get(run.id)  # It may have ended during the commit.
                 return [(first, self.launch_master(application, first))] if application else []
@@ -112,3 +113,16 @@ class Dispatcher:
             problem = f"the manager could not make its launch: {type(error).__name__}"
         self._end_unlaunched(attempts, Outcome(Cause.LAUNCH_FAILED, message=problem))
         return []
+
+    def _of_tasks(self, run: JobView, attempts: list[Attempt], port: int) -> list[Launch]:
+        spec, origin, view, settings = run.submission.spec, run.submission.origin, self._cluster.view, self._settings
+        gang = ranks(spec, attempts, lambda name: view.node(name).spec, port) if spec.gang else None
+        if not (origin or spec.is_allocation):
+            return launches(run, attempts, settings, gang or [Rank()])
+        head = view.attempts.get(origin.head if origin else attempts[0].container)
+        if head is None or any(part.container not in view.attempts for part in head.room):  # It broke in the commit.
+            self._end_unlaunched(attempts, Outcome(Cause.NEVER_STARTED, message="its allocation was not whole"))
+            return []
+        if origin:
+            return step_launches(run, attempts, head, view, settings, gang)
+        return allocation_launches(run, attempts, view, settings)

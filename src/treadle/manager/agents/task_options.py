@@ -5,7 +5,9 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from treadle.cluster.job_view import JobView
+from treadle.model.job_spec import JobSpec
 from treadle.model.jobs import Submission
+from treadle.model.signals import Sigterm
 
 _OWN_FILE: Final = re.compile(r"(?<![${])\{(task|id)(:[0-9]+)?\}")
 _OWN_FILE_IN_STEP: Final = re.compile(r"(?<![${])\{rank(:[0-9]+)?\}")
@@ -27,8 +29,12 @@ def task_options(run: JobView, usual_grace_s: float, fill: Callable[[str], str])
         "script_word": spec.script_word,
         "warning": spec.warning,
         "grace_s": run.grace_s(usual_grace_s),
-        "sigterm": spec.sigterm or ("all" if spec.grace_s is None else "parents"),
+        "sigterm": sigterm_of(spec),
     }
+
+
+def sigterm_of(spec: JobSpec) -> Sigterm:
+    return spec.sigterm or ("all" if spec.grace_s is None else "parents")
 
 
 def _sharers(submission: Submission, pattern: str) -> str:

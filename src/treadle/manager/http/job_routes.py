@@ -5,6 +5,7 @@ from heapq import nsmallest
 
 from msgspec.structs import asdict, replace
 
+from treadle.cluster.views.job_reports import step_report
 from treadle.manager.http.routing import BY_SERVICE, Call, Routes
 from treadle.manager.logs.reading import read_output, why_out_of_reach
 from treadle.manager.service import jobs, signals, submitting
@@ -83,6 +84,14 @@ async def list_attempts(call: Call, job: str, query: api.AttemptsQuery) -> api.A
     return api.AttemptList(await call.manager.store.call(Records.attempts, job, query.first, query.limit))
 
 
+@routes.add("POST", "/steps", Action.LOOK)
+async def list_steps(call: Call, body: api.StepsQuery) -> api.StepList:
+    """The steps of these jobs, oldest first. A step is started by submitting a spec that has `step`."""
+    await call.manager.committed()
+    steps = await call.manager.store.call(Records.steps, body.jobs, body.after, body.limit)
+    return api.StepList([step_report(*step) for step in steps])
+
+
 @routes.add("POST", "/jobs/{job}/output", Action.READ_JOB)
 async def get_output(call: Call, job: str, body: api.OutputRequest) -> api.Output:
     """The next part of a job's output. Send the answer's cursor back until it says done."""
@@ -136,7 +145,7 @@ async def watch(call: Call, body: api.Watch) -> api.EndedJobs:
     """Which of these jobs no longer wait or run. With wait_s, the answer is held back until there is one."""
     _note_waiting(call, body.jobs, body.wait_s)
     await call.manager.any_ended(body.jobs, body.wait_s)
-    ended = [job_id for job_id in body.jobs if job_id not in call.view.jobs]
+    ended = [job_id for job_id in body.jobs if job_id not in call.view.jobs_and_steps]
     return api.EndedJobs(ended, list(call.term.agents.readers.long_outputs().intersection(body.jobs)))
 
 
@@ -146,10 +155,10 @@ def _note_waiting(call: Call, job_ids: Sequence[str], wait_s: float) -> None:
 
 
 async def _settled_report(call: Call, job_id: str) -> JobReport:
-    if job_id in call.view.jobs:
+    if job_id in call.view.jobs_and_steps:
         await call.manager.committed()
     submission, progress = await call.manager.job(job_id)
-    if progress.state.is_final and submission.tasks == 1 and submission.spec.output is not None:
+    if progress.state.is_final and submission.tasks == 1 and submission.spec.output and not submission.origin:
         # The name of its file may hold a sweep's values, which are stored apart.
         submission = replace(submission, spec=await call.manager.store.call(Records.whole_spec, job_id))
     return call.job_reports([(submission, progress)], detailed=True)[job_id]

@@ -78,9 +78,10 @@ async def _until_token_ends(call: Call) -> None:
 
 
 def _running_attempt(call: Call, job: str, task: int | None) -> Attempt:
-    if not (run := call.view.jobs.get(job)):
+    if not (run := call.view.jobs_and_steps.get(job)):
         raise Refused(f"job {job} has ended")
-    running = [attempt for attempt in run.attempts() if attempt.launched and task in (None, attempt.turn.task)]
+    tasks = (attempt for attempt in run.attempts() if attempt.launched and attempt.head is None)
+    running = [attempt for attempt in tasks if task in (None, attempt.turn.task)]
     if not running:
         which = "no task" if task is None else f"no task with the index {task}"
         raise Refused(f"job {job} runs {which} now; see `treadle status {job}`")

@@ -8,6 +8,7 @@ from typing import Final
 
 from treadle.config.hadoop.conf_folder import HadoopConf
 from treadle.config.settings.schema import ManagerSettings
+from treadle.manager.abandoned import cancel_abandoned
 from treadle.manager.agents.connections import Agents
 from treadle.manager.leadership.endpoints import NetworkEndpoints
 from treadle.manager.loop import Manager
@@ -53,9 +54,8 @@ class Term:
         """Until `stop` is set, or the store fails."""
         retention = apply_retention(self.manager, self.credentials)
         uploads = self.agents.uploaded_logs.run()
-        await first_to_end(
-            self.manager.run(), self.agents.run(), self.queue_file.run(), retention, uploads, self._finish(stop)
-        )
+        chores = self.queue_file.run(), retention, uploads, cancel_abandoned(self.manager, self.agents.readers)
+        await first_to_end(self.manager.run(), self.agents.run(), *chores, self._finish(stop))
 
     async def _finish(self, stop: asyncio.Event) -> None:
         await stop.wait()

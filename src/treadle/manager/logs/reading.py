@@ -42,7 +42,7 @@ async def read_output(manager: Manager, agents: Agents, job_id: str, request: Ou
         if output.cursor != request.cursor:
             request, pause_s = replace(request, cursor=output.cursor), FIRST_POLL_S
         if not reading.is_behind:
-            await (manager.ended(job_id, pause_s) if job_id in manager.view.jobs else asyncio.sleep(pause_s))
+            await (manager.ended(job_id, pause_s) if job_id in manager.view.jobs_and_steps else asyncio.sleep(pause_s))
             pause_s = min(2 * pause_s, LONGEST_POLL_S)
 
 
@@ -66,7 +66,7 @@ class _Reading:
     async def read(self) -> Output:
         request, cursor, store = self._request, self._request.cursor, self._manager.store
         # Looked at first: a job that had left memory by now has all its attempts in the store, and ended.
-        has_ended = self._job_id not in self._manager.view.jobs
+        has_ended = self._job_id not in self._manager.view.jobs_and_steps
         if request.reader is not None:
             self._is_reader = request.reader == (await self._manager.job(self._job_id))[0].spec.reader
         bookmarks = {bookmark.serial: bookmark for bookmark in cursor.open}

@@ -12,18 +12,18 @@ _WHOM = {"all": "", "first": "the first processes of ", "steps": "the steps of "
 async def send(caller: Caller, job_id: str, signal: Signal) -> Signalled:
     await caller.authorize_job(Action.CHANGE_JOB, job_id)
     attempts = _running(caller, job_id, signal.task)
-    if signal.to == "steps":
-        attempts = []
+    ranks = [rank for head in attempts for step in caller.view.steps_in(head) for rank in step.attempts()]
+    attempts = {"all": attempts + ranks, "first": attempts, "steps": ranks}[signal.to]
     what = f"job {job_id}" if signal.task is None else f"task {signal.task} of job {job_id}"
     await caller.commit(f"sent SIG{signal.name} to {_WHOM[signal.to]}{what}")  # Their launches go out with this commit.
-    return await caller.term.agents.signals.send(attempts, signal.name, signal.to)
+    return await caller.term.agents.signals.send(attempts, signal.name, "first" if signal.to == "first" else "all")
 
 
 def _running(caller: Caller, job_id: str, task: int | None) -> list[Attempt]:
     """With those on a lost node, which may still run."""
-    if (job := caller.view.jobs.get(job_id)) is None or job.progress.state.is_final:
+    if (job := caller.view.jobs_and_steps.get(job_id)) is None or job.progress.state.is_final:
         raise Refused(f"job {job_id} has ended")
-    attempts = (*job.attempts(), *job.progress.out_of_touch)
+    attempts = (each for each in (*job.attempts(), *job.progress.out_of_touch) if each.head is None)
     if found := [attempt for attempt in attempts if attempt.launched and task in (None, attempt.turn.task)]:
         return found
     raise Refused(

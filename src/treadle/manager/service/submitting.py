@@ -13,7 +13,7 @@ from treadle.model.arrays import check_typed_array
 from treadle.model.constraints import missed_neighbour, parse_constraint
 from treadle.model.errors import Forbidden, Refused
 from treadle.model.interpreters import check_has_script
-from treadle.model.job_spec import JobSpec
+from treadle.model.job_spec import JobSpec, own_ids
 from treadle.model.jobs import JobState, Progress
 from treadle.model.queue_wording import priority_notice
 from treadle.model.signals import allowed_grace_s, warning_notice
@@ -52,8 +52,10 @@ async def rerun(caller: Caller, job_id: str, failed_only: bool, request_key: str
         raise Forbidden(f"job {job_id} is {submission.user}'s, and its command would run as you")
     if not progress.state.is_final:
         raise Refused(f"job {job_id} has not ended")
-    if submission.application or submission.follows:
-        raise Refused(f"job {job_id} is a YARN application or an --on-end command, and cannot be run again from here")
+    if submission.application or submission.follows or submission.origin:
+        raise Refused(
+            f"job {job_id} is a YARN application, a step or an --on-end command, and cannot be run again from here"
+        )
     await caller.manager.committed()
     spec = await spec_to_rerun(caller.manager, job_id, failed_only)
     new_id = await _submit(caller, spec, request_key, await newest_rerun(caller.manager, job_id))
@@ -100,8 +102,13 @@ async def _submit(
         await manager.committed()
         return first
     stored = _check_can_take(manager, spec, related)
-    job_id = manager.cluster.jobs.submit(manager.job_ids.peek(), spec, who, time.time(), stored).id
-    manager.job_ids.take()
+    if spec.step:
+        job_id = manager.cluster.steps.submit(manager.job_ids.peek(), spec, who, time.time()).id
+    else:
+        job_id = manager.cluster.jobs.submit(manager.job_ids.peek(), spec, who, time.time(), stored).id
+    manager.job_ids.take(own_ids(spec))
+    if spec.reader and spec.ends_with_reader:
+        caller.term.agents.readers.expect(job_id, spec.reader)
     if rerun_of is not None:
         rerun_of[1].rerun_as = job_id
         manager.batch.amend_progress(*rerun_of)
@@ -109,7 +116,7 @@ async def _submit(
         manager.cluster.jobs.submit_follower(manager.job_ids.take(), job_id, time.time())
     if request_key:
         manager.request_keys.add(who.user, request_key, job_id)
-    await caller.commit(f"submitted job {job_id}")
+    await caller.commit(f"started the step {job_id} in job {spec.step.job}" if spec.step else f"submitted job {job_id}")
     return job_id
 
 

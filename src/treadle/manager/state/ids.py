@@ -23,9 +23,10 @@ class JobIds:
         """So that a job which is then refused uses up no id."""
         return str(self._last + 1)
 
-    def take(self) -> str:
-        self._last += 1
-        return str(self._last)
+    def take(self, more: int = 0) -> str:
+        """The `more` ids after it are used up too."""
+        self._last += 1 + more
+        return str(self._last - more)
 
     def reserve(self, user: str, now: float) -> str:
         self._reserved = {job_id: held for job_id, held in self._reserved.items() if now - held.at < RESERVED_FOR_S}

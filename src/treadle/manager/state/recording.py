@@ -34,7 +34,11 @@ def record(effects: Effects, request_keys: dict[str, str], now: float, batch: Ba
         batch.put_submission(run.submission, request_keys.get(run.id))
     for run in effects.changed.values():
         batch.put_progress(run.id, run.progress)
-    for attempts in (*effects.launches, effects.updated, effects.ended):
+    for step in effects.new_steps:
+        batch.add_step(step.submission, request_keys.get(step.id))
+    for step in effects.steps.values():
+        batch.put_step(step.submission, step.progress)
+    for attempts in (*effects.launches, effects.updated, effects.ended, *effects.step_launches, effects.step_attempts):
         for attempt in attempts:
             batch.put_attempt(attempt)
     usage: dict[UsageKey, float] = defaultdict(float)

@@ -46,6 +46,7 @@ def recover(records: Records, rules: Rules) -> Recovered:
         records.fact("histories", dict[str, UsageRecord]) or {},
         records.windows(),
         records.fact("last_window", int) or 0,
+        records.unfinished_steps(),
     )
     cluster.restore(snapshot, now)
     job_ids = JobIds(records.fact("last_job", int) or 0, records.fact("reserved_ids", dict[str, ReservedId]) or {})

@@ -11,11 +11,10 @@ import tty
 from contextlib import ExitStack, suppress
 from typing import Final
 
-import click
 from msgspec.structs import replace
 
-from treadle.cli.output.printing import note, write_bytes
 from treadle.client.api import Api
+from treadle.client.console import note, write_bytes
 from treadle.model.errors import InputError, TreadleError
 from treadle.model.job_spec import JobSpec
 from treadle.protocol.session import AttachInput, Data, Exec, Exited, Terminal, Window
@@ -23,8 +22,6 @@ from treadle.protocol.session import AttachInput, Data, Exec, Exited, Terminal, 
 STDIN: Final = 0
 _FIRST_PAUSE_S: Final = 0.02
 _LONGEST_PAUSE_S: Final = 0.5
-
-pty_option = click.option("--pty", is_flag=True, help="Give it a terminal, joined to this one.")
 
 
 def with_attachment(spec: JobSpec, pty: bool) -> JobSpec:

@@ -1,0 +1,1 @@
+"""Steps: the commands that an allocation starts in its own room."""
