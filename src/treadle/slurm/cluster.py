@@ -6,6 +6,7 @@ from typing import Final
 from treadle.client.api import Api
 from treadle.client.locate import connect
 
+CLUSTER_NAME: Final = "treadle"
 LOCATING: Final = ("TREADLE_CLUSTER", "TREADLE_SITE", "TREADLE_AUTHORITY", "TREADLE_TOKEN")
 """A job that gets none of its submitter's other variables needs these, to reach the same cluster."""
 

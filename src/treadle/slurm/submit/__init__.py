@@ -1,0 +1,1 @@
+"""The commands that submit: sbatch, srun and salloc."""
