@@ -14,9 +14,11 @@ from msgspec.structs import replace
 from treadle.agent import capacity
 from treadle.agent.containers.accounts import Accounts
 from treadle.agent.containers.gang_ports import GangPorts
+from treadle.agent.containers.hooks import Hooks
 from treadle.agent.containers.preparation import Preparer
 from treadle.agent.containers.registry import Containers
 from treadle.agent.containers.signalling import send_signal
+from treadle.agent.containers.task_folders import TaskFolders
 from treadle.agent.hardware.inventory import Inventory
 from treadle.agent.hardware.monitor import HardwareMonitor
 from treadle.agent.health import Health
@@ -90,6 +92,7 @@ class Agent:
         self._logs = LogStore(self._directory / "logs", settings.total_logs_mib)
         self._unread = UnreadOutput(self._logs, settings.task_log_mib)
         self._gang_ports = GangPorts()
+        self._hooks = Hooks(settings, self._name, lambda cards: self._inventory.own_variables(cards))
         self._uploads = Uploads(self._directory / "logs", settings.task_log_mib)
         disks = (self._directory / name for name in ("", "containers", "logs"))
         self._health = Health(settings.health, disks, self._report_health)
@@ -108,6 +111,7 @@ class Agent:
                 except OSError as error:
                     raise TreadleError(f"cannot start an agent in {self._directory}: {error}") from None
                 await self._hardware.scan()
+                self._hooks.knows_cards.set()
                 self._size = capacity.node_size(self._settings, self._inventory.hardware.numa)
                 await self._health.check()
                 tasks.create_task(self._health.keep_checking())
@@ -145,6 +149,8 @@ class Agent:
             [self._yarn, ProcessRuntime()],
             "devices" in self._cgroups.enforced,
             self._hardware.report,
+            TaskFolders(settings.scratch, prefix),
+            self._hooks,
         )
         self._containers = Containers(
             directory / "containers",
@@ -185,7 +191,7 @@ class Agent:
             self._report_health()
             self._hardware.report()
             for name, outcome in containers.ended.items():
-                channel.send(Ended(name, outcome))
+                channel.send(Ended(name, outcome, self._hooks.failures.get(name)))
             self.joined.set()
             await first_to_end(
                 self._link.listen(channel, self._handle),
@@ -279,13 +285,14 @@ class Agent:
 
     def _on_end(self, launch: Launch, outcome: Outcome) -> None:
         """The outcome goes last, so that the manager knows the state of the node when it gives the room away."""
+        hook_failure = self._hooks.failures.get(launch.container)
         if outcome.cause is Cause.NEVER_STARTED:
-            if outcome.message:
+            if outcome.message and not hook_failure:
                 self._health.note_fault(outcome.message)
         elif self._uploads.may_be_wanted and is_plain_name(launch.job) and is_plain_name(launch.container):
             self._uploads.add(self._logs.directory(launch), launch.container)
         self._hardware.ended(launch)
-        self._send(Ended(launch.container, outcome))
+        self._send(Ended(launch.container, outcome, hook_failure))
 
     def _report_health(self) -> None:
         self._send(replace(self._heartbeat, problem=self._health.problem))

@@ -211,6 +211,8 @@ class Ended(Message, frozen=True):
 
     container: str
     outcome: Outcome
+    hook_failure: str | None = None
+    """Its prolog or epilog failed, and the node is to be drained for this reason."""
 
 
 class Acknowledged(Message, frozen=True):

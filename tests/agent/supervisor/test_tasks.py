@@ -7,8 +7,10 @@ from pathlib import Path
 import pytest
 
 from tests.agent.rig import SUPERVISOR, eventually, is_running
+from treadle.agent.containers.record import Record
 from treadle.model.containers import Cause
-from treadle.protocol.agent import Acknowledged, Ended, Stop
+from treadle.model.signals import WarningSignal
+from treadle.protocol.agent import Acknowledged, Ended, SendSignal, SetTimeLimit, SignalSent, Stop
 
 # A child, one in a session of its own, and a daemon that has lost its parent and its environment and ignores SIGTERM.
 TREE = """
@@ -217,3 +219,20 @@ def test_idle_supervisors_exit(rig):
     shim = int(rig.output("echo $PPID"))
     assert is_running(supervisor) and is_running(shim)
     eventually(lambda: not is_running(supervisor) and not is_running(shim))
+
+
+def test_a_warning_comes_with_no_agent_and_again_after_more_time_is_given(rig):
+    rig.start()
+    script = "trap 'echo $$ >> warned' USR1; echo $$ > ready; while :; do sleep 0.05 & wait $!; done"
+    launch = rig.launch(script, time_limit_s=7200, warning=WarningSignal("USR1", 3600))
+    rig.pids("ready")
+    rig.end_agent()
+    with Record.open(rig.directory / "containers" / launch.container) as record:
+        record.put(SetTimeLimit(launch.container, 3600.001))
+    rig.pids("warned")
+    rig.start()
+    rig.control.send(SetTimeLimit(launch.container, 7200))
+    rig.control.send(SendSignal(1, [launch.container], "CONT", "first"))  # Its answer shows that the limit was read.
+    eventually(lambda: SignalSent(1, 1) in rig.received)
+    rig.control.send(SetTimeLimit(launch.container, 3600.002))
+    assert len(rig.pids("warned", 2)) == 2

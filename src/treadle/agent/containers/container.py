@@ -36,6 +36,8 @@ class Container:
         """Its own processes have ended, and its room takes no more steps."""
         self.used_by_guests = Usage()
         """By the steps that have ended in its room."""
+        self.has_ended = False
+        """Its supervisor may be running another by now."""
         self._stop: Stop | None = None
         self._preparing: asyncio.Task[object] | None = None
         self._started: Started | None = None
@@ -104,7 +106,7 @@ class Container:
 
     def parent_pid(self) -> int | None:
         """Of the task's processes, once it has any."""
-        return started.parent if (started := self.started()) else None
+        return started.parent if not self.has_ended and (started := self.started()) else None
 
     def _is_held(self) -> bool:
         with Record.open(self.path) as record:

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from treadle.agent.containers.accounts import Accounts
-from treadle.agent.containers.record import Accepted
+from treadle.agent.containers.container import Container
+from treadle.agent.containers.hooks import Hooks
 from treadle.agent.containers.task_folders import TaskFolders
 from treadle.agent.hardware.bitstreams import BitstreamFile, copy_bitstream
 from treadle.agent.hardware.inventory import Inventory
@@ -14,6 +15,7 @@ from treadle.agent.isolation.cgroups import Limits
 from treadle.agent.runtimes.runtime import Runtime
 from treadle.agent.supervisor.spec import Account, ContainerSpec
 from treadle.config.settings.schema import AgentSettings
+from treadle.model.containers import Outcome
 from treadle.model.resources import Resources
 from treadle.protocol.agent import Launch
 
@@ -28,8 +30,11 @@ class Preparer:
         runtimes: list[Runtime],
         filters_devices: bool,
         cards_changed: Callable[[], None],
+        folders: TaskFolders,
+        hooks: Hooks,
     ) -> None:
-        self.folders = TaskFolders()
+        self.folders = folders
+        self.hooks = hooks
         self._runtimes = runtimes
         self._cards_changed = cards_changed
         self._scratch = scratch
@@ -56,11 +61,12 @@ class Preparer:
         )
         return self.runtime(launch).limits(launch, usual)
 
-    async def prepare(self, accepted: Accepted, limits: Limits, logs: Path) -> ContainerSpec:
+    async def prepare(self, container: Container, limits: Limits) -> ContainerSpec:
         """Raises `TreadleError` with the reason why the task cannot start here."""
-        launch = accepted.launch
+        launch, logs = container.launch, container.log_directory
         account, runtime = await self._accounts.find(launch.user, launch.may_be_root), self.runtime(launch)
-        await self.folders.make(accepted, account)
+        await self.folders.make(container.accepted, account)
+        await self.hooks.before(container)
         program = await runtime.prepare(launch, account, logs)  # First, since it may fetch the bitstream.
         if launch.assignment.fpgas and not launch.within:
             await self._load(runtime.bitstream(launch, account, program), launch, account)
@@ -69,6 +75,12 @@ class Preparer:
             launch.assignment, launch.gang_gpus, launch.gpu_numbers, self._filters_devices, not launch.lists_gang_gpus
         )
         return ContainerSpec(account, program, device_env, limits, str(logs), self._settings.task_log_mib << 20)
+
+    async def clear_up(self, container: Container, outcome: Outcome, is_taken_back: bool) -> None:
+        """Once its last process has gone, and before its room is given away."""
+        container.has_ended = True
+        await self.hooks.after(container, outcome, is_taken_back)
+        await self.folders.remove(container.accepted)
 
     async def _load(self, bitstream: BitstreamFile | None, launch: Launch, account: Account) -> None:
         inventory, cards = self._inventory, launch.assignment

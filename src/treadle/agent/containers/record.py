@@ -1,7 +1,8 @@
 """A container's record: the one file that its agent and its supervisor share.
 
 It has six lines: the format, four slots of fixed width, and the launch. The slots are blank at first and filled in
-place, so once a record exists a full disk can keep neither a stop nor an outcome out of it.
+place, so once a record exists a full disk can keep neither a stop nor an outcome out of it. Once an epilog has
+run, a seventh line says so.
 
 Whoever may still start the task, or is running it, holds the file's lock. The lock belongs to the open file and not to
 a process, so it passes from agent to supervisor with no gap, and the kernel drops it when its last holder dies.
@@ -42,6 +43,8 @@ class Accepted(Struct, frozen=True):
     """Unlike the time of day, this clock cannot be set."""
     folder: str | None = None
     """The task's own on this node, which is removed when it ends."""
+    tmpdir: str | None = None
+    """On a node with `scratch`. It lies in `folder`, or for a step's rank in that of its allocation."""
 
     def age_s(self) -> float | None:
         """Within the same boot."""
@@ -62,6 +65,12 @@ class Started(Struct, frozen=True):
     def parent(self) -> int:
         """The process below which all of the task's are. Earlier releases' supervisors have no shim."""
         return self.shim or self.supervisor
+
+
+class Concluded(Struct, frozen=True):
+    """Its hooks are done. Its room may have been given away, so the epilog must not run again."""
+
+    hook_failure: str | None
 
 
 Slot = TypeVar("Slot", Started, Stop, SetTimeLimit, Outcome)
@@ -121,8 +130,17 @@ class Record:
             version = header.removeprefix(_FORMAT_NAME).decode(errors="replace")
             raise TreadleError(f"it has format {version}, from a newer Treadle; this one reads {FORMAT_VERSION}")
         with suppress(msgspec.DecodeError):
-            return msgspec.json.decode(content[len(_BLANK) :], type=Accepted)
+            return msgspec.json.decode(content[len(_BLANK) :].partition(b"\n")[0], type=Accepted)
         return None
+
+    def concluded(self) -> Concluded | None:
+        last_line = os.pread(self.fd, os.fstat(self.fd).st_size, len(_BLANK)).partition(b"\n")[2]
+        with suppress(msgspec.DecodeError):
+            return msgspec.json.decode(last_line, type=Concluded)
+        return None
+
+    def conclude(self, entry: Concluded) -> None:
+        os.pwrite(self.fd, msgspec.json.encode(entry) + b"\n", os.fstat(self.fd).st_size)
 
     def get(self, kind: type[Slot]) -> Slot | None:
         if content := os.pread(self.fd, _SLOT_BYTES, _OFFSETS[kind]).strip():

@@ -72,7 +72,8 @@ class Containers:
         found = [(path, accepted) for path in sorted(self._records.iterdir()) if (accepted := _read_or_discard(path))]
         for path, accepted in found:
             container = Container(path, accepted, self._logs.directory(accepted.launch))
-            self._follow(container, lambda taken: taken.take_back(self._boot_id))
+            self._follow(container, lambda taken: taken.take_back(self._boot_id), is_taken_back=True)
+        self._preparer.folders.sweep(accepted for _, accepted in found)
         self._logs.take_stock({container.log_directory for container in self.live.values()})
 
     def launch(self, launch: Launch) -> None:
@@ -87,7 +88,7 @@ class Containers:
             host = rooms.host_of(launch, self.live) if launch.within else None
             limits, cgroup = self._confinement(launch, marker, host)
             accepted = Accepted(launch, self._boot_id, marker, cgroup, uptime_s())
-            accepted = replace(accepted, folder=self._preparer.folders.name_for(launch, marker))
+            accepted = self._preparer.folders.named_for(accepted, host.accepted if host else None)
             record = Record.create(path, accepted)
         except OSError as error:
             reason = f"cannot record a launch in {self._records}: {error.strerror}"
@@ -103,7 +104,7 @@ class Containers:
             await self._unread.wait_for_reader(launch)
             if host:
                 await rooms.until_ready(host)
-            return await self._preparer.prepare(accepted, limits, log_directory)
+            return await self._preparer.prepare(container, limits)
 
         container = Container(path, accepted, log_directory)
         if launch.is_room:
@@ -123,6 +124,7 @@ class Containers:
     def acknowledge(self, names: Iterable[str]) -> None:
         for name in names:
             if self.ended.pop(name, None):
+                self._preparer.hooks.failures.pop(name, None)
                 self._acknowledged[name] = None
                 if len(self._acknowledged) > _REMEMBER_ACKNOWLEDGED:
                     self._acknowledged.popitem(last=False)
@@ -165,7 +167,9 @@ class Containers:
                 if card in container.launch.assignment.fpgas:
                     raise TreadleError(f"the FPGA {card} is still held by container {name}")
 
-    def _follow(self, container: Container, life: Callable[[Container], Awaitable[Outcome]]) -> asyncio.Task[None]:
+    def _follow(
+        self, container: Container, life: Callable[[Container], Awaitable[Outcome]], is_taken_back: bool = False
+    ) -> asyncio.Task[None]:
         launch, name = container.launch, container.launch.container
 
         async def follow() -> None:
@@ -177,7 +181,7 @@ class Containers:
                 outcome = await rooms.close_room(container, outcome, self.live, self.order)
             elif launch.within and (host := self.live.get(launch.within)):
                 host.used_by_guests = rooms.added(host.used_by_guests, outcome.usage)
-            await self._preparer.folders.remove(container.accepted)
+            await self._preparer.clear_up(container, outcome, is_taken_back)
             del self.live[name]
             outcome = self._preparer.runtime(launch).finish(launch, outcome, container.log_directory)
             peak_mib = max(outcome.usage.peak_memory_mib, self._peaks_mib.pop(name, 0))

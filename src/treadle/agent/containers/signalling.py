@@ -27,7 +27,7 @@ async def send_signal(order: SendSignal, live: Mapping[str, Container]) -> Signa
         why = _NOT_STARTED
         try:
             async with asyncio.timeout(PATIENCE_S):
-                while (container := live.get(name)) and not container.started():
+                while (container := live.get(name)) and not (container.started() or container.has_ended):
                     await asyncio.sleep(_POLL_S)
                 if container is None:
                     raise TreadleError(_NOT_STARTED)
@@ -43,7 +43,8 @@ async def send_signal(order: SendSignal, live: Mapping[str, Container]) -> Signa
 async def _ask_supervisor(container: Container, order: SendSignal) -> bool:
     """Returns False if the task has ended."""
     started = container.started()
-    assert started
+    if started is None or container.has_ended:
+        return False
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK) as control:
         try:
             control.connect(started.control_socket)

@@ -1,39 +1,106 @@
-"""A private folder for each task that needs one. It holds the copy of the task's script."""
+"""A private folder for each task that needs one, for its TMPDIR and the copy of its script.
+
+The folder stays the agent's, and only what is in it is the user's. So no user can put a link where the agent writes.
+"""
 
 import asyncio
 import os
 import stat
 import tempfile
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import Final
 
+from msgspec.structs import replace
+
+from treadle.agent.containers.launch_errors import NodeFault
 from treadle.agent.containers.record import Accepted
 from treadle.agent.removal import remove_tree
 from treadle.agent.supervisor.script import script_files
 from treadle.agent.supervisor.spec import Account
-from treadle.model.errors import TreadleError
-from treadle.protocol.agent import Launch
+from treadle.model.errors import InputError, os_errors_as
+
+REMOVAL_PATIENCE_S: Final = 10.0
+"""Then the task's room is given away, and the removal goes on."""
 
 
 class TaskFolders:
-    def __init__(self) -> None:
-        self._parent = _temporary_folder()
+    def __init__(self, scratch: Path | None, prefix: str) -> None:
+        """`prefix` sets this agent's folders apart from those of others that share the place."""
+        self._has_scratch = scratch is not None
+        self._parent = _checked_scratch(scratch) if scratch else _temporary_folder()
+        self._prefix = f"{prefix}-task-"
+        self._making: dict[str, Future[None]] = {}
 
-    def name_for(self, launch: Launch, marker: str) -> str | None:
-        """It is recorded before it is made, so no crash leaves it behind. Nobody can guess it, and take it first."""
-        return str(self._parent / f"{marker}-{os.urandom(8).hex()}") if launch.script else None
+    def named_for(self, accepted: Accepted, host: Accepted | None) -> Accepted:
+        """It is recorded before it is made, under a name that nobody can guess and take first."""
+        has_tmpdir = self._has_scratch and host is None
+        if not (has_tmpdir or accepted.launch.script):
+            return replace(accepted, tmpdir=host.tmpdir) if host else accepted
+        folder = f"{self._parent}/{self._prefix}{os.urandom(5).hex()}"  # Short, to leave room for a socket's name.
+        return replace(accepted, folder=folder, tmpdir=f"{folder}/tmp" if has_tmpdir else host and host.tmpdir)
 
     async def make(self, accepted: Accepted, account: Account) -> None:
-        if accepted.folder:
-            making = asyncio.ensure_future(asyncio.to_thread(_make, Path(accepted.folder), accepted.launch, account))
-            try:
-                await asyncio.shield(making)
-            except asyncio.CancelledError:
-                await asyncio.gather(making, return_exceptions=True)  # Or it could appear after its removal.
-                raise
+        if folder := accepted.folder:
+            making = self._making[folder] = _in_own_thread(partial(_make, Path(folder), accepted, account))
+            await asyncio.wrap_future(making)
 
     async def remove(self, accepted: Accepted) -> None:
-        if accepted.folder:
-            await asyncio.to_thread(_remove, Path(accepted.folder))
+        if folder := accepted.folder:
+            removal = _in_own_thread(partial(_remove, Path(folder), self._making.pop(folder, None)))
+            with suppress(TimeoutError):
+                async with asyncio.timeout(REMOVAL_PATIENCE_S):
+                    await asyncio.wrap_future(removal)
+
+    def sweep(self, live: Iterable[Accepted]) -> None:
+        """Before any launch: remove those whose record a power cut took, or whose removal was cut short."""
+        kept = {accepted.folder for accepted in live}
+        strays = [path for path in self._parent.glob(f"{self._prefix}*") if str(path) not in kept]
+
+        def remove_all() -> None:
+            for path in strays:
+                _remove(path, None)
+
+        if strays:
+            _in_own_thread(remove_all)
+
+
+def _in_own_thread(work: Callable[[], None]) -> Future[None]:
+    """A large tree or a dead disk then holds up neither other tasks, nor the agent's exit."""
+    done = Future[None]()
+    done.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            work()
+            done.set_result(None)
+        except Exception as error:
+            done.set_exception(error)
+
+    try:
+        threading.Thread(target=run, name="treadle-folder", daemon=True).start()
+    except RuntimeError:  # The machine has no room for a thread.
+        run()
+    return done
+
+
+def _checked_scratch(scratch: Path) -> Path:
+    with os_errors_as(f"cannot use the scratch folder {scratch}"):
+        if not scratch.is_dir():
+            scratch.mkdir(parents=True)
+            scratch.chmod(0o755)
+        scratch = scratch.resolve()
+        status = scratch.stat()
+    if not os.access(scratch, os.W_OK | os.X_OK):
+        raise InputError(f"the agent cannot write in the scratch folder {scratch}")
+    is_sticky = status.st_mode & stat.S_ISVTX
+    if os.geteuid() == 0 and (status.st_uid != 0 or (status.st_mode & 0o022 and not is_sticky)):
+        raise InputError(f"users could replace tasks' folders in {scratch}: it must be root's, with mode 755 or 1777")
+    return scratch
 
 
 def _temporary_folder() -> Path:
@@ -43,28 +110,31 @@ def _temporary_folder() -> Path:
     return folder if is_open else Path("/tmp")
 
 
-def _make(folder: Path, launch: Launch, account: Account) -> None:
-    """The folder stays the agent's, so that the user can put no link where the agent will write."""
+def _make(folder: Path, accepted: Accepted, account: Account) -> None:
     try:
         folder.mkdir(mode=0o700)
-        for path, content in script_files(launch, folder).items():
+        for path, content in script_files(accepted.launch, folder).items() if accepted.launch.script else ():
             path.write_bytes(content)
             path.chmod(0o500)
-            if account.credentials:
-                os.chown(path, account.credentials.uid, account.credentials.gid)
+        if accepted.tmpdir and (tmpdir := Path(accepted.tmpdir)).parent == folder:
+            tmpdir.mkdir(mode=0o700)
         if account.credentials:
+            for path in folder.iterdir():
+                os.chown(path, account.credentials.uid, account.credentials.gid)
             folder.chmod(0o711)
     except OSError as error:
-        raise TreadleError(f"cannot make the task's folder in {folder.parent}: {error.strerror}") from error
+        raise NodeFault(f"cannot make a task's folder in {folder.parent}: {error.strerror}") from None
 
 
-def _remove(folder: Path) -> None:
-    try:
-        if folder.lstat().st_uid == os.geteuid():  # After a reboot, anyone may have taken the name.
-            for path in folder.iterdir():
-                path.unlink()
-            folder.rmdir()
-    except FileNotFoundError:
-        pass
-    except OSError:
-        remove_tree(folder)
+def _remove(folder: Path, making: Future[None] | None) -> None:
+    if making:
+        making.exception()  # A stop does not wait for it.
+    with suppress(OSError):
+        status = folder.lstat()
+        if status.st_uid == os.geteuid() and stat.S_ISDIR(status.st_mode):  # After a reboot anyone may take the name.
+            try:
+                for path in folder.iterdir():  # Most have next to nothing in them, which is not worth a process.
+                    path.rmdir() if path.name == "tmp" else path.unlink()
+                folder.rmdir()
+            except OSError:
+                remove_tree(folder)

@@ -95,7 +95,10 @@ class Inventory:
         denied = set(self.denied_devices(assignment, gang_gpus) if filtered else ())
         hidden = {offer.gpu.uuid for offer in offers if denied.intersection(offer.gpu.device_numbers)}
         visible = self.visible_gpus(assignment, () if own_only else gang_gpus)
-        environment = visibility.task_variables(visible, offers, hidden, numbers)
+        return visibility.task_variables(visible, offers, hidden, numbers) | self.own_variables(assignment)
+
+    def own_variables(self, assignment: Assignment) -> dict[str, str]:
+        environment = {}
         if assignment.gpus:
             environment["TREADLE_GPUS"] = ",".join(assignment.gpus)
         if cards := self._cards(assignment):

@@ -80,9 +80,9 @@ class ProcessTable:
         memory_mib = int(sum(process.resident_mib for process in tree))
         return Usage(sum(process.cpu_s for process in tree), memory_mib, memory_mib)
 
-    def marked(self, marker: str, spawned: tuple[int, int] | None = None) -> set[int]:
+    def marked(self, marker: str, spawned: tuple[int, int] | None = None, variable: str = MARKER) -> set[int]:
         """Those that carry the marker, and with them their sessions and descendants, which may have dropped it."""
-        wanted = f"{MARKER}={marker}".encode()
+        wanted = f"{variable}={marker}".encode()
         sessions = {process.session for process in self._all if wanted in _environment(process.pid)} - {0, os.getsid(0)}
         if spawned and (first := _read(spawned[0])) and first.started_tick <= spawned[1]:
             sessions.add(first.session)

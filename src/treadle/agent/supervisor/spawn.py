@@ -164,7 +164,16 @@ def _environment(accepted: Accepted, spec: ContainerSpec) -> dict[str, str]:
     account = spec.account
     defaults = {"PATH": DEFAULT_PATH, "HOME": account.home, "USER": account.name, "LOGNAME": account.name}
     binary = dict(os.fsdecode(entry).split("=", 1) for entry in accepted.launch.binary_env)
-    return defaults | spec.program.env | binary | accepted.launch.env | spec.device_env | {MARKER: accepted.marker}
+    scratch = {"TMPDIR": accepted.tmpdir} if accepted.tmpdir and "TMPDIR" not in accepted.launch.explicit_env else {}
+    return (
+        defaults
+        | spec.program.env
+        | binary
+        | accepted.launch.env
+        | scratch
+        | spec.device_env
+        | {MARKER: accepted.marker}
+    )
 
 
 def _search_path(command: list[str], env: dict[str, str], execute: Execute) -> int:

@@ -142,6 +142,13 @@ class AgentSettings(Struct, frozen=True):
     task_log_mib: int = 64
     """Of one stream of one attempt. Beyond it the start and the end are kept."""
     total_logs_mib: int = 4096
+    prolog: Path | None = None
+    epilog: Path | None = None
+    """Programs that the agent runs before and after each task. If one fails, the node is drained."""
+    hook_timeout_s: float = 120.0
+    """For each of those."""
+    scratch: Path | None = None
+    """A folder under which each task gets a private TMPDIR."""
     hardware: HardwareSettings = HardwareSettings()
     health: HealthSettings = HealthSettings()
     yarn: AgentYarnSettings = AgentYarnSettings()

@@ -31,6 +31,7 @@ from treadle.protocol.yarn import YarnService
 from treadle.security.authenticator import Authenticator
 from treadle.security.credentials import Credentials
 
+MAX_REASON_LENGTH: Final = 1000
 GREETING_S: Final = 10.0
 UNAUTHENTICATED_FRAME_BYTES: Final = 8192
 
@@ -187,7 +188,9 @@ class Agents:
         if name not in cluster.nodes:
             raise Refused(f"its directory, or a copy of it, has joined under another name than {name}")
         match message:
-            case messages.Ended(container, outcome):
+            case messages.Ended(container, outcome, hook_failure):
+                if hook_failure:
+                    self._drain(name, hook_failure[:MAX_REASON_LENGTH])
                 nodes.container_ended(name, container, outcome, time.time())
                 manager.acknowledge(name, container)
             case messages.Heartbeat(usage, idle_gpus, problem):
@@ -215,6 +218,13 @@ class Agents:
             case messages.HardwareChanged(hardware):
                 nodes.set_hardware(name, hardware)
                 manager.wake()
+
+    def _drain(self, name: str, reason: str) -> None:
+        """An earlier reason stands."""
+        log.warning("node %(node)s is drained: %(detail)r", LogFields(node=name, detail=reason))
+        if self._manager.view.node(name).record.drained is None:
+            self._manager.cluster.nodes.set_drained(name, reason)
+            self._manager.audit("(agent)", f"drained {name}: {reason}")
 
     def _ask_for_logs(self, name: str) -> bool:
         """Whether its second connection may be expected."""
