@@ -15,7 +15,7 @@ SignalName = Literal[
 SIGNAL_NAMES: Final[tuple[SignalName, ...]] = get_args(SignalName)
 """By their numbers on Linux, from 1. Only names are sent, and each node uses its own numbers."""
 SignalTarget = Literal["all", "first", "steps"]
-"""Every process of a task, its first process alone, or the steps that run in it."""
+"""Every process of a task, its first process alone, or the first process of each rank of the steps that run in it."""
 Sigterm = Literal["all", "parents"]
 
 USUAL_WARNING_S: Final = 60.0

@@ -113,7 +113,7 @@ def _inherited_by_step(step: JobView, its: JobSpec) -> dict[str, Any]:
         "memory_is_limit": bool(own.memory_mib or its.memory_mib),
         "gpu_numbers": own.gpu_numbers or its.gpu_numbers,
         "sigterm": sigterm_of(its),
-        "warning": replace(warning, to="all") if warning and is_warned else None,
+        "warning": replace(warning, to="all" if warning.to == "all" else "first") if warning and is_warned else None,
     }
 
 

@@ -16,7 +16,7 @@ async def send(caller: Caller, job_id: str, signal: Signal) -> Signalled:
     attempts = {"all": attempts + ranks, "first": attempts, "steps": ranks}[signal.to]
     what = f"job {job_id}" if signal.task is None else f"task {signal.task} of job {job_id}"
     await caller.commit(f"sent SIG{signal.name} to {_WHOM[signal.to]}{what}")  # Their launches go out with this commit.
-    return await caller.term.agents.signals.send(attempts, signal.name, "first" if signal.to == "first" else "all")
+    return await caller.term.agents.signals.send(attempts, signal.name, "all" if signal.to == "all" else "first")
 
 
 def _running(caller: Caller, job_id: str, task: int | None) -> list[Attempt]:
