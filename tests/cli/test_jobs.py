@@ -66,6 +66,16 @@ def test_a_task_that_requeues_itself_runs_again_and_one_that_is_cancelled_does_n
     assert [attempt.outcome.cause for attempt in cluster.api.attempts(job)] == ["requeued", "exited"]
 
 
+def test_update_and_rerun_change_a_jobs_size(cluster):
+    job = cluster.submit("echo $TREADLE_VCORES >> cores", "--hold")
+    assert "--vcores: expected" in cluster("update", job, "--vcores", 0, code=2).stderr
+    cluster("update", job, "--vcores", 2)
+    cluster("release", job)
+    cluster.ended(job)
+    again = cluster.ended(cluster("rerun", job, "--memory", "100M").stdout.strip())
+    assert (again.size, lines(cluster.folder / "cores")) == ({"memory_mib": 100, "vcores": 2}, ["2", "2"])
+
+
 def test_a_task_is_retried_as_often_as_it_may_be(cluster):
     script = "echo try $TREADLE_ATTEMPT; test $TREADLE_ATTEMPT = 3"
     assert cluster("run", "--retries", 5, "sh", "-c", script).stdout == "try 1\ntry 2\ntry 3\n"

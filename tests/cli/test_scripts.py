@@ -10,7 +10,7 @@ from treadle.client.spec_builder import build_spec
 from treadle.model.errors import InputError
 from treadle.model.job_spec import MAX_SCRIPT_BYTES, JobSpec
 from treadle.model.scripts import script_word
-from treadle.protocol.api import JobChange
+from treadle.protocol.api import JobChange, Rerun
 
 TRAINER = """
 import multiprocessing, sys
@@ -100,7 +100,7 @@ def test_a_running_script_can_be_edited_and_a_rerun_takes_the_edit(cluster):
     cluster.release("go")
     cluster.ended(job_id)
     assert lines(cluster.folder / "log") == ["begun", "original"]
-    cluster.ended(cluster.api.rerun(job_id, False))
+    cluster.ended(cluster.api.rerun(job_id, Rerun()))
     assert lines(cluster.folder / "log") == ["begun", "modified"]
 
 

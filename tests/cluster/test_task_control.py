@@ -1,10 +1,10 @@
-"""Cancelling some tasks, requeueing, and the time between retries."""
+"""Cancelling some tasks, requeueing, resizing, and the time between retries."""
 
 from itertools import chain
 
 import pytest
 
-from tests.support.clusters import ADMIN, cluster, fill
+from tests.support.clusters import ADMIN, cluster, fill, size
 from treadle.model.containers import Cause, Outcome
 from treadle.model.errors import InputError
 from treadle.model.waiting_tasks import MAX_DELAYED
@@ -136,3 +136,46 @@ def test_an_array_whose_tasks_all_fail_does_not_pile_up_retries():
         sim.advance()
         sim.end("job", 500, exit_code=1)
     assert len(sim.launched) == MAX_DELAYED and "no new task begins" in sim.why("job").message
+
+
+def test_a_new_size_is_for_the_tasks_that_start_afterwards():
+    sim = cluster(1, 6)
+    fill(sim, "job", tasks=4, throttle=1, time_limit_s=100)
+    for slots in (3, 2):
+        sim.cluster.jobs.change("job", ADMIN, sim.now, throttle=5 - slots, **size(slots))
+        sim.advance()
+        sim.restart_and_rejoin()
+    sim.cluster.jobs.change("job", ADMIN, sim.now, time_limit_s=50)
+    run = sim.run("job")
+    assert [run.size_of(attempt) for attempt in run.attempts()] == [size(1), size(3), size(2)]
+    assert {container.ends_by for container in run.job.containers.values()} == {50}
+    assert (sim.job("job").allocated, sim.job("job").size) == (size(6), size(2))
+    sim.end("job")
+    sim.advance()
+    assert sim.why("job").requested == size(2)
+    sim.cluster.jobs.change("job", ADMIN, sim.now, **size(1))
+    sim.advance()
+    assert sim.job("job").allocated == size(6)
+
+
+@pytest.mark.parametrize("options", [{"tasks": 2, "gang": True}, {"nodes": 2}, {"ranks": 1}])
+def test_a_gang_or_an_allocation_is_resized_only_while_it_waits(options):
+    sim = cluster(2, 4)
+    fill(sim, "job", **options)
+    with pytest.raises(InputError, match="requeue --hold"):
+        sim.cluster.jobs.change("job", ADMIN, sim.now, **size(3))
+    sim.cluster.jobs.requeue("job", ADMIN, sim.now, hold=True)
+    sim.advance()
+    sim.cluster.jobs.change("job", ADMIN, sim.now, held=False, **size(3))
+    sim.advance()
+    sim.restart_and_rejoin()
+    assert sim.job("job").allocated == size(3 if "ranks" in options else 6)
+
+
+@pytest.mark.parametrize(("sizes", "problem"), [({"vcores": 9}, "largest node"), ({"gpus": 1.5}, "whole cards")])
+def test_a_size_that_a_new_job_could_not_have_changes_nothing(sizes, problem):
+    sim = cluster(refuse_oversized=True)
+    sim.submit("job")
+    with pytest.raises(InputError, match=problem):
+        sim.cluster.jobs.change("job", ADMIN, sim.now, priority=5, **sizes)
+    assert (sim.job("job").size, sim.job("job").priority) == (size(1), 0)

@@ -153,6 +153,16 @@ def test_paired_tasks_cancelled_tasks_requeues_and_begin_times_are_replayed(past
     assert past.lives(on=node(3)) == [("cancelled", 0, 40), ("succeeded", 15, 45), ("succeeded", 100, 101)]
 
 
+def test_usage_and_history_have_the_size_that_each_attempt_had(past):
+    job = past.submit(count=2, throttle=1)
+    past.cluster.jobs.change("1", ANN, past.at(5).now, vcores=2)
+    past.at(10).end(job, 0)
+    past.at(20).end(job, 1)
+    [recorded] = past.history().jobs
+    assert [(attempt.size or {}).get("vcores", recorded.spec.vcores) for attempt in recorded.attempts] == [1, 2]
+    assert sum(seconds for (*_, name), seconds in past.records.usage(0, 1 << 30) if name == "vcores") == 30
+
+
 def test_a_window_binds_from_its_adding_until_its_end_or_its_removal(past):
     windows, first = past.cluster.windows, past.submit()
     windows.add(["n"], EPOCH_S + 100, EPOCH_S + 200, past.at(5).now)

@@ -44,9 +44,9 @@ class Api:
             on_notice(answer.notice)
         return answer.id
 
-    def rerun(self, job_id: str, failed: bool, on_notice: Callable[[str], None] = lambda notice: None) -> str:
+    def rerun(self, job_id: str, rerun: api.Rerun, on_notice: Callable[[str], None] = lambda notice: None) -> str:
         path, headers = f"{_job(job_id)}/rerun", _idempotency_header()
-        answer = self._call("POST", path, api.Submitted, api.Rerun(failed), headers=headers, long_poll_s=60)
+        answer = self._call("POST", path, api.Submitted, rerun, headers=headers, long_poll_s=60)
         if answer.notice:
             on_notice(answer.notice)
         return answer.id

@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -27,6 +27,7 @@ from treadle.model.sweeps import EACH, combinations
 from treadle.model.units import parse_duration_s, parse_memory_mib
 
 Names = str | Sequence[str]
+Body = TypeVar("Body", bound=msgspec.Struct)
 
 
 class BadOption(InputError):
@@ -66,6 +67,16 @@ def build_spec(command: Sequence[str | os.PathLike[str]], options: Mapping[str, 
     except UnicodeEncodeError as error:
         raise InputError(f"{error.object[:200]!r} is not valid UTF-8") from None
     return spec if given.get("no_copy") or spec.script or spec.image else with_script_copy(spec)
+
+
+def build_change(kind: type[Body], fields: Mapping[str, Any]) -> Body:
+    """A request that changes some fields of a job. Each may be written as its option is, or be `None`."""
+    options = dict(OPTIONS.values())
+    given = {name: _converted(value, options[name]) if name in options else value for name, value in fields.items()}
+    try:
+        return msgspec.convert(given, kind)
+    except msgspec.ValidationError as error:
+        raise _in_terms_of_options(str(error)) from None
 
 
 def _converted(value: Any, option: Option) -> Any:

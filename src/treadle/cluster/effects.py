@@ -34,6 +34,7 @@ class StopOrder:
 @dataclass(slots=True)
 class Effects:
     submitted: list[JobView] = field(default_factory=list)
+    resized: list[JobView] = field(default_factory=list)
     changed: dict[str, JobView] = field(default_factory=dict)
     nodes: dict[str, NodeRecord | None] = field(default_factory=dict)
     """`None` for one that is forgotten."""

@@ -1,6 +1,9 @@
 """From a job's spec to the records that it would start with. Real submissions and dry runs both come through here."""
 
+from collections.abc import Mapping
 from typing import Final
+
+from msgspec.structs import replace
 
 from treadle.cluster import validation
 from treadle.cluster.jobs.asks import shape_of
@@ -34,9 +37,7 @@ def records_for(state: State, job_id: str, spec: JobSpec, who: Principal, now: f
         )
     tree = state.scheduler.tree
     path = route(tree, who, spec.queue)
-    size = validation.size_of(spec, state.nodes)
-    if spec.memory_mib is None:
-        size[MEMORY] = max(1, _memory_that_fits(state, path, spec, who, size))
+    size = _size_in(state, path, spec, who)
     array = array_of(spec)
     submission = Submission(job_id, who.user, now, spec, size, array.count, groups=who.groups)
     check_fits(state, submission, path)
@@ -45,6 +46,23 @@ def records_for(state: State, job_id: str, spec: JobSpec, who: Principal, now: f
     time_limit_s = validation.time_limit_in(path, settings, spec.time_limit_s)
     priority = allowed_priority(tree.config, path, settings, who.user, who, spec.priority)
     return submission, Progress(path, priority, time_limit_s, spec.throttle or array.throttle, spec.hold)
+
+
+def resized(state: State, submission: Submission, path: str, sizes: Mapping[str, float]) -> Submission:
+    """With other values for some fields of its size, which are checked as a new job's are. Nothing changes."""
+    spec = replace(submission.spec, **sizes)
+    validation.check_spec(spec)
+    check_variables(spec)
+    size = _size_in(state, path, spec, Principal(submission.user, submission.groups))
+    check_fits(state, submission := replace(submission, spec=spec, size=size), path)
+    return submission
+
+
+def _size_in(state: State, path: str, spec: JobSpec, who: Principal) -> Size:
+    size = validation.size_of(spec, state.nodes)
+    if spec.memory_mib is None:
+        size[MEMORY] = max(1, _memory_that_fits(state, path, spec, who, size))
+    return size
 
 
 def _settings_of(state: State, path: str) -> QueueSpec:

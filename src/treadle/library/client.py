@@ -10,7 +10,7 @@ from typing import Any, Unpack
 from treadle.client.api import Api
 from treadle.client.job_options import JobOptions
 from treadle.client.output import OutputCopy, Write
-from treadle.client.spec_builder import build_spec
+from treadle.client.spec_builder import build_change, build_spec
 from treadle.client.step import as_step
 from treadle.library.discovery import ClusterName, open_api
 from treadle.model.arrays import array_text
@@ -19,8 +19,7 @@ from treadle.model.errors import OutputMissing
 from treadle.model.queue_wording import priority_notice
 from treadle.model.reports import JobReport, NodeReport, QueueReport, StepReport, WindowReport
 from treadle.model.signals import signal_name
-from treadle.model.units import parse_duration_s
-from treadle.protocol.api import DryRun, JobChange, JobsQuery, Signal, UsageQuery, UsageRow, WindowsQuery
+from treadle.protocol.api import DryRun, JobChange, JobsQuery, Rerun, Signal, UsageQuery, UsageRow, WindowsQuery
 
 Command = Sequence[str | os.PathLike[str]]
 Tasks = int | str | Iterable[int]
@@ -162,18 +161,35 @@ class Job:
         self._client._api.change(self.id, JobChange(held=False))
 
     def update(
-        self, *, time: float | str | None = None, priority: int | None = None, throttle: int | None = None
+        self,
+        *,
+        time: float | str | None = None,
+        priority: int | None = None,
+        throttle: int | None = None,
+        memory: int | str | None = None,
+        vcores: float | None = None,
+        gpus: float | None = None,
     ) -> None:
-        time_limit_s = parse_duration_s(time) if isinstance(time, str) else time
-        change = JobChange(time_limit_s=time_limit_s, priority=priority, throttle=throttle)
+        """A size is for the tasks that start from now on."""
+        fields = {"time_limit_s": time, "priority": priority, "throttle": throttle}
+        change = build_change(JobChange, fields | {"memory_mib": memory, "vcores": vcores, "gpus": gpus})
         _warn_if_cut(priority, self._client._api.change(self.id, change))
 
     def move(self, queue: str) -> None:
         api = self._client._api
         _warn_if_cut(api.job(self.id).priority, api.move(self.id, queue))
 
-    def rerun(self, *, failed: bool = False) -> "Job":
-        return Job(self._client, self._client._api.rerun(self.id, failed, log.warning))
+    def rerun(
+        self,
+        *,
+        failed: bool = False,
+        time: float | str | None = None,
+        memory: int | str | None = None,
+        vcores: float | None = None,
+        gpus: float | None = None,
+    ) -> "Job":
+        fields = {"failed": failed, "time_limit_s": time, "memory_mib": memory, "vcores": vcores, "gpus": gpus}
+        return Job(self._client, self._client._api.rerun(self.id, build_change(Rerun, fields), log.warning))
 
 
 def _as_array(tasks: Tasks | None) -> str | None:

@@ -42,7 +42,7 @@ class StepOrigin(Struct, frozen=True):
 
 
 class Submission(Struct, frozen=True, omit_defaults=True):
-    """What never changes about a job."""
+    """What never changes about a job, but that it is replaced whole when its size is."""
 
     id: str
     user: str
@@ -167,12 +167,18 @@ class Progress(Struct, omit_defaults=True):
     """Attempts that were given up with their node. They count again if it returns before their tasks begin anew."""
     imposed: dict[Control, Imposed] = {}
     rerun_as: str | None = None
+    former_sizes: tuple[tuple[int, Size], ...] = ()
+    """Oldest first: how many attempts had begun when its size was changed, and the size until then."""
 
     def __post_init__(self) -> None:
         if self.waiting_for:
             on: On = "end" if self.followed else "success"
             groups = [[Condition(Dependency(job_id, on))] for job_id in self.waiting_for]
             self.awaits, self.waiting_for = Awaits(groups), []
+
+    def former_size_of(self, attempt: "Attempt") -> tuple[int, Size] | None:
+        """Its entry in `former_sizes`, if it began before the job got its present size."""
+        return next((former for former in self.former_sizes if 0 <= attempt.serial < former[0]), None)
 
     members: int = 0
     """Attempts that held room beside an allocation's head. They are not among `attempts`."""
@@ -242,3 +248,10 @@ class Attempt(Struct, omit_defaults=True):
     """For a step's rank: the container whose room it uses."""
     whole_node: Size | None = None
     """For an exclusive task: its node's size when it started."""
+
+
+def size_of_attempt(submission: Submission, progress: Progress, attempt: Attempt) -> Size:
+    if attempt.terms:
+        return attempt.terms.size
+    former = progress.former_size_of(attempt) if progress.former_sizes else None
+    return attempt.whole_node or (former[1] if former else submission.size)

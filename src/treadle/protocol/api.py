@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 from treadle.model.containers import Stream
 from treadle.model.credentials import AuditEntry
 from treadle.model.errors import Forbidden, InputError, NotFound, Refused, TreadleError, Unreachable
-from treadle.model.job_spec import Moment, Name, Names, Priority, Seconds
+from treadle.model.job_spec import Gpus, Memory, Moment, Name, Names, Priority, Seconds, Vcores
 from treadle.model.jobs import Attempt
 from treadle.model.queues import QueueSpec
 from treadle.model.reports import (
@@ -138,8 +138,16 @@ class Move(Request, frozen=True):
     queue: Annotated[str, Meta(min_length=1, max_length=4096)]
 
 
-class JobChange(Request, frozen=True):
-    """What is left out stays as it is."""
+class NewSize(Request, frozen=True, kw_only=True):
+    """Of each task, as in a submission. What is left out stays as it is."""
+
+    memory_mib: Memory | None = None
+    vcores: Vcores | None = None
+    gpus: Gpus | None = None
+
+
+class JobChange(NewSize, frozen=True):
+    """What is left out stays as it is. A size is for the tasks that start from now on."""
 
     held: bool | None = None
     time_limit_s: Seconds | None = None
@@ -152,9 +160,10 @@ class QueueChange(Request, frozen=True):
     held: bool
 
 
-class Rerun(Request, frozen=True):
+class Rerun(NewSize, frozen=True):
     failed: bool = False
     """Only the tasks that did not succeed."""
+    time_limit_s: Seconds | None = None
 
 
 class Watch(Request, frozen=True):

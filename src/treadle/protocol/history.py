@@ -35,6 +35,8 @@ class PastAttempt(Entry, frozen=True):
     """Of an application's container."""
     grace_used_s: Moment | None = None
     """From being chosen as a victim to its end."""
+    size: Size | None = None
+    """If its job's was changed after it began."""
     whole_node: Size | None = None
     """What an exclusive task got."""
 

@@ -34,7 +34,10 @@ class Past(NamedTuple):
             size = {VCORES: job.spec.vcores, GPUS: job.spec.gpus, FPGAS: job.spec.fpgas}
             for each in job.attempts:
                 used.enter(
-                    job.queue, each.started_s, _end_s(each), each.terms.size if each.terms else each.whole_node or size
+                    job.queue,
+                    each.started_s,
+                    _end_s(each),
+                    each.terms.size if each.terms else each.whole_node or each.size or size,
                 )
         taken_s = max(0.0, self.cluster.taken_s - self.began_at_s)
         end_s = max(taken_s if job.finished_s is None else job.finished_s for job in self.jobs)

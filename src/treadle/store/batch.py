@@ -73,7 +73,6 @@ class Batch:
         spec = submission.spec
         environment = encode(Bulk(spec.env, spec.grid, spec.input, spec.binary_env, spec.script))
         digest = hashlib.sha256(environment).hexdigest()
-        body = encode(replace(submission, spec=replace(spec, **asdict(Bulk()))))
         self._add("INSERT INTO environments VALUES (?, ?) ON CONFLICT DO NOTHING", digest, environment)
         self._add(
             "INSERT INTO submissions VALUES (?, ?, ?, ?, ?, ?)",
@@ -81,9 +80,13 @@ class Batch:
             submission.user,
             request_key,
             digest,
-            body,
+            _body_of(submission),
             int(submission.application is not None),
         )
+
+    def amend_submission(self, submission: Submission) -> None:
+        """Its large parts are as they were."""
+        self._add("UPDATE submissions SET body = ? WHERE job = ?", _body_of(submission), int(submission.id))
 
     def put_progress(self, job_id: str, progress: Progress) -> None:
         self._add(
@@ -139,3 +142,7 @@ class Batch:
 
     def _add(self, statement: str, *row: object) -> None:
         self.rows[statement].append(row)
+
+
+def _body_of(submission: Submission) -> bytes:
+    return encode(replace(submission, spec=replace(submission.spec, **asdict(Bulk()))))

@@ -3,23 +3,31 @@
 import math
 import sys
 import time
+from typing import Any
 
 import click
 
 from treadle.cli.jobs.selection import with_jobs
-from treadle.cli.options import DURATION, TIME_LIMIT, wait_through_outages, with_api
+from treadle.cli.options import DURATION, MEMORY, TIME_LIMIT, all_of, wait_through_outages, with_api
 from treadle.cli.output.printing import json_option, note, print_json
 from treadle.cli.output.progress import progress_bars
 from treadle.client.api import Api
+from treadle.client.spec_builder import BadOption, Body, build_change
 from treadle.model.errors import InputError
 from treadle.model.jobs import JobState
 from treadle.model.queue_wording import priority_notice
 from treadle.model.reports import JobReport
-from treadle.protocol.api import JobChange
+from treadle.protocol.api import JobChange, Rerun
 
 TIMED_OUT = 124
 CANCEL_PATIENCE_S = 30.0
 REDRAW_S = 0.5
+
+size_options = all_of(
+    click.option("--memory", "memory_mib", type=MEMORY, help="For each task that starts from now on."),
+    click.option("--vcores", type=float, help="The same."),
+    click.option("--gpus", type=float, help="The same."),
+)
 
 
 @click.command()
@@ -126,20 +134,16 @@ def release(api: Api, jobs: list[JobReport]) -> None:
     "--priority", type=click.IntRange(-(1 << 31) + 1, (1 << 31) - 1), help="Within its queue, higher starts first."
 )
 @click.option("--throttle", type=click.IntRange(0), help="How many tasks may run at once; 0 for any number.")
+@size_options
 @with_api()
 @with_jobs(changes=True)
-def update(
-    api: Api, jobs: list[JobReport], time_limit_s: float | None, priority: int | None, throttle: int | None
-) -> None:
-    """Change the jobs' time limit, priority or throttle.
+def update(api: Api, jobs: list[JobReport], **changes: Any) -> None:
+    """Change the jobs' time limit, priority, throttle or size.
 
     Example: treadle update 7 --time 12h --throttle 8
     """
-    if time_limit_s == 0:
-        raise InputError("--time must be above 0")
-    change = JobChange(time_limit_s=time_limit_s, priority=priority, throttle=throttle)
-    if change == JobChange():
-        raise InputError("say what to change: --time, --priority or --throttle")
+    if (change := _checked(JobChange, changes)) == JobChange():
+        raise InputError("say what to change: --time, --priority, --throttle, --memory, --vcores or --gpus")
     _change(api, jobs, change, "is updated")
 
 
@@ -159,13 +163,16 @@ def move(api: Api, jobs: list[JobReport], target: str) -> None:
 
 @click.command()
 @click.option("--failed", is_flag=True, help="Only the tasks that did not succeed.")
+@click.option("--time", "time_limit_s", type=TIME_LIMIT, help="Each task's time limit.")
+@size_options
 @with_api()
 @with_jobs(ended_too=True, changes=True)
-def rerun(api: Api, jobs: list[JobReport], failed: bool) -> None:
-    """Submit ended jobs again, as they were and in the same order, and print the new ids.
+def rerun(api: Api, jobs: list[JobReport], failed: bool, **changes: Any) -> None:
+    """Submit ended jobs again, in the same order, and print the new ids.
 
-    Example: treadle rerun 7 --failed
+    Example: treadle rerun 7 --failed --memory 16G
     """
+    again = _checked(Rerun, {"failed": failed, **changes})
     if failed and any(job.state is not JobState.SUCCEEDED for job in jobs):
         for job in [job for job in jobs if job.state is JobState.SUCCEEDED]:
             note(f"every task of job {job.id} succeeded")
@@ -173,9 +180,16 @@ def rerun(api: Api, jobs: list[JobReport], failed: bool) -> None:
     new_ids = dict.fromkeys((job.id for job in jobs), "")
     try:
         for job_id in sorted(new_ids, key=int):  # A job is younger than those that it runs after.
-            new_ids[job_id] = api.rerun(job_id, failed, note)
+            new_ids[job_id] = api.rerun(job_id, again, note)
     finally:
         click.echo("".join(f"{new_id}\n" for new_id in new_ids.values() if new_id), nl=False)
+
+
+def _checked(kind: type[Body], options: dict[str, Any]) -> Body:
+    try:
+        return build_change(kind, options)
+    except BadOption as error:
+        raise InputError(f"--{error.option}: {error.problem}") from None
 
 
 def _change(api: Api, jobs: list[JobReport], change: JobChange, done: str) -> None:

@@ -9,7 +9,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from treadle.cluster import validation
-from treadle.cluster.intake import check_fits, check_request, records_for
+from treadle.cluster.intake import check_fits, check_request, records_for, resized
 from treadle.cluster.job_view import JobView
 from treadle.cluster.jobs.application import ApplicationRun
 from treadle.cluster.jobs.batch import BatchRun
@@ -107,9 +107,10 @@ class JobCommands:
 
     def cancel_tasks(self, job_id: str, tasks: str, by: str, now: float) -> bool:
         """Returns False if they have all ended. The rest go on, but the job can no longer succeed."""
-        if (run := self._jobs.by_id.get(job_id)) is None or run.progress.ending:
+        found = self._jobs.by_id.get(job_id) or self._state.steps.by_id.get(job_id)
+        if found is None or found.progress.ending:
             return False
-        run, chosen = _chosen(run, tasks)
+        run, chosen = _chosen(self._live(job_id), tasks)
         if len(chosen) == run.array.count:
             return self.cancel(job_id, f"cancelled by {by}", now, by)
         if not (cancelled := run.cancel_tasks(chosen, by, now)):
@@ -123,9 +124,7 @@ class JobCommands:
 
     def requeue(self, job_id: str, who: Principal, now: float, tasks: str | None = None, hold: bool = False) -> None:
         """Those of the tasks that run are stopped, and run again with no retry used."""
-        if (run := self._jobs.by_id.get(job_id)) is None or run.progress.ending:
-            raise Refused(f"job {job_id} has ended; `treadle rerun {job_id}` submits it again, under a new id")
-        run, chosen = _chosen(run, tasks)
+        run, chosen = _chosen(self._live(job_id, f"; `treadle rerun {job_id}` submits it again, under a new id"), tasks)
         if run.submission.spec.no_requeue:
             raise Refused(f"job {job_id} was submitted with --no-requeue")
         if not (attempts := run.running_among(chosen)):
@@ -183,9 +182,14 @@ class JobCommands:
         priority: int | None = None,
         throttle: int | None = None,
         ends_at: float | None = None,
+        **sizes: float,
     ) -> None:
-        """All of it or none. A `throttle` of 0 is no throttle, and `ends_at` ends an application's lifetime."""
+        """All of it or none. A `throttle` of 0 is no throttle, and `ends_at` ends an application's lifetime.
+
+        `sizes` are fields of the job's spec, such as `memory_mib`, for the tasks that start from now on.
+        """
         run = self._live(job_id)
+        with_new_size = self._resized(run, sizes) if sizes else run.submission
         progress, asked_priority = run.progress, priority
         if priority is not None and priority > progress.priority:  # What an administrator gave it, it may keep.
             priority = max(progress.priority, self._allowed(run, who, priority))
@@ -204,6 +208,8 @@ class JobCommands:
             if isinstance(run, BatchRun):
                 self._jobs.effects.retimed += run.running.values()
             run.note(now, "changed", f"its time limit became {format_duration(time_limit_s)}")
+        if isinstance(run, BatchRun) and with_new_size != run.submission:
+            self._jobs.resize(run, with_new_size, now)
         if priority is not None:
             self._set_priority(run, asked_priority, priority, now)
         if throttle is not None:
@@ -227,13 +233,22 @@ class JobCommands:
         self._state.steps.by_id.pop(job_id, None)
         self._jobs.forget(job_id)
 
-    def _live(self, job_id: str) -> JobRun:
+    def _live(self, job_id: str, advice: str = "") -> JobRun:
         run = self._jobs.by_id.get(job_id)
         if step := self._state.steps.by_id.get(job_id):
             raise Refused(f"{job_id} is a step of job {step.origin.job}, and can only be signalled or cancelled")
         if run is None or run.progress.ending:
-            raise Refused(f"job {job_id} has ended")
+            raise Refused(f"job {job_id} has ended{advice}")
         return run
+
+    def _resized(self, run: JobRun, sizes: Mapping[str, float]) -> Submission:
+        spec = run.submission.spec
+        if not isinstance(run, BatchRun):
+            raise Refused(f"job {run.id} is a YARN application, whose master says how large its containers are")
+        if (spec.gang or spec.is_allocation) and run.job.containers:
+            raise Refused(f"job {run.id} is a gang or an allocation; to resize it, `requeue --hold` it first")
+        self._scheduler.settle()
+        return resized(self._state, run.submission, run.progress.queue, sizes)
 
     def _allowed(self, run: JobRun, who: Principal, priority: int) -> int:
         config, leaf = self._scheduler.tree.config, run.job.leaf

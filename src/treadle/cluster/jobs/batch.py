@@ -1,5 +1,7 @@
 """The driver of a batch job: which task comes next, and what the end of an attempt means for the job."""
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Final
 
 from msgspec.structs import replace
@@ -9,11 +11,12 @@ from treadle.cluster.jobs.lifecycle import Stage, Trigger, Verdict, retry_time, 
 from treadle.cluster.jobs.run import JobRun
 from treadle.model.applications import RequestKey
 from treadle.model.arrays import singly
-from treadle.model.constraints import missed_neighbour
+from treadle.model.constraints import ANY_TASK, missed_neighbour
 from treadle.model.containers import Cause, Outcome
 from treadle.model.job_spec import array_of
 from treadle.model.jobs import Attempt, Cancellation, JobState, Progress, Submission, Turn
 from treadle.model.requirements import requirements_of
+from treadle.model.resources import Size
 from treadle.model.task_sets import TaskSet
 from treadle.model.units import format_duration
 from treadle.model.waiting_tasks import WaitingTasks
@@ -24,6 +27,9 @@ MAX_SUPERVISORS_LOST: Final = 20
 
 
 class BatchRun(JobRun):
+    _former_asks: Mapping[int, Ask] = MappingProxyType({})
+    """Of the tasks that run with one of `former_sizes`, by that entry's count."""
+
     def __init__(self, submission: Submission, progress: Progress, job: Job) -> None:
         super().__init__(submission, progress, job)
         self.array = array_of(submission.spec)
@@ -33,8 +39,33 @@ class BatchRun(JobRun):
         """Tasks that have ended for good and whether they succeeded, until the jobs that depend on them have heard."""
 
     def ask_as_submitted(self) -> Ask:
-        needs = requirements_of(self.submission.spec, self.submission.size, self.progress.time_limit_s)
-        return new_ask(self.job, needs, RequestKey())
+        return self._ask_for(self.submission.size)
+
+    def task_asks(self) -> list[Ask]:
+        return [self.ask, *self._former_asks.values()]
+
+    def ask_of(self, attempt: Attempt) -> Ask:
+        if (former := self.progress.former_size_of(attempt)) is None:
+            return self.ask
+        if former[0] not in self._former_asks:
+            ask = self._ask_for(former[1])
+            ask.tags, self._former_asks = self.ask.tags, {**self._former_asks, former[0]: ask}
+        return self._former_asks[former[0]]
+
+    def resize(self, submission: Submission) -> None:
+        """For the attempts that begin from now on. Its ask must want nothing."""
+        progress, former = self.progress, self.ask
+        if progress.attempts > (progress.former_sizes[-1][0] if progress.former_sizes else 0):
+            progress.former_sizes += ((progress.attempts, self.submission.size),)
+            self._former_asks = {**self._former_asks, progress.attempts: former}
+        if submission.spec.gang:  # Its tasks must all be alike.
+            progress.out_of_touch = []
+        self.submission = submission
+        self._former_asks = {count: ask for count, ask in self._former_asks.items() if ask.running}
+        self.job.asks = [ask for ask in self.job.asks if ask.running]
+        self.ask = self.ask_as_submitted()
+        self.ask.avoid_nodes = former.avoid_nodes
+        self.ask.tags += (ANY_TASK,) * (ANY_TASK in former.tags and ANY_TASK not in self.ask.tags)
 
     @property
     def unstarted(self) -> int:
@@ -132,6 +163,9 @@ class BatchRun(JobRun):
             now, "taken_back", f"{found[0].node} is back before a new attempt began; what it ran counts after all"
         )
         return found
+
+    def _ask_for(self, size: Size) -> Ask:
+        return new_ask(self.job, requirements_of(self.submission.spec, size, self.progress.time_limit_s), RequestKey())
 
     def _retry_or_fail(self, attempt: Attempt, outcome: Outcome, verdict: Verdict, now: float) -> None:
         progress, spec, turn = self.progress, self.submission.spec, attempt.turn

@@ -22,6 +22,7 @@ from treadle.model.constraints import neighbours
 from treadle.model.containers import Cause, Outcome
 from treadle.model.jobs import Attempt, JobState, Progress, Stopping, Submission
 from treadle.model.queue_wording import priority_notice
+from treadle.model.resources import Resources
 from treadle.model.standing import Standing
 from treadle.scheduling.explain.circumstances import Circumstances
 from treadle.scheduling.nodes.node import Node
@@ -91,6 +92,13 @@ class Jobs:
     def forget(self, job_id: str) -> None:
         if run := self.by_id.pop(job_id, None):
             self.bytes_of[run.submission.user] -= run.submission.spec.carried_bytes()
+
+    def resize(self, run: BatchRun, submission: Submission, now: float) -> None:
+        """Then `advance` it."""
+        self._scheduler.set_count(run.ask, 0, now)
+        run.resize(submission)
+        run.note(now, "changed", f"its size became {Resources.from_size(submission.size)}")
+        self.effects.resized.append(run)
 
     def held_queue_of(self, run: JobRun) -> str | None:
         return next((queue.path for queue in run.job.leaf.lineage if queue.path in self.held_queues), None)

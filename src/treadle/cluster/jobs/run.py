@@ -6,7 +6,7 @@ from typing import Final
 
 from treadle.cluster.jobs.lifecycle import NEXT_STAGE, Stage, Trigger, stage_of
 from treadle.model.containers import Cause, Outcome
-from treadle.model.jobs import Attempt, Event, EventKind, JobState, Progress, Submission
+from treadle.model.jobs import Attempt, Event, EventKind, JobState, Progress, Submission, size_of_attempt
 from treadle.model.resources import Size
 from treadle.model.signals import allowed_grace_s
 from treadle.model.task_sets import TaskSet
@@ -106,7 +106,7 @@ class JobRun(ABC):
         return list(self.running.values())
 
     def size_of(self, attempt: Attempt) -> Size:
-        return attempt.terms.size if attempt.terms else attempt.whole_node or self.submission.size
+        return size_of_attempt(self.submission, self.progress, attempt)
 
     def ends_by(self, attempt: Attempt, time_limit_s: float | None = None, ends_at: float | None = None) -> float:
         """When the job's limits end that attempt; or when these would, in place of its own."""

@@ -129,7 +129,7 @@ async def move(call: Call, job: str, body: api.Move) -> JobReport:
 
 @routes.add("POST", "/jobs/{job}/update", BY_SERVICE)
 async def update(call: Call, job: str, body: api.JobChange) -> JobReport:
-    """Hold or release a job, or change its time limit, priority or throttle."""
+    """Hold or release a job, or change its size, time limit, priority or throttle."""
     await jobs.update(call, job, body)
     return await _settled_report(call, job)
 
@@ -137,7 +137,7 @@ async def update(call: Call, job: str, body: api.JobChange) -> JobReport:
 @routes.add("POST", "/jobs/{job}/rerun", BY_SERVICE, status=201)
 async def rerun(call: Call, job: str, body: api.Rerun) -> api.Submitted:
     """Submit an ended job of your own again, with its directory and environment."""
-    return await submitting.rerun(call, job, body.failed, call.request_key)
+    return await submitting.rerun(call, job, body, call.request_key)
 
 
 @routes.add("POST", "/watch", Action.LOOK)

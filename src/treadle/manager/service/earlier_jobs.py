@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from treadle.manager.loop import Manager
 from treadle.model.arrays import singly
 from treadle.model.constraints import neighbours, parse_constraint
+from treadle.model.errors import Refused
 from treadle.model.job_spec import JobSpec, array_of, dependencies_of
 from treadle.model.jobs import JobState, Progress, Submission
 from treadle.model.standing import NO_TASKS, Standing, standing_of
@@ -39,6 +40,8 @@ async def _earlier_job(manager: Manager, job_id: str, tasks: set[int | None]) ->
     """Attempts are read only if some of its `tasks` matter, and nothing else tells how they ended."""
     run = manager.view.jobs.get(job_id)
     submission, progress = await manager.job(job_id)
+    if submission.origin:
+        raise Refused(f"{job_id} is a step of job {submission.origin.job}; a job can run after or near only a job")
     if not tasks or submission.application or submission.spec.gang:
         return EarlierJob(submission, progress)
     if run is None and submission.spec.array is None:  # A stored sweep comes without its values, which give its size.

@@ -2,7 +2,7 @@
 
 import time
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from treadle.manager.loop import Manager
 from treadle.manager.service.caller import Caller
@@ -45,7 +45,7 @@ async def dry_run(caller: Caller, asked: JobSpec) -> api.DryRun:
     return api.DryRun(progress.queue, submission.size, submission.tasks, progress.time_limit_s, why, notice)
 
 
-async def rerun(caller: Caller, job_id: str, failed_only: bool, request_key: str | None) -> api.Submitted:
+async def rerun(caller: Caller, job_id: str, asked: api.Rerun, request_key: str | None) -> api.Submitted:
     submission, progress = await caller.authorize_job(Action.READ_JOB, job_id)
     caller.authorize(Action.SUBMIT)
     if submission.user != caller.who.user:
@@ -57,7 +57,8 @@ async def rerun(caller: Caller, job_id: str, failed_only: bool, request_key: str
             f"job {job_id} is a YARN application, a step or an --on-end command, and cannot be run again from here"
         )
     await caller.manager.committed()
-    spec = await spec_to_rerun(caller.manager, job_id, failed_only)
+    changes = {name: value for name, value in asdict(asked).items() if value is not None and name != "failed"}
+    spec = replace(await spec_to_rerun(caller.manager, job_id, asked.failed), **changes)
     new_id = await _submit(caller, spec, request_key, await newest_rerun(caller.manager, job_id))
     return api.Submitted(new_id, await _notice(caller, spec, new_id))
 

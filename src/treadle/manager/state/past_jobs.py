@@ -116,6 +116,7 @@ def _past_attempt(attempt: Attempt, progress: Progress) -> PastAttempt:
         attempt.is_master,
         attempt.terms,
         whole_node=attempt.whole_node,
+        size=former[1] if (former := progress.former_size_of(attempt)) else None,
     )
     if outcome is None:
         return begun

@@ -32,6 +32,8 @@ def record(effects: Effects, request_keys: dict[str, str], now: float, batch: Ba
         batch.put_fact("last_window", effects.last_window)
     for run in effects.submitted:
         batch.put_submission(run.submission, request_keys.get(run.id))
+    for run in effects.resized:
+        batch.amend_submission(run.submission)
     for run in effects.changed.values():
         batch.put_progress(run.id, run.progress)
     for step in effects.new_steps:
