@@ -23,6 +23,7 @@ SECTIONS = {
     },
     "See what is happening": {
         "jobs.status": ["jobs", "status", "why"],
+        "jobs.tasks": ["tasks"],
         "jobs.logs": ["logs"],
         "admin.queues": ["queues"],
         "admin.nodes": ["nodes", "tags"],

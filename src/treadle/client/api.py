@@ -83,6 +83,17 @@ class Api:
             yield from page.jobs.values()
             after = page.next
 
+    def tasks(self, query: api.TasksQuery) -> api.TaskList:
+        """All the pages in one. A task that starts while a large array is read may be listed as waiting too."""
+        whole = page = self._call("POST", "/tasks", api.TaskList, query)
+        while page.next is not None:
+            page = self._call("POST", "/tasks", api.TaskList, replace(query, start=page.next))
+            if whole.jobs and page.jobs and page.jobs[0].id == whole.jobs[-1].id:
+                whole.jobs[-1].tasks += page.jobs.pop(0).tasks
+            whole.jobs += page.jobs
+            whole.unknown += page.unknown
+        return replace(whole, next=None)
+
     def spec(self, job_id: str) -> JobSpec:
         return self._call("GET", f"{_job(job_id)}/spec", JobSpec)
 

@@ -8,8 +8,8 @@ from msgspec import Meta, Struct
 from treadle.model.containers import Stream
 from treadle.model.credentials import AuditEntry
 from treadle.model.errors import Forbidden, InputError, NotFound, Refused, TreadleError, Unreachable
-from treadle.model.job_spec import Gpus, Memory, Moment, Name, Names, Priority, Seconds, Vcores
-from treadle.model.jobs import Attempt
+from treadle.model.job_spec import Gpus, Memory, Moment, Name, Names, Priority, QueueName, Seconds, Vcores
+from treadle.model.jobs import Attempt, JobState
 from treadle.model.queues import QueueSpec
 from treadle.model.reports import (
     JobReport,
@@ -25,6 +25,7 @@ from treadle.model.reports import (
 )
 from treadle.model.resources import Size
 from treadle.model.signals import SignalName, SignalTarget
+from treadle.model.task_reports import JobTasks
 from treadle.model.windows import MAX_WINDOW_USERS
 
 PREFIX: Final = "/api/v1"
@@ -188,6 +189,44 @@ class AttemptsQuery(Request, frozen=True):
 
 class AttemptList(Struct):
     attempts: list[Attempt]
+
+
+class SomeTasks(Request, frozen=True):
+    job: Name
+    """A job's id, or a task's own."""
+    tasks: Annotated[str, Meta(max_length=1 << 20)] | None = None
+    """As `--array` takes them. Else all."""
+
+
+Few = Annotated[tuple[Name, ...], Meta(max_length=500)]
+
+
+class TasksQuery(Request, frozen=True):
+    """Each list that is not empty narrows the answer."""
+
+    jobs: Annotated[tuple[SomeTasks, ...], Meta(max_length=100_000)] = ()
+    names: Few = ()
+    users: Few = ()
+    queues: Annotated[tuple[QueueName, ...], Meta(max_length=100)] = ()
+    """These queues and all below them."""
+    states: Annotated[tuple[JobState, ...], Meta(max_length=10)] = ()
+    """Of tasks, and not of their jobs."""
+    since_s: Moment = 0.0
+    """Leave out the tasks that ended before this time."""
+    until_s: Moment | None = None
+    """Leave out the jobs that were submitted after this time."""
+    estimates: bool = False
+    """Add holders and an estimate of the start to each `why`, which takes longer."""
+    start: tuple[Count, Count] = (0, 0)
+
+
+class TaskList(Struct):
+    jobs: list[JobTasks]
+    """Oldest first. A large array goes on in the next page."""
+    unknown: list[str] = []
+    """Ids that were asked for, and that no kept job has."""
+    next: tuple[int, int] | None = None
+    """Pass it as `start` for the next page. A page may be empty and still have one."""
 
 
 class StepsQuery(Request, frozen=True):

@@ -10,6 +10,7 @@ from msgspec.msgpack import encode
 from msgspec.structs import asdict, replace
 
 from treadle.model.credentials import AgentIdentity, AuditEntry, Grant, HeldToken
+from treadle.model.job_spec import job_name
 from treadle.model.jobs import Attempt, Progress, Submission
 from treadle.model.nodes import NodeRecord
 from treadle.model.resources import Size
@@ -83,6 +84,10 @@ class Batch:
             _body_of(submission),
             int(submission.application is not None),
         )
+        self.put_name(int(submission.id), job_name(spec.name, spec.command))
+
+    def put_name(self, job: int, name: str) -> None:
+        self._add("INSERT INTO job_names VALUES (?, ?)", job, name.replace("\0", "")[:255])
 
     def amend_submission(self, submission: Submission) -> None:
         """Its large parts are as they were."""

@@ -1,12 +1,14 @@
 """Finding jobs and attempts by what lies inside the records. Commits get a turn between two slices of a search."""
 
 from collections.abc import Callable, Collection, Container, Sequence
+from contextlib import suppress
 from typing import Any, Final, NamedTuple
 
 import msgspec
 
 from treadle.model.job_spec import job_name
 from treadle.model.jobs import Attempt, JobState, Progress, Submission
+from treadle.store.batch import Batch
 from treadle.store.records import Records
 from treadle.store.search_words import word_test
 from treadle.store.store import Store
@@ -59,6 +61,15 @@ async def find_jobs(
         found += some
         if beyond is None or len(found) >= limit or not is_awaited():
             return found[:limit]
+
+
+def index_names(records: Records, batch: Batch) -> None:
+    """For a store from before format 3, which had names only inside the records."""
+    if not records.database.query("SELECT 1 FROM job_names LIMIT 1"):
+        for job, body in records.database.query("SELECT job, body FROM submissions"):
+            with suppress(msgspec.DecodeError):  # Whoever reads that job is told.
+                spec = _decode_heading(body).spec
+                batch.put_name(job, job_name(spec.name, spec.command))
 
 
 def read_jobs(records: Records, ids: Sequence[int]) -> list[tuple[Submission, Progress]]:

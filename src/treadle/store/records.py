@@ -44,13 +44,13 @@ class Records:
             self.database.write(statement, rows)
 
     def fact(self, name: str, kind: type[T]) -> T | None:
-        return next(iter(self._select(kind, "facts WHERE name = ?", name)), None)
+        return next(iter(self.select(kind, "facts WHERE name = ?", name)), None)
 
     def nodes(self) -> list[NodeRecord]:
-        return self._select(NodeRecord, "nodes ORDER BY name")
+        return self.select(NodeRecord, "nodes ORDER BY name")
 
     def windows(self) -> list[WindowRecord]:
-        return self._select(WindowRecord, "facts WHERE name LIKE ?", f"{WINDOW_FACT}%")
+        return self.select(WindowRecord, "facts WHERE name LIKE ?", f"{WINDOW_FACT}%")
 
     def unfinished_jobs(self) -> list[tuple[Submission, Progress, list[Attempt]]]:
         """Oldest first, each with its environment and the attempts that have not ended."""
@@ -71,7 +71,7 @@ class Records:
 
     def unfinished_steps(self) -> list[tuple[Submission, Progress, list[Attempt]]]:
         return [
-            (step, progress, self._select(Attempt, "attempts WHERE job = ? AND is_open = 1", int(step.id)))
+            (step, progress, self.select(Attempt, "attempts WHERE job = ? AND is_open = 1", int(step.id)))
             for step, progress in self._steps_where("is_open = 1 ORDER BY step")
         ]
 
@@ -90,7 +90,7 @@ class Records:
         """Without its environment. A step is found too."""
         if not _is_id(job_id):
             return None
-        return next(iter(self._jobs_where("job = ?", int(job_id)) or self._steps_where("step = ?", int(job_id))), None)
+        return next(iter(self.jobs_where("job = ?", int(job_id)) or self._steps_where("step = ?", int(job_id))), None)
 
     def job_ids(self) -> set[str]:
         """And those of steps."""
@@ -127,26 +127,26 @@ class Records:
         """Without those that ended before `since`."""
         in_queue = "SUBSTR(queue || '.', 1, LENGTH(?)) = ?"
         wanted = f"job > ? AND owner = COALESCE(?, owner) AND {in_queue} AND (finished_at IS NULL OR finished_at >= ?)"
-        return self._jobs_where(f"{wanted} ORDER BY job LIMIT ?", after, user, f"{queue}.", f"{queue}.", since, limit)
+        return self.jobs_where(f"{wanted} ORDER BY job LIMIT ?", after, user, f"{queue}.", f"{queue}.", since, limit)
 
     def jobs_alive_since(self, since: float, first: int, limit: int) -> list[tuple[Submission, Progress]]:
         wanted = "job >= ? AND COALESCE(finished_at, ?) >= ?"
-        return self._jobs_where(f"{wanted} ORDER BY job LIMIT ?", first, since, since, limit)
+        return self.jobs_where(f"{wanted} ORDER BY job LIMIT ?", first, since, since, limit)
 
     def applications(self, limit: int) -> list[tuple[Submission, Progress]]:
         """The newest."""
-        return self._jobs_where("is_application = 1 ORDER BY job DESC LIMIT ?", limit)
+        return self.jobs_where("is_application = 1 ORDER BY job DESC LIMIT ?", limit)
 
     def attempts(self, job_id: str, first: int, limit: int, task: int | None = None) -> list[Attempt]:
         source = "attempts WHERE job = ? AND serial >= ? AND task = COALESCE(?, task) ORDER BY serial LIMIT ?"
-        return self._select(Attempt, source, int(job_id), first, task, limit)
+        return self.select(Attempt, source, int(job_id), first, task, limit)
 
     def attempts_at(self, job_id: str, serials: Sequence[int]) -> list[Attempt]:
         found = []
         for start in range(0, len(serials), _PARAMETERS_AT_ONCE):
             some = serials[start : start + _PARAMETERS_AT_ONCE]
             source = f"attempts WHERE job = ? AND serial IN ({', '.join('?' * len(some))}) ORDER BY serial"
-            found += self._select(Attempt, source, int(job_id), *some)
+            found += self.select(Attempt, source, int(job_id), *some)
         return found
 
     def usage(self, first_day: int, last_day: int) -> list[tuple[UsageKey, float]]:
@@ -160,12 +160,10 @@ class Records:
         return {user for (user,) in self.database.query("SELECT owner FROM submissions UNION SELECT owner FROM usage")}
 
     def credentials(self, kind: str, record: type[T]) -> list[T]:
-        return self._select(record, "credentials WHERE kind = ? AND body != ?", kind, _REVOKED)
+        return self.select(record, "credentials WHERE kind = ? AND body != ?", kind, _REVOKED)
 
     def audit(self, user: str | None, limit: int) -> list[AuditEntry]:
-        latest = self._select(
-            AuditEntry, "audit WHERE actor = COALESCE(?, actor) ORDER BY at DESC LIMIT ?", user, limit
-        )
+        latest = self.select(AuditEntry, "audit WHERE actor = COALESCE(?, actor) ORDER BY at DESC LIMIT ?", user, limit)
         return latest[::-1]
 
     def sweep(self, audit_before: float) -> None:
@@ -196,7 +194,7 @@ class Records:
                     break
                 doomed.append(row)
                 room -= attempts
-            for table in ("attempts", "progress", "submissions"):
+            for table in ("attempts", "progress", "submissions", "job_names"):
                 database.write(f"DELETE FROM {table} WHERE job = ?", [(job,) for job, _, _ in doomed])
             database.write(
                 "DELETE FROM environments WHERE digest = ?"
@@ -218,15 +216,15 @@ class Records:
         return [(self._decode(submitted, Submission), self._decode(progress, Progress)) for submitted, progress in rows]
 
     def _bulk(self, digest: str) -> Bulk:
-        [bulk] = self._select(Bulk, "environments WHERE digest = ?", digest)
+        [bulk] = self.select(Bulk, "environments WHERE digest = ?", digest)
         return bulk
 
-    def _jobs_where(self, clauses: str, *parameters: object) -> list[tuple[Submission, Progress]]:
+    def jobs_where(self, clauses: str, *parameters: object) -> list[tuple[Submission, Progress]]:
         statement = f"SELECT s.body, p.body FROM submissions s JOIN progress p USING (job) WHERE {clauses}"
         rows = self.database.query(statement, parameters)
         return [(self._decode(submitted, Submission), self._decode(progress, Progress)) for submitted, progress in rows]
 
-    def _select(self, kind: type[T], source: str, *parameters: object) -> list[T]:
+    def select(self, kind: type[T], source: str, *parameters: object) -> list[T]:
         """`source` is all that follows `SELECT body FROM`."""
         return [self._decode(body, kind) for (body,) in self.database.query(f"SELECT body FROM {source}", parameters)]
 

@@ -1,5 +1,6 @@
 """`/api/v1/jobs`."""
 
+import time
 from collections.abc import Sequence
 from heapq import nsmallest
 
@@ -9,14 +10,16 @@ from treadle.cluster.views.job_reports import step_report
 from treadle.manager.http.routing import BY_SERVICE, Call, Routes
 from treadle.manager.logs.reading import read_output, why_out_of_reach
 from treadle.manager.service import jobs, signals, submitting
+from treadle.manager.task_listing import TaskListing
 from treadle.model.job_spec import JobSpec
 from treadle.model.queues import ROOT
 from treadle.model.reports import JobReport
 from treadle.protocol import api
-from treadle.security.authorize import Action
+from treadle.security.authorize import Action, may_read_job
 from treadle.store.batch import Bulk
 from treadle.store.job_search import jobs_that_ran_on
 from treadle.store.records import Records
+from treadle.store.task_search import find_tasks
 
 routes = Routes()
 
@@ -58,6 +61,20 @@ async def list_jobs(call: Call, query: api.JobsQuery) -> api.JobList:
         ran_there = await jobs_that_ran_on(store, query.node, [int(job.id) for job, _ in found])
         found = [job for job in found if int(job[0].id) in ran_there]
     return api.JobList(call.job_reports(found), following)
+
+
+@routes.add("POST", "/tasks", Action.LOOK)
+async def list_tasks(call: Call, body: api.TasksQuery) -> api.TaskList:
+    """Jobs task by task, a page at a time. The tasks of a job that wait for one reason are one entry."""
+    query = replace(body, queues=tuple(map(call.view.queue_path, body.queues)))
+    await call.manager.committed()
+    page = await call.manager.store.call(find_tasks, query)
+    reasons, listed = call.view.job_reports(time.time(), detailed=query.estimates), []
+    for found in page.jobs:
+        listing = TaskListing(found, reasons.why(found.submission.id), call.manager.usage)
+        if report := listing.report(query, may_read_job(call.who, found.submission.user)):
+            listed.append(report)
+    return api.TaskList(listed, page.unknown, page.next)
 
 
 @routes.add("GET", "/jobs/{job}", Action.LOOK)

@@ -14,6 +14,7 @@ from treadle.model.queues import QueueConfig, QueueSpec
 from treadle.model.rules import Rules
 from treadle.security.credentials import Credentials
 from treadle.store.batch import Batch
+from treadle.store.job_search import index_names
 from treadle.store.records import Identity, Records
 
 
@@ -52,6 +53,7 @@ def recover(records: Records, rules: Rules) -> Recovered:
     job_ids = JobIds(records.fact("last_job", int) or 0, records.fact("reserved_ids", dict[str, ReservedId]) or {})
     batch = Batch()
     batch.put_fact("identity", identity)
+    index_names(records, batch)
     records.commit(batch)
     return Recovered(cluster, identity, queues, job_ids)
 
