@@ -1,10 +1,12 @@
 """Finding the cluster, as the `treadle` command does, even in a job whose environment was cleared."""
 
 import os
+from collections.abc import Mapping
 from typing import Final
 
 from treadle.client.api import Api
 from treadle.client.locate import connect
+from treadle.slurm.errors import UsageError
 
 CLUSTER_NAME: Final = "treadle"
 LOCATING: Final = ("TREADLE_CLUSTER", "TREADLE_SITE", "TREADLE_AUTHORITY", "TREADLE_TOKEN")
@@ -23,3 +25,9 @@ def open_api() -> Api:
     finally:
         for name in missing:  # Or jobs would inherit them.
             del os.environ[name]
+
+
+def check_clusters(given: Mapping[str, str | None]) -> None:
+    """Of a reading command's `--clusters`."""
+    if others := set((given.get("clusters") or "all").split(",")) - {"all", CLUSTER_NAME}:
+        raise UsageError(f"there is no cluster {min(others)[:80]!r}; this one is called {CLUSTER_NAME}")

@@ -1,7 +1,8 @@
 """Command lines, as GNU's `getopt_long` reads them. Python's own `getopt` has no optional values before 3.14."""
 
+import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Final, NamedTuple
 
 from treadle.slurm.errors import UsageError
@@ -37,6 +38,22 @@ def read(usage: str, arguments: Sequence[str], options: Sequence[Option], stop_a
             print(VERSION if name == "version" else "\n".join([f"Usage: {usage}", *_help_lines(options)]))
             sys.exit(0)
     return parsed
+
+
+def given_in(parsed: Parsed, variables: Mapping[str, str] = {}, lists: Container[str] = ()) -> dict[str, str | None]:
+    """The last value of each option, but all of those in `lists`. `variables` give defaults, by option."""
+    given: dict[str, str | None] = {}
+    for name, value in parsed.options:
+        given[name] = f"{given[name]},{value}" if name in lists and given.get(name) else value
+    return {name: os.environ[each] for name, each in variables.items() if os.environ.get(each)} | given
+
+
+def listed_in(given: Mapping[str, str | None], option: str) -> tuple[str, ...]:
+    """An option's values, which commas separate. An empty list is refused, since it would select everything."""
+    values = tuple(filter(None, (given.get(option) or "").split(",")))
+    if not values and given.get(option) is not None:
+        raise UsageError(f"option '--{option}' requires an argument")
+    return values
 
 
 def parse(arguments: Sequence[str], options: Sequence[Option], stop_at_word: bool = False) -> Parsed:

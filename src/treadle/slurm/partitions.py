@@ -1,12 +1,16 @@
 """A partition is a leaf queue. It goes by the last part of its path, where no other leaf has the same."""
 
 from collections import Counter
+from typing import Final
 
 from treadle.client.api import Api
 from treadle.model.errors import Refused
 from treadle.model.queues import DEFAULT_QUEUE
 from treadle.model.reports import LeafReport
 from treadle.protocol.api import LeavesQuery
+
+QOS: Final = "normal"
+"""What every job reports."""
 
 
 class Partitions:
@@ -42,6 +46,16 @@ class Partitions:
         if chosen is None or not chosen.endswith(f".{_rest(name)}"):
             raise Refused(f"invalid partition specified: {name}")
         return name
+
+
+def account_of(path: str) -> str:
+    """What a job reports: the queue above its partition."""
+    return accounts_of(path)[-2]
+
+
+def accounts_of(path: str) -> list[str]:
+    """Each queue's name serves as an account, for all the jobs below it."""
+    return path.split(".")
 
 
 def _ending(path: str) -> str:
