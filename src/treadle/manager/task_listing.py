@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from treadle.model.arrays import TaskArray, array_text, singly
 from treadle.model.containers import Cause, Usage
 from treadle.model.job_spec import JobSpec, job_name
-from treadle.model.jobs import Attempt, JobState, Submission
+from treadle.model.jobs import Attempt, JobState, size_of_attempt
 from treadle.model.reports import Why
 from treadle.model.resources import Resources, Size
 from treadle.model.task_reports import JobTasks, TaskReport
@@ -81,7 +81,7 @@ class TaskListing:
             deciding = next((each for each in attempts if each.turn.task == progress.first_failed_task), attempts[0])
             whole = replace(self._ran(deciding), tasks=whole.tasks, count=whole.count, state=whole.state)
         if len(attempts) > 1 or job.application:
-            whole.nodes = _summed(job, attempts)
+            whole.nodes = _summed(self._found, attempts)
             whole.started_s = progress.started_at if job.application else whole.started_s
             whole.usage = Usage(progress.cpu_s, peak_memory_mib=progress.peak_memory_mib)
         if progress.state is JobState.WAITING:
@@ -127,7 +127,7 @@ class TaskListing:
 
     def _ran(self, attempt: Attempt, own_id: str | None = None) -> TaskReport:
         task = TaskReport(str(attempt.turn.task), 1, JobState.RUNNING, own_id or self._job.id, attempt.turn.number - 1)
-        task.nodes, task.started_s = _held(self._job, attempt), attempt.started_at
+        task.nodes, task.started_s = _held(self._found, attempt), attempt.started_at
         if outcome := attempt.outcome:
             task.finished_s, task.cause, task.exit_code = outcome.ended_at, outcome.cause, outcome.exit_code
             task.usage = outcome.usage
@@ -147,13 +147,13 @@ class TaskListing:
         return self._progress.cancelled_by if self._progress.ending is JobState.CANCELLED else None
 
 
-def _held(job: Submission, attempt: Attempt) -> dict[str, Size]:
+def _held(job: FoundJob, attempt: Attempt) -> dict[str, Size]:
     if attempt.room:
         return {part.node: part.size for part in attempt.room}
-    return {attempt.node: attempt.whole_node or (attempt.terms.size if attempt.terms else job.size)}
+    return {attempt.node: size_of_attempt(job.submission, job.progress, attempt)}
 
 
-def _summed(job: Submission, attempts: Sequence[Attempt]) -> dict[str, Size]:
+def _summed(job: FoundJob, attempts: Sequence[Attempt]) -> dict[str, Size]:
     totals: dict[str, Resources] = defaultdict(Resources)
     for attempt in attempts:
         for node, size in _held(job, attempt).items():

@@ -15,10 +15,10 @@ from treadle.slurm.errors import UsageError, complain
 from treadle.slurm.ids import parse_ids
 from treadle.slurm.jobs import selection
 from treadle.slurm.partitions import Partitions
-from treadle.slurm.submit.values import time_limit_s, whole
+from treadle.slurm.submit.values import memory_mib, time_limit_s, whole
 
 _LIVE: Final = (JobState.WAITING, JobState.RUNNING)
-_JOB_KEYS: Final = ("JobId", "TimeLimit", "Partition", "Priority", "Nice", "ArrayTaskThrottle")
+_JOB_KEYS: Final = ("JobId", "TimeLimit", "Partition", "Priority", "Nice", "ArrayTaskThrottle", "MinMemoryNode")
 _priority: Final = whole(1 - (1 << 31), (1 << 31) - 1)
 
 Change = Callable[[JobTasks, str | None], object]
@@ -89,10 +89,13 @@ def _job_change(job: JobTasks, values: dict[str, str]) -> JobChange:
             raise InputError("a time limit cannot be lifted, or be 0; give a long one")
         return seconds
 
+    if "MinMemoryNode" in values and not job.spec.nodes and job.spec.parts > 1:
+        raise Refused("MinMemoryNode: this job's memory is for each rank; change it with `treadle update --memory`")
     nice = read("Nice", _priority)
     return JobChange(
         time_limit_s=read("TimeLimit", limit_s),
         priority=read("Priority", _priority) if nice is None else -nice,
+        memory_mib=read("MinMemoryNode", memory_mib),
         throttle=read("ArrayTaskThrottle", whole(0, 1 << 31)),
     )
 

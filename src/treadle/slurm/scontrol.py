@@ -26,6 +26,7 @@ USAGE: Final = """scontrol [OPTION]... COMMAND
   show job|node|partition|reservation [NAME], show config, show hostnames|hostlist [LIST]
   hold|release|requeue|requeuehold IDS
   update JobId=ID [TimeLimit=[+|-]TIME] [Partition=NAME] [Priority=N] [Nice=N] [ArrayTaskThrottle=N]
+    [MinMemoryNode=SIZE]
   update NodeName=NODES State=DRAIN|RESUME [Reason=TEXT], update PartitionName=NAME State=UP|DOWN
   ping"""
 OPTIONS: Final = (
