@@ -1,5 +1,6 @@
 """One step in memory. It has a job's records, so its output, its end and a way into it are found as a job's are."""
 
+from treadle.model.task_sets import TaskSet
 from treadle.cluster.job_view import JobView
 from treadle.model.containers import Cause, Outcome
 from treadle.model.hardware import Assignment
@@ -18,6 +19,8 @@ class StepRun:
         self.origin = submission.origin
         self.step = submission.spec.step
         self._allocation = allocation
+        self.succeeded_tasks = TaskSet()
+        """It stays empty, since no job can depend on a step."""
         self.running: dict[str, Attempt] = {}
 
     @property
