@@ -7,9 +7,9 @@ import pytest
 from tests.agent.rig import needs_root
 from tests.security.test_tokens import person
 from tests.support.live import Site
-from treadle.model.errors import Forbidden
+from treadle.model.errors import Forbidden, Refused
 from treadle.model.job_spec import JobSpec
-from treadle.protocol.api import JobChange, TokenRequest
+from treadle.protocol.api import JobChange, Signal, TokenRequest
 
 pytestmark = pytest.mark.slow
 WAITS = JobSpec(["true"], "trial", "open", wait_for_nodes=True, labels={"no": "such"}, time_limit_s=7200)
@@ -42,6 +42,16 @@ def test_an_administrators_restriction_stands_until_an_administrator_lifts_it(cl
     cluster.api.change(job_id, undoing)
     ann.change(job_id, imposed)
     ann.change(job_id, undoing)
+    ann.cancel(job_id)
+
+
+def test_only_those_who_may_cancel_a_job_may_signal_it(cluster):
+    ann = person(cluster, "ann")
+    job_id = ann.submit(WAITS)
+    with pytest.raises(Forbidden):
+        person(cluster, "bob").signal(job_id, Signal("KILL"))
+    with pytest.raises(Refused, match="no running task"):
+        ann.signal(job_id, Signal("KILL"))
     ann.cancel(job_id)
 
 

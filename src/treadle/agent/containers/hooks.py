@@ -51,7 +51,7 @@ class Hooks:
             await asyncio.to_thread(_sync, container.path)  # Or a power cut could make the agent forget the epilog.
         if failure := await self._run("prolog", container.accepted, {}):
             self.failures[name] = failure
-            raise NodeFault(f"on {self._node}, {failure}")
+            raise NodeFault(failure)
 
     async def after(self, container: Container, outcome: Outcome, is_taken_back: bool) -> None:
         """A container that is taken back may have got anywhere, so it has the epilog unless its record says so."""

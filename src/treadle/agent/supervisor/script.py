@@ -14,6 +14,7 @@ from treadle.protocol.agent import Launch
 
 _STAND_IN: Final = "treadle_script"
 _OWN_PATH: Final = re.compile(rb"(?<=\$\{)BASH_SOURCE(\[0\])?(?![\w[])|(?<=\$)BASH_SOURCE\b")
+_CALL_STACK: Final = re.compile(rb"BASH_SOURCE|BASH_LINENO|FUNCNAME|\bcaller\b")
 _SHELL_LOADER: Final = (
     'treadle_script=$(command -p cat "$1") || exit 126; shift; eval "unset treadle_script; $treadle_script"'
 )
@@ -58,7 +59,7 @@ def script_command(launch: Launch, folder: Path) -> list[str]:
     name, *arguments = launch.command[launch.script_word or 0 :]
     if launch.script_word is not None:
         # A shell reads its script as it goes, so even an edit that comes later would change the task.
-        can_use_copy = language == "shell" and b"BASH_SOURCE" not in launch.script
+        can_use_copy = language == "shell" and not _would_see_the_loader(interpreter, launch.script)
         if not _is_unchanged(name, launch.script):
             note = f"{name[-200:]!r} has changed or gone since the job was submitted; running it as it was then"
             os.write(2, f"treadle: {note}\n".encode())
@@ -67,6 +68,11 @@ def script_command(launch: Launch, folder: Path) -> list[str]:
     if language == "shell":
         return [*interpreter, "-c", _SHELL_LOADER, name, copy, *arguments]
     return [*interpreter, str(folder / f"{_STAND_IN}.py") if language else copy, *arguments]
+
+
+def _would_see_the_loader(shell: list[str], script: bytes) -> bool:
+    """By looking at its call stack, or by tracing from the start."""
+    return bool(_CALL_STACK.search(script)) or any(re.fullmatch(r"-[a-zE]*[vx][a-zE]*|xtrace", word) for word in shell)
 
 
 def _interpreter(launch: Launch) -> list[str]:

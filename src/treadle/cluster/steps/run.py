@@ -1,11 +1,11 @@
 """One step in memory. It has a job's records, so its output, its end and a way into it are found as a job's are."""
 
-from treadle.model.task_sets import TaskSet
 from treadle.cluster.job_view import JobView
 from treadle.model.containers import Cause, Outcome
 from treadle.model.hardware import Assignment
 from treadle.model.jobs import Attempt, JobState, Part, Progress, Stopping, Submission, Turn
 from treadle.model.resources import MILLI, Size
+from treadle.model.task_sets import TaskSet
 
 
 class StepRun:
