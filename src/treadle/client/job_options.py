@@ -25,6 +25,7 @@ _TYPE_OF_KIND = {
     "bytes": bytes,
     "names": str | Sequence[str],
     "job_ids": str | Sequence[str],
+    "words": str | Sequence[str],
     "labels": Mapping[str, str],
     "amounts": Mapping[str, int],
     "variables": Mapping[str, str],

@@ -23,6 +23,7 @@ class JobOptions(TypedDict, total=False):
     input_file: str
     no_copy: bool
     on_end: str
+    notify: str | Sequence[str]
     hold: bool
     cwd: str | PathLike[str]
     image: str | PathLike[str]

@@ -102,8 +102,8 @@ def _converted(value: Any, option: Option) -> Any:
             return absolute_image(value)
         case "mounts", _:
             return [absolute_mount(str(mount)) for mount in _listed(value)]
-        case "job_ids", _:
-            return [job_id.strip() for listed in _listed(value) for job_id in str(listed).split(",")]
+        case "job_ids" | "words", _:
+            return [word.strip() for listed in _listed(value) for word in str(listed).split(",")]
     return value
 
 
@@ -212,6 +212,8 @@ def _in_terms_of_options(problem: str) -> BadOption:
     field, in_item, _ = where.removeprefix("`key` in ").strip("`$.").partition("[")
     if field.endswith("tags") and in_item:
         expected = "a tag is 1 to 255 characters, without spaces or any of , : ( ) / = !"
+    elif field in OPTIONS and OPTIONS[field][1].kind == "words" and in_item:
+        expected = f"choose among {OPTIONS[field][1].metavar}"
     elif most := re.fullmatch(r"Expected `(?:array|object)` of length <= (\d+)", expected):
         expected = f"at most {int(most[1]):,} may be given"
     option = next(

@@ -36,6 +36,7 @@ Moment = Annotated[float, Meta(ge=0, le=MAX_DURATION_S)]
 Comment = Annotated[Argument, Meta(max_length=4096)]
 Amount = Annotated[int, Meta(ge=0, le=1 << 40)]
 Attachment = Literal["input", "terminal"]
+Occasion = Literal["start", "end", "failure"]
 Priority = Annotated[int, Meta(ge=-(1 << 31), lt=1 << 31)]
 Count = Annotated[int, Meta(ge=0, le=1_000_000)]
 TaskCount = Annotated[int, Meta(ge=1, le=MAX_TASKS)]
@@ -172,6 +173,16 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
         Option("--on-end", "argument", "A shell command to run once the job has ended, in any way.", "CMD", once=True),
     ] = None
     """It runs as a job of its own."""
+    notify: Annotated[
+        tuple[Occasion, ...],
+        Meta(max_length=16),
+        PRIVATE,
+        Option("--notify", "words", "Mail you at its start, its end, or only its failure.", "start,end,failure"),
+    ] = ()
+    """`start` is the job's first; `end` is any end, a cancel too; `failure` is an end in that state.
+
+    An array gets one mail for all its tasks. The operator's settings give the address.
+    """
     hold: Annotated[bool, HISTORY, Option("--hold", "flag", "Start nothing until `treadle release`.")] = False
     cwd: Annotated[Argument | None, PRIVATE, Option("--cwd", "directory", "Where tasks start; else here.", "DIR")] = (
         None

@@ -30,6 +30,7 @@ Kind = Literal[
     "bytes",
     "names",
     "job_ids",
+    "words",  # Commas separate them too. The metavar lists those to choose from.
     "labels",
     "amounts",
     "variables",

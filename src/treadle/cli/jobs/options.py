@@ -45,6 +45,7 @@ _CLICK_OF_KIND: Final[dict[Kind, dict[str, Any]]] = {
     "time_limit": {"type": TIME_LIMIT},
     "names": {"multiple": True},
     "job_ids": {"multiple": True},
+    "words": {"multiple": True},
     "labels": {"type": PAIR, "multiple": True},
     "amounts": {"type": AMOUNT, "multiple": True},
     "variables": {"multiple": True},

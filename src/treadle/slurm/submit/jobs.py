@@ -14,7 +14,7 @@ from treadle.slurm.submit.dependencies import dependencies
 from treadle.slurm.submit.options import Request
 from treadle.slurm.submit.queues import queue_for
 from treadle.slurm.submit.shapes import gpu_model, named_nodes, shapes
-from treadle.slurm.submit.values import Cards
+from treadle.slurm.submit.values import OCCASIONS_OF_MAIL_TYPE, Cards
 
 Build = Callable[[dict[str, str], dict[str, Any]], JobSpec]
 """Makes a spec from Slurm's variables and the fields that describe the allocation."""
@@ -38,6 +38,7 @@ def job_for(api: Api, request: Request, build: Build) -> JobSpec:
             refusal = refusal or error
         else:
             _note_unused_names(request, spec.queue or "")
+            _note_unsent_mail(request)
             return spec
     assert refusal
     raise _in_slurms_words(refusal)
@@ -84,6 +85,7 @@ def _terms(api: Api, request: Request) -> dict[str, Any]:
         "begin_s": request.begin if (request.begin or 0) > time.time() else None,
         "start_within_s": _start_within_s(request),
         "hold": request.hold,
+        "notify": sorted({each for kind in request.mail_type or () for each in OCCASIONS_OF_MAIL_TYPE.get(kind, ())}),
         "depends": depends,
         "singleton": singleton,
     }
@@ -122,3 +124,10 @@ def _note_unused_names(request: Request, queue: str) -> None:
     for option, name, usual in (("account", request.account, "root"), ("qos", request.qos, "normal")):
         if name and name not in (usual, *queue.split(".")):
             note(request, f"--{option}={name} names no queue that this job could go to, so it has no effect")
+
+
+def _note_unsent_mail(request: Request) -> None:
+    if unsent := [kind for kind in request.mail_type or () if kind not in OCCASIONS_OF_MAIL_TYPE]:
+        note(request, f"--mail-type={','.join(unsent)} has no effect: mail tells of a whole job's start and end")
+    if request.mail_type and request.mail_user:
+        note(request, "--mail-user has no effect: mail goes to your own address at this site")

@@ -19,7 +19,7 @@ HARMLESS: Final = [
     for only, spellings in {
         "sbatch srun salloc": (
             "--acctg-freq X", "--contiguous", "--cpu-freq X", "--delay-boot X", "--gpu-freq X", "--gres-flags X",
-            "--hint X", "--mail-type X", "--mail-user X", "--mem-bind X", "--network X", "--ntasks-per-core X",
+            "--hint X", "--mem-bind X", "--network X", "--ntasks-per-core X",
             "-s --oversubscribe", "--power X", "--prefer X", "--profile X", "--switches X", "--threads-per-core X",
             "--time-min X", "--use-min-nodes", "-v --verbose", "--wckey X",
         ),
@@ -76,6 +76,8 @@ class Request(Settings):
     clusters = Setting("-M --clusters NAME", one_of(CLUSTER_NAME, "all"), "Only this cluster.", "CLUSTERS")
     nice = Setting("--nice [N]", _PRIORITY, "Lowers its priority within its queue.", bare="100")
     priority = Setting("--priority N", _PRIORITY, "Within its queue, higher starts first.")
+    mail_type = Setting("--mail-type TYPES", values.mail_types, "Mail you at BEGIN, END, FAIL or ALL.")
+    mail_user = Setting("--mail-user USER", str, "Ignored: mail goes to your own address at this site.")
 
     nodes = Setting("-N --nodes N[-MAX]", values.node_counts, "Else the fewest.", "SLURM_JOB_NUM_NODES SLURM_NNODES")
     ntasks = Setting("-n --ntasks N", _RANKS, "How many ranks.", "SLURM_NPROCS SLURM_NTASKS")

@@ -9,7 +9,7 @@ from typing import Final, NamedTuple, NoReturn, get_args
 
 from treadle.model.errors import InputError, os_errors_as
 from treadle.model.hostlists import MAX_LENGTH, expand
-from treadle.model.job_spec import MAX_GANG, Limit
+from treadle.model.job_spec import MAX_GANG, Limit, Occasion
 from treadle.model.signals import USUAL_WARNING_S, WarningSignal, signal_name
 
 _NUMBER: Final = "([0-9]{1,9})"
@@ -17,6 +17,16 @@ _MIB_OF: Final = {"K": 1 / 1024, "": 1, "M": 1, "G": 1 << 10, "T": 1 << 20}
 _SECONDS_OF: Final = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 7 * 86400}
 _DAY: Final = re.compile(r"(today|tomorrow|[0-9]+[-/.][-/.0-9]+|[0-9]{4,6})(?:[t ](?=.)|$)")
 _HOUR_OF: Final = {"midnight": 0, "elevenses": 11, "noon": 12, "fika": 15, "teatime": 16}
+OCCASIONS_OF_MAIL_TYPE: Final[dict[str, tuple[Occasion, ...]]] = {
+    "NONE": (),
+    "BEGIN": ("start",),
+    "END": ("end",),
+    "FAIL": ("failure",),
+    "TIME_LIMIT": ("failure",),
+    "INVALID_DEPEND": ("failure",),
+    "ALL": ("start", "end"),
+}
+_UNSENT_MAIL_TYPES: Final = ("REQUEUE", "STAGE_OUT", "ARRAY_TASKS", "TIME_LIMIT_90", "TIME_LIMIT_80", "TIME_LIMIT_50")
 
 
 class Cards(NamedTuple):
@@ -54,6 +64,13 @@ def lacking(advice: str = "") -> Callable[[str], NoReturn]:
         raise InputError(f"Treadle does not have this option{advice and f'; {advice}'}")
 
     return read
+
+
+def mail_types(text: str) -> list[str]:
+    types = list(dict.fromkeys(filter(None, text.upper().split(","))))
+    if set(types).difference(OCCASIONS_OF_MAIL_TYPE, _UNSENT_MAIL_TYPES):
+        raise InputError("write NONE, or some of BEGIN, END, FAIL and ALL, with commas")
+    return [] if "NONE" in types else types
 
 
 def node_counts(text: str) -> range:
