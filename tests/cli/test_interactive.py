@@ -1,6 +1,5 @@
 """Reaching into a running task: its time limit, its terminal, its input, its limits and its ports."""
 
-import fcntl
 import hashlib
 import json
 import os
@@ -10,7 +9,6 @@ import signal
 import socket
 import subprocess
 import sys
-import termios
 import time
 from pathlib import Path
 
@@ -18,6 +16,7 @@ import pytest
 
 from tests.agent.rig import needs_root
 from tests.support.live import PATIENCE_S, Site, eventually, is_alive, until_exists
+from tests.support.terminal import Terminal
 from treadle.client.api import Api
 from treadle.client.locate import with_access
 from treadle.model.errors import Forbidden, TreadleError
@@ -62,39 +61,6 @@ def lab(two_nodes, tmp_path):
             "TREADLE_AUTHORITY": str(site.state / "authority.pem"),
         }
         yield site
-
-
-class Terminal:
-    """A command in a pseudo-terminal of its own, with a person at the keys."""
-
-    def __init__(self, site, *arguments):
-        self.master, self.slave = os.openpty()
-        self.resize(24, 80)
-        self.settings = termios.tcgetattr(self.slave)
-        self.unread = b""
-        streams = dict.fromkeys(("stdin", "stdout", "stderr"), self.slave)
-        self.process = site.popen(
-            *arguments, **streams, start_new_session=True, preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-        )
-
-    def resize(self, rows, columns):
-        termios.tcsetwinsize(self.master, (rows, columns))
-
-    def type(self, keys):
-        os.write(self.master, keys.encode())
-
-    def expect(self, text):
-        while text.encode() not in self.unread:
-            assert select.select([self.master], [], [], PATIENCE_S)[0], self.unread
-            self.unread += os.read(self.master, 65536)
-        self.unread = self.unread.partition(text.encode())[2]
-
-    def exit_code(self):
-        code = self.process.wait(PATIENCE_S)
-        assert termios.tcgetattr(self.slave) == self.settings
-        os.close(self.master)
-        os.close(self.slave)
-        return code
 
 
 def newest_job(site):

@@ -112,9 +112,9 @@ class Site:
         (self.folder / name).write_text(text)
         return self.folder / name
 
-    def popen(self, *arguments, **options):
+    def popen(self, *arguments, program=TREADLE, **options):
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        return subprocess.Popen([TREADLE, *map(str, arguments)], cwd=self.folder, env=self.env, **streams | options)
+        return subprocess.Popen([program, *map(str, arguments)], cwd=self.folder, env=self.env, **streams | options)
 
     def __call__(self, *arguments, code=0):
         """Run a command, and check its exit code."""

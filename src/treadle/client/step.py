@@ -52,7 +52,15 @@ def as_step(
     return replace(spec, step=step, gang=True)
 
 
-def run_step(api: Api, spec: JobSpec, *, label: bool = False, input: Input = "all", terminal: bool = False) -> int:
+def run_step(
+    api: Api,
+    spec: JobSpec,
+    *,
+    label: bool = False,
+    input: Input = "all",
+    terminal: bool = False,
+    on_submitted: Callable[[str], None] = lambda step_id: None,
+) -> int:
     """Returns the highest exit code of its ranks. It waits through a restart of the manager, as the ranks do."""
     assert spec.step
     spec = replace(spec, step=replace(spec.step, input_rank=input if isinstance(input, int) else None))
@@ -71,6 +79,7 @@ def run_step(api: Api, spec: JobSpec, *, label: bool = False, input: Input = "al
         api.connection.patience_s = math.inf
         if spec.attach == "input":
             start_feeding(api, step.id, [input] if isinstance(input, int) else list(range(step.tasks.total)))
+        on_submitted(step.id)
         relay = _SignalRelay(api.clone(), step.id)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, {*before, *PASSED_ON})

@@ -10,6 +10,7 @@ import click
 from msgspec.structs import replace
 
 from treadle.cli.jobs.control import wait_with_progress
+from treadle.cli.jobs.directives import warn_of_directives
 from treadle.cli.jobs.options import job_options, job_spec
 from treadle.cli.jobs.port_forward import PORTS, Forwarder, Ports
 from treadle.cli.jobs.run_output import RunOutput
@@ -47,6 +48,7 @@ def run(api: Api, /, pty: bool, forward: tuple[Ports, ...], **options: Any) -> N
     Example: treadle run --memory 4G --vcores 2 -- python train.py
     """
     spec, job_id = with_stored_input(with_attachment(job_spec(options), pty)), None
+    warn_of_directives(spec)
     forwarders = list(map(Forwarder, forward))
     on_stop_signals(_interrupt)
     signal.signal(signal.SIGINT, _interrupt)  # Even if it is ignored, as it is after `&` in a script.
@@ -97,6 +99,7 @@ def submit(api: Api, /, dry_run: bool, as_json: bool, **options: Any) -> None:
     Example: treadle submit --array 1-100%4 -- sh -c 'simulate --seed $TREADLE_TASK_INDEX'
     """
     spec = with_stored_input(job_spec(options))
+    warn_of_directives(spec)
     if not dry_run:
         job_id = api.submit(spec, note)
         print_json({"id": job_id}) if as_json else click.echo(job_id)

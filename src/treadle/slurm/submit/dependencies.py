@@ -6,7 +6,8 @@ from typing import Final
 
 from treadle.client.api import Api
 from treadle.model.dependencies import Dependency, Depends, On
-from treadle.model.errors import InputError, suggestion
+from treadle.model.errors import InputError, Refused, suggestion
+from treadle.protocol.api import SomeTasks, TasksQuery
 
 _ON: Final[dict[str, On]] = {
     "after": "start",
@@ -39,4 +40,7 @@ def _parents(api: Api, term: str) -> Iterator[Dependency]:
 
 
 def _job_and_task(api: Api, number: str) -> tuple[str, int | None]:
-    return api.job(number).id, None
+    """The number may be the SLURM_JOB_ID of one task of an array."""
+    for job in api.tasks(TasksQuery(jobs=(SomeTasks(number),))).jobs:
+        return job.id, None if job.id == number else int(job.tasks[0].tasks)
+    raise Refused(f"Job dependency problem: there is no job {number}")

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from treadle.client.environment import current_shell
+from treadle.client.environment import as_utf8, current_shell
 from treadle.client.spec_builder import BadOption, build_spec
 from treadle.model.errors import InputError
 from treadle.model.job_spec import JobSpec
@@ -35,6 +35,7 @@ def spec_of(request: Request, command: Sequence[str], env: Exported, own: Mappin
     fields |= {"env": env.inherited | env.given | dict(own), "explicit_env": list(env.given), "binary_env": env.binary}
     try:
         given = {name: value for name, value in fields.items() if value is not None}
+        given |= {name: as_utf8(value) for name, value in given.items() if isinstance(value, str)}
         return build_spec(command, options | {"no_copy": True}, **given, shell=shell, gpu_numbers=True)
     except BadOption as error:
         raise InputError(f"--{_OPTION_OF.get(error.option, error.option)}: {error.problem}") from None

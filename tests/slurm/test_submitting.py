@@ -1,0 +1,148 @@
+"""sbatch, srun and salloc on a real cluster, where Slurm's own answers in cases/ do not reach."""
+
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.agent.hardware.conftest import Bench
+from tests.agent.hardware.stand_ins import gpu_xml
+from tests.slurm.conftest import with_slurm
+from tests.support.live import PATIENCE_S, eventually, until_exists
+from tests.support.terminal import Terminal
+from treadle.model.jobs import JobState
+from treadle.protocol.api import JobsQuery
+
+pytestmark = pytest.mark.slow
+
+
+def ran(bash, options, line):
+    return bash(f"sbatch -Q -W -o out {options} --wrap '{line}'; code=$?; cat out; exit $code").stdout
+
+
+def last_job(lab):
+    return list(lab.api.jobs(JobsQuery(all=True)))[-1]
+
+
+def test_sizes_for_a_node_take_the_fewest_nodes(bash):
+    assert ran(bash, "-n 6 --mem=1G", "echo $SLURM_TASKS_PER_NODE $SLURM_MEM_PER_NODE") == "3(x2) 1024\n"
+    assert "--wait-for-nodes" not in bash("sbatch -n 9 --mem=1G --wrap true", code=1).stderr
+
+
+def test_all_the_memory_is_a_whole_node(bash):
+    assert ran(bash, "--mem=0 -x n1", "echo $SLURMD_NODENAME $SLURM_CPUS_ON_NODE") == "n2 4\n"
+
+
+def test_a_job_with_no_environment_still_starts_steps(lab, bash):
+    lab.write(".profile", "echo hello; export FROM_LOGIN=yes\n")
+    lab.env |= {"MINE": "1", "SLURM_MINE": "2"}
+    line = "echo ${MINE-unset} $SLURM_MINE $FROM_LOGIN; srun --export=ALL printenv SLURM_STEP_ID FROM_LOGIN"
+    assert ran(bash, "--export=NONE", line) == "unset 2 yes\n0\nyes\n"
+    assert ran(bash, "--export=ALL,MINE=3,B=", "echo $MINE ${B-unset} $FROM_LOGIN") == "3\n"
+
+
+def test_a_job_from_a_step_of_an_array_inherits_none_of_it_and_can_wait_for_it(lab, bash):
+    lab.write("next.sh", "#!/bin/sh\nenv > next.tmp; mv next.tmp next\n")
+    step = "test $SLURM_PROCID = 1 || sbatch -d afterok:$SLURM_JOB_ID next.sh"
+    lab.write("first.sh", f"#!/bin/sh\n#SBATCH -a 5 -n 2 -c 2 --mem-per-cpu=100\nsrun sh -c '{step}'\n")
+    bash("sbatch -W first.sh")
+    names = {line.partition("=")[0] for line in lab.written("next")}
+    stale = {
+        "SLURM_NTASKS",
+        "SLURM_ARRAY_TASK_ID",
+        "SLURM_STEP_ID",
+        "SLURM_CPUS_PER_TASK",
+        "SLURM_MEM_PER_CPU",
+        "PMI_PORT",
+    }
+    assert (names & stale, "SLURM_JOB_ID" in names) == (set(), True)
+
+
+def test_options_reach_the_job(lab, bash):
+    options = "--nice=5 --begin=now+1day --no-requeue --signal=B:USR1@30 -t 2 -d singleton -A 'a b' --qos=long"
+    done = bash(f"sbatch --parsable {options} --wrap true")
+    job, spec = lab.api.job(done.stdout), lab.api.spec(done.stdout)
+    assert (job.priority, job.why.reason, job.time_limit_s, spec.warning.to) == (-5, "begin", 120, "first")
+    assert (spec.singleton, spec.no_requeue) == (True, True)
+    assert "--account=a b names no queue" in done.stderr
+
+
+def test_an_account_and_a_qos_choose_among_the_queues(site):
+    queues = "[queues.physics.gpu]\n[queues.biology.gpu]\n[queues.cpu.long]\n[queues.cpu.short]\n[queues.teaching]\n"
+    site.up("--queues", site.write("queues.toml", queues))
+    with_slurm(site)
+    chosen = {"-A biology -p gpu": "biology.gpu", "-p cpu -q long": "cpu.long", "-A teaching": "teaching"}
+    for options, queue in chosen.items():
+        said = site.popen("--test-only", *options.split(), "--wrap", "true", program="sbatch").communicate()[1]
+        assert said == f"sbatch: test: in root.{queue} the job would start at once\n"
+
+
+def test_features_choose_nodes(lab, bash):
+    lab.api.label("n2", {"card": "a100"})
+    try:
+        assert bash("srun -C a100 printenv SLURMD_NODENAME").stdout == "n2\n"
+    finally:
+        lab.api.label("n2", {"card": None})
+
+
+def test_a_step_writes_its_files(lab, bash):
+    lab.write("both", "stale\n")
+    lab.write("in", "read\n")
+    bash("salloc -N 2 sh -c 'srun -l -i in -o both cat; srun -o %n.out -e %s.err sh -c \"echo a; echo b >&2\"'")
+    found = [sorted(lab.written(name)) for name in ("both", "0.out", "1.out", "1.err")]
+    assert found == [["0: read", "1: read"], ["a"], ["a"], ["b", "b"]]
+    assert last_job(lab).state is JobState.SUCCEEDED
+
+
+def test_stragglers_are_stopped(lab, bash):
+    assert (
+        bash("srun -n 2 --wait=1 sh -c 'test $SLURM_PROCID = 0 || exec sleep 1000' || echo failed").stdout == "failed\n"
+    )
+    assert last_job(lab).state is JobState.FAILED
+
+
+def test_an_allocation_may_be_left_and_joined(bash):
+    job_id = bash("salloc --no-shell -J kept -w n2").stderr.split()[-1]
+    assert bash(f"SLURM_JOB_ID=9999 SLURM_NTASKS=7 srun --jobid={job_id} printenv SLURM_JOB_NAME").stdout == "kept\n"
+
+
+@pytest.mark.parametrize("command", ["srun", "salloc"])
+def test_an_allocation_ends_with_its_command(lab, command):
+    process = lab.popen("sh", "-c", f"echo > begun; {until_exists('go')}", program=command, stdin=subprocess.DEVNULL)
+    lab.written("begun")
+    process.send_signal(signal.SIGTERM)
+    assert process.wait(PATIENCE_S) == 128 + signal.SIGTERM
+    eventually(lambda: last_job(lab).state.is_final)
+
+
+def test_a_terminal(lab):
+    terminal = Terminal(lab, "--pty", "sh", "-c", "tty; read code; exit $code", program="srun")
+    terminal.expect("/dev/pts/")
+    terminal.type("7\n")
+    assert terminal.exit_code() == 7
+
+
+def test_treadle_says_that_it_reads_no_directives(lab):
+    lab.write("job.sh", "#!/bin/sh\n#SBATCH --gres=gpu:2\ntrue\n").chmod(0o755)
+    for words in (["run", "./job.sh"], ["submit", "sh", "job.sh"], ["submit", "sh", "-c", "cd .; ./job.sh 1"]):
+        assert "the #SBATCH lines in" in lab(*words).stderr
+    with (lab.folder / "job.sh").open() as script:
+        assert "#SBATCH lines in standard input" in lab.popen("run", "sh", stdin=script).communicate()[1]
+
+
+def test_cards_go_by_number_to_the_script_and_to_each_rank(site):
+    if Path("/dev/nvidiactl").exists():
+        pytest.skip("the real driver would be asked before the stand-in")
+    tools = Bench(site.folder / "bench")
+    tools.install("nvidia-smi", gpus=[gpu_xml(f"GPU-{number}", number) for number in range(3)])
+    site.env["PATH"] = f"{tools.folder / 'bin'}:{site.env['PATH']}"
+    site.up()
+    show = "printenv CUDA_VISIBLE_DEVICES SLURM_GPUS_ON_NODE | paste -s -d ' '"
+    each = "printenv CUDA_VISIBLE_DEVICES | paste -s -d ' '"
+    steps = f"{show}; srun {each}; srun --gpus-per-task=1 {each}"
+    options = "-W", "-o", "out", "-n", 2, "--gres=gpu:a100:2", "--wrap", steps
+    assert with_slurm(site).popen(*options, program="sbatch").wait(PATIENCE_S) == 0
+    script, shared, own = site.written("out", 3)
+    assert (script, shared) == ("0,1 2", "0,1 0,1")
+    assert [cards.isdigit() for cards in own.split()] == [True, True]
