@@ -187,6 +187,19 @@ def test_a_step_outlives_a_restart_and_a_lost_launch_is_sent_again(gang):
     assert (running.progress.state, nodes_of(waiting), head(sim).turn.number) == ("succeeded", "n0 n1", 1)
 
 
+def test_a_launch_that_a_sick_node_refused_waits_until_it_is_well():
+    sim = cluster()
+    fill(sim, "a", nodes=1)
+    run = step(sim)
+    sim.cluster.nodes.set_health("n0", "its disk is full")
+    sim.end_container(run.attempts()[0].container, Cause.NEVER_STARTED)
+    sim.advance()
+    assert not run.running
+    sim.cluster.nodes.set_health("n0", None)
+    sim.advance()
+    assert run.running
+
+
 def test_steps_end_with_their_job():
     sim = cluster(2)
     fill(sim, "a", nodes=2)

@@ -10,6 +10,7 @@ import json
 import os
 import shutil
 import signal
+import subprocess
 import sys
 import tempfile
 import threading
@@ -22,7 +23,10 @@ from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from tests.support.live import Daemon, eventually
+from tests.support.needs import TREADLE
 from tests.support.postgres import PostgresServer
 from tests.system.machines import ledger
 from tests.system.machines.network import ENCLOSURE, Machine, lay_wire
@@ -31,19 +35,34 @@ from treadle.client.locate import with_access
 from treadle.config.json_file import read_json
 from treadle.model.errors import Unreachable
 from treadle.model.job_spec import JobSpec
-from treadle.protocol.api import JobsQuery
+from treadle.protocol.api import JobsQuery, NewWindow, WindowsQuery
 from treadle.protocol.files import Access
 
 MANAGERS, AGENTS, DATABASE = ("m1", "m2"), ("n1", "n2", "n3"), "db"
-SETTINGS = "[manager]\nport = 8700\nnode_timeout = 3\ncancel_grace = 1\n[agent]\ncgroups = false\n"
+SETTINGS = """
+[manager]
+port = 8700
+node_timeout = 3
+cancel_grace = 1
+preemption = true
+preemption_grace = 1
+queues = "{folder}/queues.toml"
+[agent]
+cgroups = false
+prolog = "{folder}/prolog"
+epilog = "{folder}/epilog"
+scratch = "{folder}/scratch-{name}"
+"""
+QUEUES = "[queues.main]\n[queues.runs]\n[queues.spare]\nreclaimable = true\n"
 DISK_MIB = 256
-CLIENTS = 4
+CLIENTS, RUNNERS = 4, 2
 SETTLING_S = 120
 STORM, GAP_S, CALM_S = 20, 0.7, 8.0
 """So many faults, that far apart on average, and then a calm in which the cluster can catch up."""
 DURATIONS_S = {(0.05, 1.0): 12, (1.0, 6.0): 6, (13.0, 16.0): 1}
 """Ranges and their weights: a blink; about the lease and the node timeout; beyond the silence that ends a link."""
 KINDS = {"kill -9": 6, "SIGSTOP": 4, "cut off": 3, "one-way cut": 3, "full disk": 2, "PostgreSQL restart": 1}
+WINDOW_EVERY_S = 20
 
 
 class Fault(NamedTuple):
@@ -81,9 +100,13 @@ def plan(seed, total):
 
 
 def random_job(random, name, folder):
-    shape = random.choice([{}, {}, {"fpgas": 1}, {"fpgas": 1}, {"array": "1-4%2"}, {"count": 3, "gang": True}])
+    plain = [{}, {}, {"fpgas": 1}, {"fpgas": 1}, {"array": "1-4%2"}, {"count": 3, "gang": True}]
+    shape = random.choice([*plain, {"queue": "spare", "vcores": 7}, {"nodes": 2}, {"ranks": 2, "vcores": 3}])
     seconds = random.uniform(4, 12) if random.random() < 0.1 else random.uniform(0, 1)
-    return JobSpec(ledger.command(name, seconds), name=name, cwd=str(folder), memory_mib=64, **shape)
+    spec = JobSpec(ledger.command(name, seconds), name, cwd=str(folder), **{"queue": "main", "memory_mib": 64} | shape)
+    if spec.is_allocation:
+        return replace(spec, command=ledger.script(name, seconds), env={"TREADLE_CLUSTER": f"{folder}/access.json"})
+    return spec
 
 
 class Trial:
@@ -91,6 +114,7 @@ class Trial:
         self.folder = folder
         self.acknowledged = []
         self.refused = []
+        self.runs = []
         self.complaints = []
         self.daemons = {}
         self._locks = defaultdict(threading.RLock)
@@ -100,12 +124,16 @@ class Trial:
         self.machines = {name: Machine(name, number, folder, DISK_MIB) for number, name in enumerate(names, 1)}
         database = self.machines[DATABASE]
         self.postgres = PostgresServer(database.address, database.prefix, database.disk)
-        (folder / "settings.toml").write_text(SETTINGS)
+        (folder / "queues.toml").write_text(QUEUES)
+        for hook in (folder / "prolog", folder / "epilog"):
+            hook.write_text(ledger.HOOK)
+            hook.chmod(0o755)
         store = {"TREADLE_STORE": self.postgres.new_database(), "PGPASSWORD": self.postgres.PASSWORD}
         for name, role in zip(MANAGERS, ("ready", "standby"), strict=True):
             self._add(name, "manager", "--listen", self.machines[name].address, **store).start(role)
         state = self.machines[MANAGERS[0]].disk / "state"
         join, self._access = shutil.copy(state / "join.json", folder), read_json(state / "access.json", Access)
+        shutil.copy(state / "access.json", folder)
         for name in AGENTS:
             size = ("--memory", "4G", "--vcores", 8, "--fpgas", "acl0/243:0,acl1/243:1")
             self._add(name, "agent", "--join", join, "--name", name, *size).start()
@@ -113,6 +141,8 @@ class Trial:
     def run(self, seed, faults):
         with ThreadPoolExecutor(64) as threads:
             clients = [threads.submit(self._submit_jobs, f"{seed}-{number}") for number in range(CLIENTS)]
+            clients += (threads.submit(self._run_commands, f"{seed}-{number}") for number in range(RUNNERS))
+            clients.append(threads.submit(self._add_windows, seed))
             try:
                 began, underway = time.monotonic(), []
                 for fault in faults:
@@ -141,18 +171,33 @@ class Trial:
             if "Traceback" in daemon.log.read_text():
                 self.complaints.append(f"a traceback in {daemon.log}")
         starts = [line for line in lines if line.what == "start"]
+        attempts = [attempt for job_id in jobs for attempt in api.attempts(job_id)]
+        windows = api.windows(WindowsQuery(all=True)).windows.values()
         return {
+            "runs": len(self.runs),
+            "runs_that_failed_and_said_why": sum((r.code, r.stdout) != (r.truth, ledger.STREAMED) for r in self.runs),
+            "steps": len(api.steps(list(jobs))),
+            "windows": len(windows),
+            "preempted": sum(job.preempted for job in jobs.values()),
             "jobs_acknowledged": len(self.acknowledged),
             "submissions_refused": len(self.refused),
             "attempts": len(starts),
             "attempts_after_the_first": sum(line.attempt != "1" for line in starts),
             "epochs": max(json.loads(path.read_text())["epoch"] for path in self.folder.glob("*/*/agent/agent.json")),
-            "violations": [*ledger.violations(self.acknowledged, jobs, lines), *self.complaints],
+            "violations": [
+                *ledger.violations(self.acknowledged, jobs, lines),
+                *ledger.step_violations(self.acknowledged, jobs, lines),
+                *ledger.run_violations(self.runs),
+                *ledger.hook_violations(self.folder),
+                *ledger.window_violations(windows, attempts),
+                *self.complaints,
+            ],
         }
 
     def _add(self, name, *arguments, **env):
         machine, log = self.machines[name], self.folder / f"{name}.log"
-        files = ("--dir", machine.disk / "state", "--config", self.folder / "settings.toml")
+        (settings := self.folder / f"{name}.toml").write_text(SETTINGS.format(folder=self.folder, name=name))
+        files = ("--dir", machine.disk / "state", "--config", settings)
         env = {**os.environ, "PYTHONFAULTHANDLER": "1", **env}
         self.daemons[name] = Daemon(*arguments, *files, log=log, prefix=machine.prefix, env=env)
         return self.daemons[name]
@@ -160,13 +205,30 @@ class Trial:
     def _submit_jobs(self, client):
         random, api = Random(client), Api(with_access(self._access))
         for number in count():
-            if self._over.wait(random.uniform(0, 2)):
+            if self._over.wait(random.uniform(0, 4)):
                 return
             spec = random_job(random, f"{client}-{number}", self.folder)
             try:
                 self.acknowledged.append((api.submit(spec), spec))
             except Unreachable:
                 self.refused.append(spec)
+
+    def _run_commands(self, seed):
+        random = Random(f"{seed}-runs")
+        for number in count():
+            if self._over.wait(random.uniform(0, 2)):
+                return
+            name, truth = f"{seed}-run-{number}", random.choice([0, 0, 3])
+            options = ("--cluster", self.folder / "access.json", "--name", name, "--queue", "runs", "--memory", "64M")
+            command = [TREADLE, "run", *options, "--", *ledger.stream(name, random.uniform(0, 4), truth)]
+            done = subprocess.run(command, cwd=self.folder, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+            self.runs.append(ledger.Run(name, truth, done.returncode, done.stdout, done.stderr))
+
+    def _add_windows(self, seed):
+        random, api = Random(f"{seed}-windows"), Api(with_access(self._access))
+        while not self._over.wait(random.uniform(0, WINDOW_EVERY_S)):
+            with suppress(Unreachable):
+                api.add_window(NewWindow((random.choice(AGENTS),), duration_s=random.uniform(1, 4)))
 
     def _inflict(self, fault):
         machine = self.machines[fault.machine]

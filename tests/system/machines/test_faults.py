@@ -76,3 +76,31 @@ def test_the_checker_sees_two_tasks_on_one_card(tmp_path):
     os.killpg(holder.pid, 9)
     holder.wait()
     assert verdict(tmp_path) == ["device held twice"]
+
+
+@pytest.mark.parametrize(
+    ("truth", "code", "stdout", "stderr", "is_wrong"),
+    [
+        (0, 0, ledger.STREAMED, "", False),
+        (0, 1, "", "treadle: this copy of its output is not whole", False),
+        (0, 0, ledger.STREAMED * 2, "treadle: still waiting", True),
+        (3, 0, ledger.STREAMED, "", True),
+        (3, 3, ledger.STREAMED[1:], "", True),
+    ],
+    ids=range(5),
+)
+def test_the_checker_compares_a_run_with_the_truth(truth, code, stdout, stderr, is_wrong):
+    assert bool(list(ledger.run_violations([ledger.Run("a", truth, code, stdout, stderr)]))) == is_wrong
+
+
+def test_the_checker_sees_a_success_without_its_step_an_epilog_that_is_missing_and_a_start_in_a_window(tmp_path):
+    said = [ledger.Line(what, "a", "1", "0", "1", "n1") for what in ("start", "rank0", "end")]
+    assert list(
+        ledger.step_violations([("1", JobSpec(["x"], nodes=2))], {"1": SimpleNamespace(state="succeeded")}, said)
+    )
+    (tmp_path / "prolog.ledger").write_text("1-1 1-2")
+    (tmp_path / "epilog.ledger").write_text("1-1")
+    assert list(ledger.hook_violations(tmp_path)) == ["no epilog: container 1-2"]
+    window = SimpleNamespace(nodes=("n1",), start_s=1, added_s=1, end_s=3)
+    attempts = [SimpleNamespace(job=str(at_s), node="n1", started_at=at_s) for at_s in (0, 2, 4)]
+    assert list(ledger.window_violations([window], attempts)) == ["started in a window: job 2 on n1"]

@@ -88,6 +88,8 @@ class NodeCommands:
         node, idle = self._nodes.get(name), tuple(idle_gpus)
         if (node.problem, node.idle_gpus) != (problem, idle):
             self._update(name, problem=problem, idle_gpus=idle)
+        if node.problem and not problem:
+            self._steps.node_is_well(name)
         return node.problem != problem
 
     def set_hardware(self, name: str, hardware: Hardware) -> None:

@@ -1,13 +1,13 @@
 """Every step in memory. Steps follow their allocations by reading the effects, so `Jobs` need not know of them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Final
 
 from treadle.cluster.effects import StopOrder
 from treadle.cluster.jobs.registry import Jobs
-from treadle.cluster.nodes import NodeRegistry
+from treadle.cluster.nodes import KnownNode, NodeRegistry
 from treadle.cluster.steps.layout import Free, free_in, lay_out
 from treadle.cluster.steps.run import StepRun
 from treadle.model.containers import Cause, Outcome
@@ -85,6 +85,9 @@ class Steps:
                 else:
                     self.end_attempt(attempt, Outcome(Cause.NEVER_STARTED, message="its launch did not arrive"), now)
 
+    def node_is_well(self, name: str) -> None:
+        self._due.update(host.head or host.container for host in self._jobs.attempts_on(name))
+
     def _advance(self, container: str, now: float) -> None:
         head, steps = self._jobs.attempts.get(container), self.of_head[container]
         for run in list(steps.values()):
@@ -99,11 +102,15 @@ class Steps:
                 self._finish(run, now)
         if not steps:
             del self.of_head[container]
-        elif head and not head.stopping and all(self._is_up(part.container) for part in head.room):
+        elif head and not head.stopping and all(node.state is NodeState.UP for node in self._nodes_of(head)):
             self._start_those_that_fit(head, steps.values(), now)
 
-    def _is_up(self, container: str) -> bool:
-        return self._nodes.by_name[self._jobs.attempts[container].node].state is NodeState.UP
+    def _nodes_of(self, head: Attempt) -> Iterator[KnownNode]:
+        return (self._nodes.by_name[self._jobs.attempts[part.container].node] for part in head.room)
+
+    def _has_sick_node(self, head: Attempt) -> bool:
+        """One that could not take a launch, as on a full disk, would refuse it again at once."""
+        return any(node.problem for node in self._nodes_of(head))
 
     def _start_those_that_fit(self, head: Attempt, steps: Iterable[StepRun], now: float) -> None:
         free: list[Free] | None = None
@@ -119,7 +126,7 @@ class Steps:
                     continue
                 progress.places, progress.again, free = places, list(map(Turn, range(ranks))), None
                 progress.state, progress.started_at = JobState.RUNNING, now
-            if progress.again and not progress.ending:
+            if progress.again and not progress.ending and not (progress.attempts and self._has_sick_node(head)):
                 self._launch(run, head, now)
 
     def _launch(self, run: StepRun, head: Attempt, now: float) -> None:
