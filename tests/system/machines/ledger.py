@@ -88,7 +88,7 @@ def violations(acknowledged, jobs, lines):
 
 
 def step_violations(acknowledged, jobs, lines):
-    """The last attempt is the one that succeeded. Both its ranks ran, and its script got all their output or an error."""
+    """In the attempt that succeeded both ranks ran, and the script got all their output or an error."""
     said = defaultdict(lambda: defaultdict(list))
     for line in lines:
         said[line.job][int(line.attempt)].append(line.what)
