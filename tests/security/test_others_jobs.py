@@ -12,7 +12,7 @@ from treadle.model.job_spec import JobSpec
 from treadle.protocol.api import JobChange, Signal, TokenRequest
 
 pytestmark = pytest.mark.slow
-WAITS = JobSpec(["true"], "trial", "open", wait_for_nodes=True, labels={"no": "such"}, time_limit_s=7200)
+WAITS = JobSpec(["true"], "trial", queue="open", wait_for_nodes=True, labels={"no": "such"}, time_limit_s=7200)
 
 
 def commands_of(cluster, folder, user, *groups):
