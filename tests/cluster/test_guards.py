@@ -185,7 +185,7 @@ def test_a_job_that_filled_a_gap_cannot_keep_the_reserved_room():
 def test_a_users_jobs_hold_a_bounded_amount_of_input():
     sim, heavy = cluster(1, 4), bytes(8 << 20)
     for number in range(128):
-        sim.submit(f"j{number}", input=heavy)
+        sim.submit(f"j{number}", input=bytes([number + 1]) * len(heavy))
     with pytest.raises(Refused, match="1024 MiB of input"):
         sim.submit("more", input=heavy)
     sim.submit("other", input=heavy, user="bob")
@@ -201,4 +201,5 @@ def test_a_huge_environment_counts_against_its_user_and_a_usual_one_does_not(mon
         sim.submit(f"usual{number}", env={f"NAME{n}": "x" * 100 for n in range(100)})
     sim.submit("huge", env={"NAME": "x" * 600_000})
     with pytest.raises(Refused, match="environments"):
-        sim.submit("another", env={"NAME": "x" * 600_000})
+        sim.submit("another", env={"NAME": "y" * 600_000})
+    sim.submit("alike", env={"NAME": "x" * 600_000, "SEED": "1"})

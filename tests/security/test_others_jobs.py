@@ -1,15 +1,17 @@
 """What one user must not be able to do to another, or learn of them."""
 
 import json
+import re
 
 import pytest
+from msgspec.structs import replace
 
 from tests.agent.rig import needs_root
 from tests.security.test_tokens import person
 from tests.support.live import Site
-from treadle.model.errors import Forbidden, Refused
+from treadle.model.errors import Forbidden, InputError, Refused
 from treadle.model.job_spec import JobSpec
-from treadle.protocol.api import JobChange, Signal, TokenRequest
+from treadle.protocol.api import AuditQuery, JobChange, Selection, Signal, TokenRequest
 
 pytestmark = pytest.mark.slow
 WAITS = JobSpec(["true"], "trial", queue="open", wait_for_nodes=True, labels={"no": "such"}, time_limit_s=7200)
@@ -80,6 +82,19 @@ def test_a_selection_changes_only_the_jobs_that_were_meant(cluster, tmp_path):
     assert cancelled() == [True, True, True, False]
     commands_of(cluster, tmp_path, "lee", "leads")("cancel", "--queue", "open")
     assert all(cancelled())
+
+
+def test_a_large_selection_is_cancelled_and_audited_job_by_job(cluster, tmp_path):
+    ann, bob = person(cluster, "ann"), person(cluster, "bob")
+    first, others = ann.submit(WAITS), bob.submit(WAITS)
+    own = [first, *(ann.submit(replace(WAITS, after=(first,))) for _ in range(200))]
+    with pytest.raises(InputError, match="select jobs by"):
+        ann.cancel_selected(Selection())
+    assert "may not cancel 1 of" in commands_of(cluster, tmp_path, "ann")("cancel", "--user", "*", code=2).stderr
+    assert [cluster.api.job(job_id).state for job_id in (own[-1], others)] == ["cancelled", "waiting"]
+    entries = [entry.action for entry in cluster.api.audit(AuditQuery("ann", 10)).entries]
+    audited = re.findall(r"\d+", " ".join(each for each in entries if each.startswith("cancelled job")))
+    assert sorted(audited) == sorted(own)
 
 
 @needs_root

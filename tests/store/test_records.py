@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from treadle.model.containers import Cause, Outcome
 from treadle.model.credentials import AgentIdentity, AuditEntry
+from treadle.model.environments import Environment
 from treadle.model.errors import InputError
 from treadle.model.job_spec import JobSpec
 from treadle.model.jobs import Attempt, JobState, Progress, Submission, Turn
@@ -91,7 +92,7 @@ def test_unfinished_jobs_come_back_with_their_environments_and_open_attempts(new
     commit(reopen(), (Batch.put_attempt, ended))
 
     records = reopen()
-    assert records.unfinished_jobs() == [(submitted[1], progressed[2], [second])]
+    assert list(records.unfinished_jobs()) == [(submitted[1], progressed[2], [second])]
     assert records.attempts("2", 0, 10) == [ended, second]
     assert records.attempts("2", 0, 10, task=1) == records.attempts_at("2", [1, 7]) == [second]
     assert records.ended_counts() == [("root.a", JobState.SUCCEEDED, 1)]
@@ -130,8 +131,30 @@ def test_pruning_takes_the_oldest_and_keeps_an_environment_that_is_still_used(re
     commit(records, *job(1, finished_at=30.0), *job(2, finished_at=10.0, env=shared), *job(3, finished_at=20.0))
     commit(records, *job(4, env=shared))
     assert [records.prune(15.0, 9), records.prune(0.0, 1), records.prune(99.0, 9)] == [["2"], ["3"], ["1"]]
-    assert records.unfinished_jobs()[0][0].spec.env == shared
+    assert next(records.unfinished_jobs())[0].spec.env == shared
     assert records.database.query("SELECT COUNT(*) FROM environments") == [(1,)]
+
+
+def test_jobs_that_differ_a_little_share_their_variables_until_the_last_is_pruned(records):
+    base = {f"NAME{n}": "x" * 1000 for n in range(40)}
+    fields = [
+        {"env": base},
+        {"env": base, "input": b"its own"},
+        {"env": Environment(base, {"SEED": "3", "NAME0": None}), "script": b"#!/bin/sh"},
+    ]
+    specs = [JobSpec(["true"], explicit_env=tuple(base), **each) for each in fields]
+    for number, spec in enumerate(specs, 1):
+        (_, submission, _), progress = job(number)
+        commit(records, (Batch.put_submission, replace(submission, spec=spec), None), progress)
+    [(stored,)] = records.database.query("SELECT SUM(LENGTH(body)) FROM environments")
+    restored = [submission.spec for submission, _, _ in records.unfinished_jobs()]
+    assert (restored, stored < 42_000) == (specs, True)
+    assert restored[0].env is restored[1].env is restored[2].env.base
+    for number in (1, 2, 3):
+        assert records.whole_spec("3") == specs[2]
+        commit(records, job(number, finished_at=1.0)[1])
+        assert records.prune(9.0, 9) == [str(number)]
+    assert records.database.query("SELECT digest FROM environments UNION SELECT digest FROM environment_bases") == []
 
 
 def test_usage_adds_up_even_for_the_longest_queue_path(records):
@@ -158,7 +181,7 @@ def test_a_backup_is_of_one_moment_and_a_restore_skips_ids_and_epochs(new_store,
     reopen, target = new_store(), new_store()()
     writer, source = reopen(), reopen().database
     commit(writer, (Batch.put_fact, "identity", Identity("c", 3)), (Batch.put_fact, "last_job", 1), *job(1))
-    before, scan = writer.unfinished_jobs(), source.scan
+    before, scan = list(writer.unfinished_jobs()), source.scan
 
     def scan_while_jobs_arrive(table):
         yield from scan(table)
@@ -168,7 +191,7 @@ def test_a_backup_is_of_one_moment_and_a_restore_skips_ids_and_epochs(new_store,
     assert back_up(source, tmp_path / "backup") == 1
     backup = Sqlite(tmp_path / "backup", read_only=True)
     assert restore(backup, target.database, id_gap=100) == 1
-    assert (target.unfinished_jobs(), target.fact("last_job", int)) == (before, 101)
+    assert (list(target.unfinished_jobs()), target.fact("last_job", int)) == (before, 101)
     assert target.fact("identity", Identity).epoch > 3 + 1_000_000
     with pytest.raises(InputError, match="already holds a cluster"):
         restore(backup, target.database, id_gap=0)

@@ -38,7 +38,7 @@ class Api:
 
     def submit(self, spec: JobSpec, on_notice: Callable[[str], None] = lambda notice: None) -> str:
         if spec.is_allocation and self.connection.chosen:  # Or its steps would look for it in another cluster.
-            spec = replace(spec, env=spec.env | {"TREADLE_CLUSTER": self.connection.chosen})
+            spec = replace(spec, env={**spec.env, "TREADLE_CLUSTER": self.connection.chosen})
         answer = self._call("POST", "/jobs", api.Submitted, spec, headers=_idempotency_header() | _task_header())
         if answer.notice:
             on_notice(answer.notice)
@@ -134,6 +134,9 @@ class Api:
 
     def cancel(self, job_id: str, unless_started: bool = False, tasks: str | None = None) -> JobReport:
         return self._call("POST", f"{_job(job_id)}/cancel", JobReport, api.Cancel(unless_started, tasks))
+
+    def cancel_selected(self, selection: api.Selection) -> api.Cancelled:
+        return self._call("POST", "/cancel", api.Cancelled, selection, long_poll_s=300)
 
     def requeue(self, job_id: str, tasks: str | None = None, hold: bool = False) -> JobReport:
         return self._call("POST", f"{_job(job_id)}/requeue", JobReport, api.Requeue(tasks, hold))

@@ -6,8 +6,8 @@ from typing import Literal, TypedDict
 
 class JobOptions(TypedDict, total=False):
     name: str
-    comment: str
     queue: str
+    comment: str
     memory: int | str
     vcores: float
     resources: Mapping[str, int]

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from treadle.cluster import validation
 from treadle.cluster.jobs.asks import shape_of
+from treadle.cluster.jobs.payloads import Payloads
 from treadle.cluster.model_limits import check_models
 from treadle.cluster.queue_terms import allowed_priority, check_labels, check_takes_another
 from treadle.cluster.state import State
@@ -30,7 +31,8 @@ def records_for(state: State, job_id: str, spec: JobSpec, who: Principal, now: f
     check_variables(spec)
     if (count := state.scheduler.jobs_of(who.user)) >= state.rules.max_jobs_per_user:
         raise Refused(f"{who.user} has {count:,} jobs, which is max_jobs_per_user; an array or a sweep counts as one")
-    if state.jobs.bytes_of[who.user] + spec.carried_bytes() > MAX_CARRIED_BYTES:
+    payloads = state.jobs.payloads.get(who.user) or Payloads()
+    if payloads.bytes_with(spec := payloads.shared(spec)) > MAX_CARRIED_BYTES:
         raise Refused(
             f"{who.user}'s jobs would hold over {MAX_CARRIED_BYTES >> 20} MiB of input, lists and environments; "
             "pass the names of files, or let some jobs end first"

@@ -7,13 +7,15 @@ import asyncio
 import logging
 import math
 import time
+from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Final
 
 from msgspec.structs import replace
 
+from treadle.cluster.job_view import JobView
 from treadle.config.settings.schema import ManagerSettings
 from treadle.manager.agents.dispatch import Dispatcher, Outbox
 from treadle.manager.job_log import log_jobs
@@ -47,6 +49,7 @@ class Manager:
         self.cluster, self.identity, self.queues, self.job_ids = recovered
         self.request_keys = RequestKeys()
         self.view = self.cluster.view
+        self._live_ids = sorted(map(int, self.view.jobs))
         self.agents = Dispatcher(self.cluster, settings, self.wake)
         self.usage: dict[str, Usage] = {}
         """Of running containers, as last measured."""
@@ -120,6 +123,11 @@ class Manager:
             return found
         raise NotFound(f"there is no job {job_id[:40]}; `treadle jobs --all` lists those that are kept")
 
+    def jobs_after(self, last_id: int) -> Iterator[JobView]:
+        """Those in memory and on disk, by rising id. Reaching the first costs nothing, however many come before it."""
+        ids = self._live_ids
+        return (self.view.jobs[str(ids[at])] for at in range(bisect_right(ids, last_id), len(ids)))
+
     async def ended(self, job_id: str, timeout_s: float) -> None:
         """Returns when the job's end is on disk, or the time is up."""
         await self.any_ended([job_id], timeout_s)
@@ -161,6 +169,10 @@ class Manager:
             self.usage.pop(attempt.container, None)
         for run in (*effects.submitted, *effects.new_steps):
             self.request_keys.note_stored(run.submission.user, run.id)
+        for run in effects.submitted:
+            insort(self._live_ids, int(run.id))  # YARN's clients may submit out of turn.
+        for run in finished:
+            del self._live_ids[bisect_left(self._live_ids, int(run.id)) : bisect_right(self._live_ids, int(run.id))]
         for run in (*finished, *(step for step in effects.steps.values() if step.progress.state.is_final)):
             self.cluster.jobs.forget(run.id)
             for ended in self._ends.pop(run.id, ()):

@@ -39,6 +39,12 @@ class TaskArray:
             raise InputError(f"the array {text[:80]!r} names the index {index} twice")
         return array
 
+    @staticmethod
+    @lru_cache(maxsize=64)  # Most jobs have one task, and so share one array.
+    def counting(count: int) -> "TaskArray":
+        """The indexes from 0."""
+        return TaskArray([range(count)])
+
     def index(self, position: int) -> int:
         part = bisect_right(self._ends, position)
         return self._ranges[part][position - self._ends[part]]

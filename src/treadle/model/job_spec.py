@@ -5,7 +5,7 @@ job files' keys, Python's keywords, scenarios' keys and what a history keeps.
 """
 
 import re
-from collections.abc import Collection, Sized
+from collections.abc import Mapping
 from typing import Annotated, Final, Literal, get_args
 
 from msgspec import Meta, Struct
@@ -23,7 +23,6 @@ from treadle.model.units import MAX_DURATION_S, MAX_MEMORY_MIB
 MAX_GANG: Final = 10_000
 MAX_INPUT_BYTES: Final = 8 << 20
 MAX_SCRIPT_BYTES: Final = 2 << 20
-USUAL_BYTES: Final = 32 << 10
 _PLAIN_PATH: Final = re.compile(r"[\w./+~][\w./+~-]*")
 
 Name = Annotated[str, Meta(min_length=1, max_length=255, pattern=r"^[^\x00]*$")]
@@ -103,10 +102,10 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     # The help lists the options in this order.
     command: Annotated[list[Argument], Meta(min_length=1), PRIVATE]
     name: Annotated[Name | None, HISTORY, Option("--name", "text", "Shown in listings.")] = None
-    comment: Annotated[Comment | None, PRIVATE, Option("--comment", "text", "A note that every user can read.")] = None
     queue: Annotated[QueueName | None, SCENARIOS, Option("--queue -q", "text", "Else the placement rules choose.")] = (
         None
     )
+    comment: Annotated[Comment | None, PRIVATE, Option("--comment", "text", "A note that every user can read.")] = None
 
     memory_mib: Annotated[
         Memory | None, SCENARIOS, Option("--memory", "memory", "For each task, and enforced. Else its cores' share.")
@@ -266,7 +265,7 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     priority: Annotated[Priority, SCENARIOS, Option("--priority", "int", "Within its queue, higher starts first.")] = 0
 
     env: Annotated[
-        dict[VariableName, Argument],
+        Mapping[VariableName, Argument],
         PRIVATE,
         Option("--env", "variables", "Beside your own environment, which tasks get.", "NAME=VALUE"),
     ] = {}
@@ -349,13 +348,6 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
         """The patterns that name its tasks' standard streams."""
         return [pattern for pattern in (self.output, self.error, self.input_file) if pattern is not None]
 
-    def carried_bytes(self) -> int:
-        """About what its large parts take of the manager's memory. The limit on jobs covers what any job has."""
-        places = (self.prefer_nodes, self.prefer_racks, self.on_nodes, self.avoid_nodes)
-        texts = (self.command, self.env, self.env.values(), self.env_templates.values(), *places)
-        unusual = max(0, sum(map(_bytes_of, (*texts, self.explicit_env, self.binary_env))) - USUAL_BYTES)
-        return unusual + len(self.input) + len(self.script) + sum(map(_bytes_of, self.grid.values()))
-
 
 DECLARATIONS: Final = {field: get_args(hint)[1:] for field, hint in JobSpec.__annotations__.items()}
 SCENARIO_FIELDS: Final = [field for field, declared in DECLARATIONS.items() if SCENARIOS in declared]
@@ -393,10 +385,6 @@ STEP_FIELDS: Final = frozenset(
 """What a step may set. The rest is its allocation's."""
 
 
-def _bytes_of(texts: Collection[Sized]) -> int:
-    return 64 * len(texts) + sum(map(len, texts))
-
-
 def job_name(given: str | None, command: list[str]) -> str:
     """Every user sees it. A first word that is no plain path, such as `PASSWORD=x`, may hold a secret."""
     return given or (command[0].rpartition("/")[2][:255] if _PLAIN_PATH.fullmatch(command[0]) else "") or "command"
@@ -411,7 +399,7 @@ def dependencies_of(spec: JobSpec, follows: bool = False) -> Depends:
 def array_of(spec: JobSpec) -> TaskArray:
     if spec.array is not None:
         return TaskArray.parse(spec.array)
-    return TaskArray([range(combinations(spec.grid) if spec.count is None else spec.count)])
+    return TaskArray.counting(combinations(spec.grid) if spec.count is None else spec.count)
 
 
 def own_ids(spec: JobSpec) -> int:

@@ -130,7 +130,7 @@ class Progress(Struct, omit_defaults=True):
     ending: JobState | None = None
     """The state that it takes once its containers, which have been told to stop, are gone."""
     awaits: Awaits | None = None
-    waiting_for: list[str] = []
+    waiting_for: tuple[str, ...] = ()
     """Only in store format 1. It is read into `awaits`."""
     followed: JobState | None = None
     started_at: float | None = None
@@ -140,7 +140,7 @@ class Progress(Struct, omit_defaults=True):
     fresh: TaskSet | None = None
     """Those that may have theirs. `None` while tasks simply go in the array's order, so that it is all from `begun`."""
     again: list[Turn] = []
-    delayed: list[tuple[float, Turn]] = []
+    delayed: tuple[tuple[float, Turn], ...] = ()
     """Retries that are not due yet, soonest first."""
     restarting: Turn | None = None
     """The next turn of a gang whose tasks are being stopped."""
@@ -148,7 +148,7 @@ class Progress(Struct, omit_defaults=True):
     failed: int = 0
     cancelled: int = 0
     """The tasks in `cancellations` that no longer run."""
-    cancellations: list[Cancellation] = []
+    cancellations: tuple[Cancellation, ...] = ()
     cancelled_by: str | None = None
     """Who cancelled the whole job, or else the last to cancel some of it."""
     preempted: int = 0
@@ -163,7 +163,7 @@ class Progress(Struct, omit_defaults=True):
     unkept_bytes: int = 0
     launch_failed: bool = False
     """Its message and timeline may then quote its command, which is not for other users."""
-    out_of_touch: "list[Attempt]" = []
+    out_of_touch: "tuple[Attempt, ...]" = ()
     """Attempts that were given up with their node. They count again if it returns before their tasks begin anew."""
     imposed: dict[Control, Imposed] = {}
     rerun_as: str | None = None
@@ -174,7 +174,7 @@ class Progress(Struct, omit_defaults=True):
         if self.waiting_for:
             on: On = "end" if self.followed else "success"
             groups = [[Condition(Dependency(job_id, on))] for job_id in self.waiting_for]
-            self.awaits, self.waiting_for = Awaits(groups), []
+            self.awaits, self.waiting_for = Awaits(groups), ()
 
     def former_size_of(self, attempt: "Attempt") -> tuple[int, Size] | None:
         """Its entry in `former_sizes`, if it began before the job got its present size."""

@@ -1,6 +1,6 @@
 """The tasks of a batch job that have yet to start, or to start again."""
 
-from bisect import bisect_right, insort
+from bisect import bisect_right
 from collections.abc import Iterable
 from itertools import chain
 from operator import itemgetter
@@ -72,14 +72,15 @@ class WaitingTasks:
         if due_at is None:
             self._progress.again += turns
         else:
-            for turn in turns:
-                insort(self._progress.delayed, (due_at, turn), key=itemgetter(0))
+            delayed = self._progress.delayed
+            at = bisect_right(delayed, due_at, key=itemgetter(0))
+            self._progress.delayed = (*delayed[:at], *((due_at, turn) for turn in turns), *delayed[at:])
 
     def release_retries(self, now: float) -> None:
         progress = self._progress
         due = bisect_right(progress.delayed, now, key=itemgetter(0))
         progress.again += (turn for _, turn in progress.delayed[:due])
-        del progress.delayed[:due]
+        progress.delayed = progress.delayed[due:]
 
     def add_fresh(self, tasks: TaskSet) -> None:
         self._progress.fresh = fresh = self._fresh()
@@ -92,8 +93,8 @@ class WaitingTasks:
         turns = [*progress.again, *(turn for _, turn in progress.delayed)]
         removed = self._tasks_of(turn for turn in turns if position(turn.task) in chosen)
         progress.again = [turn for turn in progress.again if position(turn.task) not in chosen]
-        progress.delayed = [(at, turn) for at, turn in progress.delayed if position(turn.task) not in chosen]
-        progress.out_of_touch = [each for each in progress.out_of_touch if position(each.turn.task) not in chosen]
+        progress.delayed = tuple((at, turn) for at, turn in progress.delayed if position(turn.task) not in chosen)
+        progress.out_of_touch = tuple(each for each in progress.out_of_touch if position(each.turn.task) not in chosen)
         for tasks in (
             progress.fresh,
             *((progress.awaits.blocked, progress.awaits.stranded) if progress.awaits else ()),

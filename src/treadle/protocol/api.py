@@ -114,6 +114,26 @@ class Cancel(Request, frozen=True):
     """Only these, written as an array is: `3,7-9`. The rest go on."""
 
 
+class Selection(Request, frozen=True):
+    """Of the jobs that wait or run, those that match all that is given. Something must be."""
+
+    user: Name | None = None
+    """`*` is everyone. Without it, a name selects only the caller's own jobs."""
+    name: Annotated[str, Meta(max_length=1024)] | None = None
+    """`*`, `?` and `[...]` match as in a shell."""
+    states: Annotated[tuple[JobState, ...], Meta(max_length=16)] = ()
+    queue: Annotated[str, Meta(max_length=4096)] | None = None
+    """This queue and all below it."""
+
+
+class Cancelled(Struct):
+    count: int
+    stopping: list[str]
+    """Those of them whose processes are not gone yet."""
+    left_alone: int
+    """Other users' jobs that match, and were not meant or may not be changed."""
+
+
 class Requeue(Request, frozen=True):
     tasks: str | None = None
     """Only these, written as an array is."""

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from sys import intern
 from typing import Final
 
 from treadle.model.constraints import Constraint
@@ -99,6 +100,8 @@ class User:
 
 
 class Job(Schedulable):
+    __slots__ = ("accounts", "admitted", "asks", "containers", "id", "leaf", "offered", "tags", "user")
+
     def __init__(self, id: str, sequence: int, leaf: Queue, user: User, priority: int, tags: tuple[str, ...]) -> None:
         super().__init__("", None)
         self.id = id
@@ -118,7 +121,7 @@ class Job(Schedulable):
         self.leaf = leaf
         self.parent = parent = leaf.parent_for(self.user.name)
         self.scaled_as = leaf
-        self.path = f"{leaf.path}/{self.user.name}"
+        self.path = intern(f"{leaf.path}/{self.user.name}")
         self.branch = [*parent.branch, self]
         self.accounts = [self.user.used, *[node.used for node in self.branch]]
         """The totals that its containers count in."""

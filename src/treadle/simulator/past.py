@@ -144,7 +144,7 @@ def _from(began_at_s: float, taken_s: float, job: PastJob) -> PastJob:
         for each in (_of_a_gang(job.attempts) if job.spec.gang else job.attempts)
     ]
     count = job.spec.count or 1
-    array = TaskArray([range(count)]) if job.indexes is None else TaskArray.parse(job.indexes)
+    array = TaskArray.counting(count) if job.indexes is None else TaskArray.parse(job.indexes)
     if job.kind == "tasks" and any(array.find(attempt.task) is None for attempt in attempts):
         # Format 1 does not say which indexes a job had, but its tasks began in their order.
         places = {task: place for place, task in enumerate(dict.fromkeys(attempt.task for attempt in attempts))}

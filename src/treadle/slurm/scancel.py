@@ -1,16 +1,17 @@
 """`scancel`: cancel jobs, tasks or steps, or send them a signal."""
 
+import glob
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
-from itertools import groupby
+from itertools import groupby, product
 from typing import Final
 
 from treadle.client.api import Api
 from treadle.model.errors import Refused, TreadleError, Unreachable
 from treadle.model.jobs import JobState
 from treadle.model.signals import SignalName, SignalTarget, signal_name
-from treadle.protocol.api import Signal, TasksQuery
+from treadle.protocol.api import Selection, Signal, TasksQuery
 from treadle.slurm import getopt
 from treadle.slurm.cluster import check_clusters, open_api
 from treadle.slurm.errors import UsageError, complain
@@ -54,6 +55,8 @@ def main(arguments: list[str]) -> int:
     check_clusters(given)
     signal = signal_name(given["signal"] or "") if "signal" in given else None
     api = open_api()
+    if not (ids or signal) and given.keys().isdisjoint(("account", "qos", "nodelist", "verbose")):
+        _cancel_whole_jobs(api, given)
     jobs, code = _find(api, ids, given), 0
     if "quiet" not in given and (signal or "verbose" in given):
         found = {name for job in jobs for name in (job.job.id, job.task.id)}
@@ -73,10 +76,28 @@ def main(arguments: list[str]) -> int:
     return code
 
 
+def _cancel_whole_jobs(api: Api, given: Mapping[str, str | None]) -> None:
+    """There may be a great many. What it leaves, such as the waiting tasks of an array that runs, is then listed."""
+    if "PENDING" not in _states(given):
+        return
+    name = listed_in(given, "name") and glob.escape(given["name"] or "")
+    queues = tuple(map(Partitions(api).path_of, listed_in(given, "partition")))
+    for user, queue in product(_users(api, [], given) or ["*"], queues or [None]):
+        api.cancel_selected(Selection(user, name or None, (JobState.WAITING,) * ("state" in given), queue))
+
+
+def _states(given: Mapping[str, str | None]) -> Collection[str]:
+    return parse_states(",".join(listed_in(given, "state")) or "all")
+
+
+def _users(api: Api, ids: list[JobId], given: Mapping[str, str | None]) -> tuple[str, ...]:
+    """With none, it is everyone."""
+    users = chosen_users(api, given)
+    return (me.user,) if not (ids or users) and not (me := api.whoami()).is_admin else users
+
+
 def _find(api: Api, ids: list[JobId], given: Mapping[str, str | None]) -> list[Job]:
-    states, users = parse_states(",".join(listed_in(given, "state")) or "all"), chosen_users(api, given)
-    if not (ids or users) and not (me := api.whoami()).is_admin:
-        users = (me.user,)
+    states, users = _states(given), _users(api, ids, given)
     partitions = Partitions(api)
     query = TasksQuery(
         jobs=selection(ids),

@@ -10,13 +10,15 @@ from msgspec.msgpack import encode
 from msgspec.structs import asdict, replace
 
 from treadle.model.credentials import AgentIdentity, AuditEntry, Grant, HeldToken
-from treadle.model.job_spec import job_name
+from treadle.model.environments import Changes, layers_of
+from treadle.model.job_spec import JobSpec, job_name
 from treadle.model.jobs import Attempt, Progress, Submission
 from treadle.model.nodes import NodeRecord
 from treadle.model.resources import Size
 from treadle.model.windows import WindowRecord
 
 DAY_S: Final = 86400
+FEW_EXPLICIT: Final = 32
 WINDOW_FACT: Final = "window/"
 
 UsageKey = tuple[int, str, str, str]
@@ -40,10 +42,21 @@ class Bulk(Struct, omit_defaults=True):
     script: bytes = b""
 
 
+class BulkRow(Bulk, omit_defaults=True):
+    """A job's variables have a row of their own, its base, which jobs share though they differ in all the rest."""
+
+    base: str | None = None
+    changes: Changes = {}
+    """To the variables of its base."""
+    explicit_env: tuple[str, ...] = ()
+    """With the variables, if they are many: the API's callers give all of theirs on purpose."""
+
+
 class Batch:
     def __init__(self) -> None:
         self.rows: dict[str, list[tuple[object, ...]]] = defaultdict(list)
         """By statement."""
+        self._bulk_rows: set[str] = set()
 
     def __bool__(self) -> bool:
         return bool(self.rows)
@@ -72,9 +85,11 @@ class Batch:
 
     def put_submission(self, submission: Submission, request_key: str | None) -> None:
         spec = submission.spec
-        environment = encode(Bulk(spec.env, spec.grid, spec.input, spec.binary_env, spec.script))
-        digest = hashlib.sha256(environment).hexdigest()
-        self._add("INSERT INTO environments VALUES (?, ?) ON CONFLICT DO NOTHING", digest, environment)
+        variables, changes = layers_of(spec.env)
+        digest = self._put_bulk(BulkRow(dict(variables), explicit_env=_many_explicit(spec)))
+        rest = BulkRow({}, spec.grid, spec.input, spec.binary_env, spec.script, digest, changes)
+        if rest != BulkRow(base=digest):
+            digest = self._put_bulk(rest)
         self._add(
             "INSERT INTO submissions VALUES (?, ?, ?, ?, ?, ?)",
             int(submission.id),
@@ -145,9 +160,22 @@ class Batch:
             *(day, hashlib.sha256(encode(names)).hexdigest(), *names, seconds),
         )
 
+    def _put_bulk(self, row: BulkRow) -> str:
+        if (digest := hashlib.sha256(body := encode(row)).hexdigest()) not in self._bulk_rows:
+            self._bulk_rows.add(digest)
+            self._add("INSERT INTO environments VALUES (?, ?) ON CONFLICT DO NOTHING", digest, body)
+            if row.base is not None:
+                self._add("INSERT INTO environment_bases VALUES (?, ?) ON CONFLICT DO NOTHING", digest, row.base)
+        return digest
+
     def _add(self, statement: str, *row: object) -> None:
         self.rows[statement].append(row)
 
 
 def _body_of(submission: Submission) -> bytes:
-    return encode(replace(submission, spec=replace(submission.spec, **asdict(Bulk()))))
+    spec = replace(submission.spec, **asdict(Bulk()))
+    return encode(replace(submission, spec=replace(spec, explicit_env=()) if _many_explicit(spec) else spec))
+
+
+def _many_explicit(spec: JobSpec) -> tuple[str, ...]:
+    return spec.explicit_env if len(spec.explicit_env) > FEW_EXPLICIT else ()

@@ -39,6 +39,8 @@ MIGRATIONS: Final = {
 CREATE TABLE steps (
     step BIGINT PRIMARY KEY, job BIGINT NOT NULL, owner TEXT NOT NULL, request_key TEXT, is_open INTEGER NOT NULL,
     submission BLOB NOT NULL, progress BLOB);
+CREATE TABLE environment_bases (digest TEXT PRIMARY KEY, base TEXT NOT NULL);
+CREATE INDEX environments_by_base ON environment_bases (base);
 CREATE INDEX steps_by_job ON steps (job, step);
 CREATE INDEX open_steps ON steps (step) WHERE is_open = 1;
 CREATE UNIQUE INDEX steps_by_key ON steps (owner, request_key);

@@ -1,20 +1,20 @@
 """Reading and writing the records. Every method blocks; `Store` runs them on its thread."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Iterator, Sequence
 from typing import Final, TypeVar
 
 import msgspec
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from treadle.model.credentials import AuditEntry
+from treadle.model.environments import Environment
 from treadle.model.errors import InputError, NotFound
 from treadle.model.job_spec import JobSpec
 from treadle.model.jobs import Attempt, JobState, Progress, Submission
 from treadle.model.nodes import NodeRecord
 from treadle.model.windows import WindowRecord
-from treadle.store.batch import WINDOW_FACT, Batch, Bulk, UsageKey
+from treadle.store.batch import WINDOW_FACT, Batch, Bulk, BulkRow, UsageKey
 from treadle.store.database import Database
 
 T = TypeVar("T")
@@ -52,22 +52,29 @@ class Records:
     def windows(self) -> list[WindowRecord]:
         return self.select(WindowRecord, "facts WHERE name LIKE ?", f"{WINDOW_FACT}%")
 
-    def unfinished_jobs(self) -> list[tuple[Submission, Progress, list[Attempt]]]:
-        """Oldest first, each with its environment and the attempts that have not ended."""
+    def unfinished_jobs(self) -> Iterator[tuple[Submission, Progress, list[Attempt]]]:
+        """Oldest first, each with its environment and the attempts that have not ended.
+
+        They are read a few at a time, so that their reader can make them share what they have in common.
+        """
         query = self.database.query
         running: dict[int, list[Attempt]] = defaultdict(list)
         for job, body in query("SELECT job, body FROM attempts WHERE is_open = 1 ORDER BY job, serial"):
             running[job].append(self._decode(body, Attempt))
-        bulk_with = cache(self._bulk)
-        jobs = []
-        for job, digest, submitted, progressed in query(
-            "SELECT job, environment, s.body, p.body FROM submissions s JOIN progress p USING (job)"
-            " WHERE finished_at IS NULL ORDER BY job"
-        ):
-            submission, progress = self._decode(submitted, Submission), self._decode(progressed, Progress)
-            spec = replace(submission.spec, **asdict(bulk_with(digest)))
-            jobs.append((replace(submission, spec=spec), progress, running[job]))
-        return jobs
+        ids = [job for (job,) in query("SELECT job FROM progress WHERE finished_at IS NULL ORDER BY job")]
+        bulk: dict[str, BulkRow] = {}
+        for start in range(0, len(ids), _PARAMETERS_AT_ONCE):
+            some = ids[start : start + _PARAMETERS_AT_ONCE]
+            rows = query(
+                "SELECT job, environment, s.body, p.body FROM submissions s JOIN progress p USING (job)"
+                f" WHERE job IN ({', '.join('?' * len(some))}) ORDER BY job",
+                some,
+            )
+            self._read_bulk({digest for _, digest, _, _ in rows}, bulk)
+            for job, digest, submitted, progressed in rows:
+                submission = self._decode(submitted, Submission)
+                spec = _with_bulk(submission.spec, digest, bulk)
+                yield replace(submission, spec=spec), self._decode(progressed, Progress), running.pop(job, [])
 
     def unfinished_steps(self) -> list[tuple[Submission, Progress, list[Attempt]]]:
         return [
@@ -100,7 +107,8 @@ class Records:
         for digest, body in self.database.query(
             "SELECT environment, body FROM submissions WHERE job = ?", [int(job_id)]
         ):
-            return replace(self._decode(body, Submission).spec, **asdict(self._bulk(digest)))
+            spec = _with_bulk(self._decode(body, Submission).spec, digest, self._read_bulk({digest}, {}))
+            return replace(spec, env=dict(spec.env.items()))
         raise NotFound(f"job {job_id} is no longer kept")
 
     def succeeded_tasks(self, job_id: str, task: int | None = None) -> set[int]:
@@ -196,12 +204,19 @@ class Records:
                 room -= attempts
             for table in ("attempts", "progress", "submissions", "job_names"):
                 database.write(f"DELETE FROM {table} WHERE job = ?", [(job,) for job, _, _ in doomed])
-            database.write(
-                "DELETE FROM environments WHERE digest = ?"
-                " AND NOT EXISTS (SELECT 1 FROM submissions WHERE environment = digest)",
-                {(digest,) for _, _, digest in doomed},
-            )
+            self._prune_bulk({digest for _, _, digest in doomed})
         return [str(job) for job, _, _ in doomed] if due else None
+
+    def _prune_bulk(self, digests: set[str]) -> None:
+        """Those of these rows that nothing uses, and then their bases."""
+        unused = (
+            "NOT EXISTS (SELECT 1 FROM submissions WHERE environment = ?)"
+            " AND NOT EXISTS (SELECT 1 FROM environment_bases WHERE base = ?)"
+        )
+        statement = f"SELECT base FROM environment_bases WHERE digest IN ({', '.join('?' * len(digests))})"
+        bases = {base for (base,) in self.database.query(statement, list(digests))} if digests else set()
+        for table, some in (("environment_bases", digests), ("environments", digests | bases)):
+            self.database.write(f"DELETE FROM {table} WHERE digest = ? AND {unused}", [[each] * 3 for each in some])
 
     def _prune_steps(self, jobs: list[int]) -> list[str]:
         """Some of them, ahead of their jobs."""
@@ -215,9 +230,15 @@ class Records:
         rows = self.database.query(f"SELECT submission, progress FROM steps WHERE {clauses}", parameters)
         return [(self._decode(submitted, Submission), self._decode(progress, Progress)) for submitted, progress in rows]
 
-    def _bulk(self, digest: str) -> Bulk:
-        [bulk] = self.select(Bulk, "environments WHERE digest = ?", digest)
-        return bulk
+    def _read_bulk(self, digests: set[str], known: dict[str, BulkRow]) -> dict[str, BulkRow]:
+        """Adds these rows, and their bases, to those that are known."""
+        if wanted := [digest for digest in digests if digest not in known]:
+            statement = f"SELECT digest, body FROM environments WHERE digest IN ({', '.join('?' * len(wanted))})"
+            known |= {digest: self._decode(body, BulkRow) for digest, body in self.database.query(statement, wanted)}
+            if any(digest not in known for digest in wanted):
+                raise InputError(f"the store {self.database.name} is corrupt: a job's environment is missing")
+            self._read_bulk({base for digest in wanted if (base := known[digest].base)}, known)
+        return known
 
     def jobs_where(self, clauses: str, *parameters: object) -> list[tuple[Submission, Progress]]:
         statement = f"SELECT s.body, p.body FROM submissions s JOIN progress p USING (job) WHERE {clauses}"
@@ -235,6 +256,14 @@ class Records:
             raise InputError(
                 f"the store {self.database.name} is corrupt: a {kind.__name__} is unreadable ({error})"
             ) from None
+
+
+def _with_bulk(spec: JobSpec, digest: str, rows: dict[str, BulkRow]) -> JobSpec:
+    row = rows[digest]
+    base = rows[row.base or digest]
+    parts = {name: getattr(row, name) for name in Bulk.__struct_fields__}
+    parts["env"] = Environment(base.env, row.changes) if row.changes else base.env
+    return replace(spec, **parts, explicit_env=base.explicit_env or spec.explicit_env)
 
 
 def _is_id(text: str) -> bool:

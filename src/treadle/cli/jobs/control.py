@@ -7,17 +7,17 @@ from typing import Any
 
 import click
 
-from treadle.cli.jobs.selection import with_jobs
+from treadle.cli.jobs.selection import NONE_SELECTED, Chosen, note_left_alone, with_choice, with_jobs
 from treadle.cli.options import DURATION, MEMORY, TIME_LIMIT, all_of, wait_through_outages, with_api
 from treadle.cli.output.printing import json_option, note, print_json
 from treadle.cli.output.progress import progress_bars
 from treadle.client.api import Api
 from treadle.client.spec_builder import BadOption, Body, build_change
-from treadle.model.errors import InputError
+from treadle.model.errors import Forbidden, InputError, NotFound
 from treadle.model.jobs import JobState
 from treadle.model.queue_wording import priority_notice
 from treadle.model.reports import JobReport
-from treadle.protocol.api import JobChange, Rerun
+from treadle.protocol.api import Cancelled, JobChange, Rerun, Selection
 
 TIMED_OUT = 124
 CANCEL_PATIENCE_S = 30.0
@@ -73,22 +73,32 @@ def wait_with_progress(api: Api, jobs: list[JobReport], timeout_s: float) -> lis
 @click.option("--tasks", metavar="3,7-9", help="Only these tasks. The rest go on, and the job does not succeed.")
 @click.option("--no-wait", is_flag=True, help="Return once the order is on disk, before the processes are gone.")
 @with_api()
-@with_jobs(changes=True)
-def cancel(api: Api, jobs: list[JobReport], tasks: str | None, no_wait: bool) -> None:
+@with_choice()
+def cancel(api: Api, chosen: Chosen, tasks: str | None, no_wait: bool) -> None:
     """End every process of the jobs. They get SIGTERM, then SIGKILL after the grace period.
 
     Example: treadle cancel 7, or treadle cancel --name 'trial-*' --state waiting
     """
-    # Newest first, or a job could fail as a dependent, or start in freed room, before it is cancelled itself.
-    stopping = [api.cancel(job.id, tasks=tasks) for job in sorted(_not_ended(jobs), key=lambda job: -int(job.id))]
-    if tasks is not None:
-        return
-    if len(stopping) > 1:
-        note(f"cancelling {len(stopping)} jobs")
+    if chosen.ids or tasks is not None:
+        # Newest first, or a job could fail as a dependent, or start in freed room, before it is cancelled itself.
+        jobs = sorted(_not_ended(chosen.reports(api, changes=True)), key=lambda job: -int(job.id))
+        jobs = [api.cancel(job.id, tasks=tasks) for job in jobs]
+        done = Cancelled(len(jobs), [job.id for job in jobs if not job.state.is_final], 0)
+    else:
+        done = api.cancel_selected(
+            Selection(chosen.user, chosen.name, tuple(map(JobState, chosen.state)), chosen.queue)
+        )
+        note_left_alone(0 if chosen.user else done.left_alone)
+        if not (done.count or (chosen.user and done.left_alone)):
+            raise NotFound(NONE_SELECTED)
+    if done.count > 1 and tasks is None:
+        note(f"cancelling {done.count} jobs")
     deadline = time.monotonic() + CANCEL_PATIENCE_S
-    for job in () if no_wait else stopping:
-        if not job.state.is_final and not api.wait(job.id, deadline - time.monotonic()).state.is_final:
-            note(f"job {job.id} is still being stopped")
+    for job_id in () if no_wait or tasks is not None else done.stopping:
+        if not api.wait(job_id, deadline - time.monotonic()).state.is_final:
+            note(f"job {job_id} is still being stopped")
+    if chosen.user and done.left_alone:
+        raise Forbidden(f"you may not cancel {done.left_alone} of the selected jobs, which are other users'")
 
 
 @click.command()

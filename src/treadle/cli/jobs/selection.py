@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import wraps
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
@@ -18,6 +18,7 @@ from treadle.protocol.api import JobsQuery
 
 STATES = [state.value for state in JobState if state is not JobState.REJECTED]
 EVERYONE = "*"
+NONE_SELECTED = "no job is selected; `treadle jobs --all` lists them"
 filter_options = all_of(
     click.option("--user", "-u", help="Select this user's jobs; '*' is everyone's."),
     click.option("--name", metavar="PATTERN", help="Select by name; * and ? match as in a shell."),
@@ -48,28 +49,61 @@ def matching(
     ]
 
 
-def with_jobs(ended_too: bool = False, only_one: bool = False, changes: bool = False) -> Callable[[Command], Command]:
-    """Under `with_api`: gives the command its jobs, or with `only_one` the newest that is selected."""
+class Chosen(NamedTuple):
+    """Either ids, or the filters."""
+
+    ids: tuple[str, ...]
+    user: str | None
+    name: str | None
+    state: tuple[str, ...]
+    queue: str | None
+
+    def reports(self, api: Api, ended_too: bool = False, changes: bool = False) -> list[JobReport]:
+        jobs = [api.job(job_id) for job_id in self.ids] or matching(api, ended_too, *self[1:])
+        if not (self.ids or self.user):
+            jobs = _without_other_users(api, jobs, changes, by_name=self.name is not None)
+        if not jobs:
+            raise NotFound(NONE_SELECTED)
+        return jobs
+
+
+def with_choice(only_one: bool = False) -> Callable[[Command], Command]:
+    """Under `with_api`: gives the command a `Chosen`."""
 
     def decorate(command: Command) -> Command:
         @click.argument("ids", metavar="[ID]" if only_one else "[ID]...", nargs=-1)
         @filter_options
         @wraps(command)
-        def selected(api: Api, ids: tuple[str, ...], **arguments: Any) -> None:
-            filters = {name: arguments.pop(name) for name in ("user", "name", "state", "queue")}
-            if bool(ids) == any(filters.values()) or (only_one and len(ids) > 1):
+        def choosing(api: Api, /, **arguments: Any) -> None:
+            chosen = Chosen(*map(arguments.pop, Chosen._fields))
+            if bool(chosen.ids) == any(chosen[1:]) or (only_one and len(chosen.ids) > 1):
                 what = "one job's id" if only_one else "the ids of jobs"
                 raise InputError(f"give {what}, or else select with --user, --name, --state or --queue")
-            jobs = [api.job(job_id) for job_id in ids] or matching(api, ended_too, **filters)
-            if not (ids or filters["user"]):
-                jobs = _without_other_users(api, jobs, changes, by_name=filters["name"] is not None)
-            if not jobs:
-                raise NotFound("no job is selected; `treadle jobs --all` lists them")
-            command(api, (jobs[0] if ids else api.job(jobs[-1].id)) if only_one else jobs, **arguments)
+            command(api, chosen, **arguments)
+
+        return choosing
+
+    return decorate
+
+
+def with_jobs(ended_too: bool = False, only_one: bool = False, changes: bool = False) -> Callable[[Command], Command]:
+    """Under `with_api`: gives the command its jobs, or with `only_one` the newest that is selected."""
+
+    def decorate(command: Command) -> Command:
+        @with_choice(only_one)
+        @wraps(command)
+        def selected(api: Api, chosen: Chosen, **arguments: Any) -> None:
+            jobs = chosen.reports(api, ended_too, changes)
+            command(api, (jobs[0] if chosen.ids else api.job(jobs[-1].id)) if only_one else jobs, **arguments)
 
         return selected
 
     return decorate
+
+
+def note_left_alone(count: int) -> None:
+    if count:
+        note(f"jobs of other users that match, and are left alone: {count}; --user selects theirs")
 
 
 def _without_other_users(api: Api, found: list[JobReport], changes: bool, by_name: bool) -> list[JobReport]:
@@ -86,8 +120,7 @@ def _without_other_users(api: Api, found: list[JobReport], changes: bool, by_nam
         queues = {job.queue for job in found if job.user != me.user}
         administered = queues if me.is_admin else {path for path in queues if _administers(api, path)}
         meant = [job for job in found if job.user == me.user or job.queue in administered]
-    if len(meant) < len(found):
-        note(f"jobs of other users that match, and are left alone: {len(found) - len(meant)}; --user selects theirs")
+    note_left_alone(len(found) - len(meant))
     return meant
 
 

@@ -1,9 +1,11 @@
 """The one place where requirements become the scheduler's asks."""
 
 import math
+from functools import lru_cache
 from typing import Final
 
 from treadle.model.applications import RequestKey
+from treadle.model.hardware import Wants
 from treadle.model.requirements import Requirements
 from treadle.model.resources import Resources
 from treadle.scheduling.work import Ask, Job, Shape
@@ -13,7 +15,14 @@ NO_NAMES: Final[frozenset[str]] = frozenset()
 
 
 def shape_of(needs: Requirements) -> Shape:
-    return Shape(Resources.from_size(needs.size), needs.labels, needs.wants, needs.exclusive)
+    return _shape(tuple(needs.size.items()), tuple(needs.labels.items()), needs.wants, needs.exclusive)
+
+
+@lru_cache(maxsize=1024)  # A shape never changes, and is a fifth of what a waiting job takes.
+def _shape(
+    size: tuple[tuple[str, float], ...], labels: tuple[tuple[str, str], ...], wants: Wants, alone: bool
+) -> Shape:
+    return Shape(Resources.from_size(dict(size)), dict(labels), wants, alone)
 
 
 def new_ask(job: Job, needs: Requirements, key: RequestKey, is_master: bool = False) -> Ask:

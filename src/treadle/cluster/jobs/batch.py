@@ -59,7 +59,7 @@ class BatchRun(JobRun):
             progress.former_sizes += ((progress.attempts, self.submission.size),)
             self._former_asks = {**self._former_asks, progress.attempts: former}
         if submission.spec.gang:  # Its tasks must all be alike.
-            progress.out_of_touch = []
+            progress.out_of_touch = ()
         self.submission = submission
         self._former_asks = {count: ask for count, ask in self._former_asks.items() if ask.running}
         self.job.asks = [ask for ask in self.job.asks if ask.running]
@@ -91,7 +91,7 @@ class BatchRun(JobRun):
         progress, turn = self.progress, self.waiting.take()
         if progress.out_of_touch:
             others = () if self.submission.spec.gang else progress.out_of_touch
-            progress.out_of_touch = [attempt for attempt in others if attempt.turn.task != turn.task]
+            progress.out_of_touch = tuple(attempt for attempt in others if attempt.turn.task != turn.task)
         attempt = Attempt(container.id, self.id, progress.attempts, turn, container.node.name, now)
         self._count_start(attempt)
         return attempt
@@ -133,7 +133,7 @@ class BatchRun(JobRun):
         tasks = waited | self.array.tasks_with(singly(each.turn.task for each in self.running_among(chosen)))
         if tasks:
             if (record := next((each for each in progress.cancellations if each.by == by), None)) is None:
-                progress.cancellations.append(record := Cancellation(by, now, TaskSet()))
+                progress.cancellations += (record := Cancellation(by, now, TaskSet()),)
             record.at_s = now
             record.tasks.add(tasks)
             progress.cancelled, progress.cancelled_by = progress.cancelled + len(waited), by or progress.cancelled_by
@@ -153,7 +153,7 @@ class BatchRun(JobRun):
         if not found or progress.ending or (is_gang and len(found) < len(progress.out_of_touch)):
             return []
         tasks = {attempt.turn.task for attempt in found}
-        progress.out_of_touch = [attempt for attempt in progress.out_of_touch if attempt.turn.task not in tasks]
+        progress.out_of_touch = tuple(each for each in progress.out_of_touch if each.turn.task not in tasks)
         progress.again = [] if is_gang else [turn for turn in progress.again if turn.task not in tasks]
         if is_gang:
             progress.succeeded = self.array.count - len(found)

@@ -25,7 +25,7 @@ class NodeBackoff:
         if node not in ask.avoid_nodes and open_nodes & ~scheduler.index.nodes_in("node", node):
             scheduler.set_avoided(ask, ask.avoid_nodes | {node}, now)
             self._ends.append((now + BACKOFF_S, run, node))
-            run.backoffs[node] = now + BACKOFF_S
+            run.backoffs = {**run.backoffs, node: now + BACKOFF_S}
 
     def next_end(self) -> float:
         return self._ends[0][0] if self._ends else math.inf
@@ -33,6 +33,6 @@ class NodeBackoff:
     def end_due(self, now: float) -> None:
         while self.next_end() <= now:
             _, run, node = self._ends.popleft()
-            del run.backoffs[node]
+            run.backoffs = {name: until for name, until in run.backoffs.items() if name != node}
             if not run.progress.state.is_final:
                 self._scheduler.set_avoided(run.ask, run.ask.avoid_nodes - {node}, now)

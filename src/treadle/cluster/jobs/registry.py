@@ -17,6 +17,7 @@ from treadle.cluster.jobs.dependencies import Dependencies, hear, record_awaits
 from treadle.cluster.jobs.lifecycle import Stage, Trigger, as_it_counts
 from treadle.cluster.jobs.neighbours import Neighbours
 from treadle.cluster.jobs.node_backoff import NodeBackoff
+from treadle.cluster.jobs.payloads import Payloads
 from treadle.cluster.jobs.run import JobRun
 from treadle.model.constraints import neighbours
 from treadle.model.containers import Cause, Outcome
@@ -42,7 +43,8 @@ class Jobs:
         """Those that have not ended, by container."""
         self.ended_in: dict[str, Counter[JobState]] = defaultdict(Counter)
         """By the path of the leaf, which may since have gone."""
-        self.bytes_of: Counter[str] = Counter()
+        self.payloads: dict[str, Payloads] = {}
+        """By user, for those who have a job."""
         self.held_queues: frozenset[str] = frozenset()
         self.backoff = NodeBackoff(scheduler)
         self.neighbours = Neighbours(scheduler, self.by_id)
@@ -76,6 +78,8 @@ class Jobs:
     def restore(self, jobs: Iterable[tuple[Submission, Progress, list[Attempt]]], now: float) -> None:
         """Oldest first, after their nodes."""
         for submission, progress, attempts in jobs:
+            if payloads := self.payloads.get(submission.user):
+                submission = replace(submission, spec=payloads.shared(submission.spec))
             run = self._enter(submission, progress, now)
             self.dependencies.add(run)
             if progress.started_at is not None:
@@ -91,7 +95,9 @@ class Jobs:
 
     def forget(self, job_id: str) -> None:
         if run := self.by_id.pop(job_id, None):
-            self.bytes_of[run.submission.user] -= run.submission.spec.carried_bytes()
+            (payloads := self.payloads[run.submission.user]).remove(run.submission.spec)
+            if not payloads.jobs:
+                del self.payloads[run.submission.user]
 
     def resize(self, run: BatchRun, submission: Submission, now: float) -> None:
         """Then `advance` it."""
@@ -258,7 +264,7 @@ class Jobs:
                 if attempt.outcome is None:
                     self.end_attempt(attempt, outcome, now)
             if kept and isinstance(run, BatchRun) and not run.progress.ending:
-                run.progress.out_of_touch += kept
+                run.progress.out_of_touch += tuple(kept)
                 self._out_of_touch[job_id] = run
 
     def take_back_listed(self, node_name: str, containers: set[str], now: float) -> None:
@@ -289,7 +295,8 @@ class Jobs:
 
     def _enter(self, submission: Submission, progress: Progress, now: float) -> JobRun:
         spec, job_id = submission.spec, submission.id
-        self.bytes_of[submission.user] += spec.carried_bytes()
+        payloads = self.payloads.get(submission.user) or self.payloads.setdefault(submission.user, Payloads())
+        submission = payloads.add(submission)
         tags = tuple(dict.fromkeys(spec.job_tags))
         job = self._scheduler.add_job(
             job_id,
@@ -300,6 +307,7 @@ class Jobs:
             tags=tags,
             groups=submission.groups,
         )
+        progress.queue = job.leaf.path  # Equal, and one copy serves all.
         if submission.application is None:
             self.by_id[job_id] = batch = batch_run(submission, progress, job)
             if progress.out_of_touch:
@@ -337,8 +345,8 @@ class Jobs:
     def _finish(self, run: JobRun, state: JobState, now: float) -> list[JobRun]:
         """Returns the jobs that this end concerns."""
         progress = run.progress
-        progress.state, progress.finished_at, progress.again, progress.out_of_touch = state, now, [], []
-        progress.delayed = []
+        progress.state, progress.finished_at, progress.again, progress.out_of_touch = state, now, [], ()
+        progress.delayed = ()
         self.alarms.set(run.id, None)
         self._out_of_touch.pop(run.id, None)
         self.circumstances.start_by.pop(run.id, None)

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Final
 
 from treadle.cluster.jobs.lifecycle import NEXT_STAGE, Stage, Trigger, stage_of
@@ -9,10 +10,12 @@ from treadle.model.containers import Cause, Outcome
 from treadle.model.jobs import Attempt, Event, EventKind, JobState, Progress, Submission, size_of_attempt
 from treadle.model.resources import Size
 from treadle.model.signals import allowed_grace_s
+from treadle.model.standing import NO_TASKS
 from treadle.model.task_sets import TaskSet
 from treadle.scheduling.work import Ask, Container, Job
 
 MAX_TIMELINE: Final = 40
+NO_BACKOFFS: Final[Mapping[str, float]] = {}
 
 
 class JobRun(ABC):
@@ -33,11 +36,11 @@ class JobRun(ABC):
         """Attempts that have yet to be told to stop, and why."""
         self.held_queue: str | None = None
         """The nearest queue above it that is held."""
-        self.backoffs: dict[str, float] = {}
+        self.backoffs = NO_BACKOFFS
         """The nodes that it avoids after a failed launch, and until when."""
         self.ended_neighbours: tuple[str, ...] = ()
         """The jobs that its constraint wants near, and that have ended."""
-        self.succeeded_tasks = TaskSet()
+        self.succeeded_tasks = TaskSet() if submission.tasks > 1 else NO_TASKS
         """In this term only. Storing them would make each commit of a long sweep larger than the last."""
 
     @property

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from heapq import nsmallest
+from itertools import islice
 
 from msgspec.structs import asdict, replace
 
@@ -49,13 +49,12 @@ async def list_jobs(call: Call, query: api.JobsQuery) -> api.JobList:
     else:
         live = (
             (run.submission, run.progress)
-            for run in call.view.jobs.values()
-            if int(run.id) > query.after
-            and query.user in (None, run.submission.user)
+            for run in call.manager.jobs_after(query.after)
+            if query.user in (None, run.submission.user)
             and f"{run.progress.queue}.".startswith(f"{path}.")
             and (query.node is None or any(attempt.node == query.node for attempt in run.attempts()))
         )
-        found = nsmallest(query.limit, live, key=lambda job: int(job[0].id))
+        found = list(islice(live, query.limit))
     following = int(found[-1][0].id) if len(found) == query.limit else None
     if query.all and query.node is not None:
         ran_there = await jobs_that_ran_on(store, query.node, [int(job.id) for job, _ in found])
@@ -122,6 +121,12 @@ async def cancel(call: Call, job: str, body: api.Cancel) -> JobReport:
     """Stop a job, or some tasks. It counts as cancelled once all its processes are gone. What has ended stays so."""
     await jobs.cancel(call, job, unless_started=body.unless_started, tasks=body.tasks)
     return await _settled_report(call, job)
+
+
+@routes.add("POST", "/cancel", BY_SERVICE)
+async def cancel_selected(call: Call, body: api.Selection) -> api.Cancelled:
+    """Cancel every job that is selected and that the caller may change. The answer comes once all is on disk."""
+    return await jobs.cancel_selected(call, body)
 
 
 @routes.add("POST", "/jobs/{job}/requeue", BY_SERVICE)

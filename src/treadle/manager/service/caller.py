@@ -37,7 +37,10 @@ class Caller:
         reports = self.view.job_reports(time.time(), self.manager.usage, detailed)
         return {job.id: reports.of(job, its, in_full=may_read_job(self.who, job.user)) for job, its in jobs}
 
+    def audit(self, what: str) -> None:
+        self.manager.audit(self.who.user, what + f", by way of {self.service}" * bool(self.service))
+
     async def commit(self, what: str) -> None:
         """Returns once the change, and `what` in the audit log, are on disk."""
-        self.manager.audit(self.who.user, what + f", by way of {self.service}" * bool(self.service))
+        self.audit(what)
         await self.manager.committed()

@@ -2,17 +2,26 @@
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
 from typing import Final
 
 from msgspec.structs import asdict
 
+from treadle.cluster.job_view import JobView
 from treadle.manager.service.caller import Caller
-from treadle.model.errors import Refused
-from treadle.protocol.api import JobChange
-from treadle.security.authorize import Action
+from treadle.manager.slices import in_slices
+from treadle.model.errors import InputError, Refused
+from treadle.model.job_spec import job_name
+from treadle.model.jobs import JobState
+from treadle.model.queues import ROOT
+from treadle.protocol.api import Cancelled, JobChange, Selection
+from treadle.security.authorize import Action, Target
 
 MAX_REASON_LENGTH: Final = 1000
+CANCELLED_AT_ONCE: Final = 500
+IDS_IN_AN_ENTRY_LENGTH: Final = 600
+"""In characters. The audit log cuts a long entry short."""
 NEXT_POLL_S: Final = 2.0
 """A task that still waits for a job asks again within this time of its last answer."""
 
@@ -30,6 +39,56 @@ async def cancel(
         await caller.commit(f"cancelled job {job_id}")
     elif tasks is not None and commands.cancel_tasks(job_id, tasks, user, time.time()):
         await caller.commit(f"cancelled tasks of job {job_id}: {tasks}")
+
+
+async def cancel_selected(caller: Caller, selection: Selection) -> Cancelled:
+    """A few at a time, each lot with its own commit, so that the manager goes on with its other work."""
+    if selection == Selection():
+        raise InputError("select jobs by user, name, states or queue; the user * is everyone")
+    who, commands = caller.who, caller.manager.cluster.jobs
+    is_selected, said = (
+        _test_for(selection, caller.view.queue_path(selection.queue or ROOT)),
+        f"cancelled by {who.user}",
+    )
+    only_own, answer = selection.user is None and selection.name is not None, Cancelled(0, [], 0)
+    found: list[JobView] = []
+    async for some in in_slices(list(caller.view.jobs.values()), CANCELLED_AT_ONCE):
+        found += filter(is_selected, some)
+    # Those that wait go first, newest first. Else one could start in freed room, or fail as a dependent.
+    found.sort(key=lambda run: run.progress.state is JobState.WAITING)
+    while found:
+        now, cancelled, authorizer = time.time(), [], caller.term.authorizer
+        for run in filter(is_selected, (found.pop() for _ in range(min(len(found), CANCELLED_AT_ONCE)))):
+            target = Target(f"job {run.id}", run.submission.user, run.progress.queue)
+            if (only_own and target.user != who.user) or not authorizer.allows(who, Action.CHANGE_JOB, target):
+                answer.left_alone += 1
+            elif commands.cancel(run.id, said, now, who.user):
+                cancelled.append(run)
+        answer.count += len(cancelled)
+        answer.stopping += (run.id for run in cancelled if not run.progress.state.is_final)
+        ids = ", ".join(run.id for run in reversed(cancelled))
+        for line in re.findall(rf"(\d.{{0,{IDS_IN_AN_ENTRY_LENGTH}}})(?:, |$)", ids):
+            caller.audit(f"cancelled {'jobs' if ',' in line else 'job'} {line}")
+        await caller.manager.committed()
+    if answer.left_alone and selection.user is not None:
+        caller.audit(f"was refused: {who.user} may not cancel {answer.left_alone} selected jobs of other users")
+    return answer
+
+
+def _test_for(selection: Selection, path: str) -> Callable[[JobView], bool]:
+    def is_selected(run: JobView) -> bool:
+        spec, progress, pattern = run.submission.spec, run.progress, selection.name
+        return (
+            not progress.state.is_final
+            and selection.user in (None, "*", run.submission.user)
+            and (not selection.states or progress.state in selection.states)
+            and f"{progress.queue}.".startswith(f"{path}.")
+            and (
+                pattern is None or (name := job_name(spec.name, spec.command)) == pattern or fnmatchcase(name, pattern)
+            )
+        )
+
+    return is_selected
 
 
 async def requeue(caller: Caller, job_id: str, tasks: str | None, hold: bool) -> None:

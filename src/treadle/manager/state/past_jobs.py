@@ -99,7 +99,7 @@ def _cancels(submission: Submission, progress: Progress) -> tuple[PastCancel, ..
     """Those that dependencies brought about are left to the replay."""
     if not (cancels := [(each.at_s, each.tasks) for each in progress.cancellations if each.by is not None]):
         return ()
-    array = array_of(submission.spec) if submission.spec.array else TaskArray([range(submission.tasks)])
+    array = array_of(submission.spec) if submission.spec.array else TaskArray.counting(submission.tasks)
     if progress.state is JobState.CANCELLED and progress.succeeded + progress.failed + progress.cancelled < array.count:
         cancels.append((progress.finished_at or 0.0, array.everything()))
     return tuple(PastCancel(at_s, array_text(array.indexes_of(tasks))) for at_s, tasks in cancels)

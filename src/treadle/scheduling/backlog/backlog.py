@@ -155,7 +155,8 @@ class Backlog:
         if members and next(reversed(members)).ask.job.sequence > job.sequence:
             return False
         members[entry] = None
-        self._class_of[job] = entry, key
+        # The first member's key is equal, and one copy serves all.
+        self._class_of[job] = entry, self._class_of[next(iter(members)).ask.job][1] if len(members) > 1 else key
         return len(members) > 1
 
     def _leave_class(self, job: Job) -> None:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from heapq import heappop, heappush
-from typing import Generic, TypeVar
+from typing import Any, Final, Generic, TypeVar
 
 M = TypeVar("M")
+_NO_ITEMS: Final[dict[Any, Any]] = {}
+_NO_HEAP: Final[list[Any]] = []
+"""Each job has three heaps, and those of most waiting jobs never hold anything."""
 
 
 class _Item(Generic[M]):
@@ -26,11 +29,13 @@ class _Item(Generic[M]):
 
 
 class Heap(Generic[M]):
+    __slots__ = ("_heap", "first", "items")
+
     def __init__(self) -> None:
         self.first: M | None = None
         """An attribute, because every placement reads it of several heaps."""
-        self.items: dict[M, _Item[M]] = {}
-        self._heap: list[_Item[M]] = []
+        self.items: dict[M, _Item[M]] = _NO_ITEMS
+        self._heap: list[_Item[M]] = _NO_HEAP
 
     def in_order(self) -> Iterator[M]:
         """Taking the first k costs O(k log k), however many there are."""
@@ -52,6 +57,9 @@ class Heap(Generic[M]):
         # Usually it is the first member whose key changes, since that one was just served.
         item = heap[0] if self.first is member else self.items.get(member)
         if item is None:
+            if heap is _NO_HEAP:
+                self.items = {}
+                self._heap = heap = []
             item = self.items[member] = _Item(member, len(heap))
             heap.append(item)
         elif item.amount == amount and item.rank == rank and item.seniority == seniority:

@@ -33,8 +33,13 @@ class Scale:
         return name in self.capacity.named and name not in self.exhausted
 
 
+NO_SCALE: Final = Scale(Resources())
+
+
 class Contender:
     """A member of a node's heaps: a child node or, under a job, the backlog's entry for one of its asks."""
+
+    __slots__ = ()
 
 
 class Schedulable(Contender):
@@ -84,7 +89,7 @@ class Schedulable(Contender):
         self.elsewhere: list[Resources] | None = None
         """The parts of `used` in partitions where it waits for nothing, which do not count against it either."""
         self.decayed: DecayedUsage | None = None
-        self.scale: Scale = parent.scale if parent else Scale(Resources())
+        self.scale: Scale = parent.scale if parent else Scale(Resources()) if path else NO_SCALE
         self.scaled_as: Schedulable = parent.scaled_as if parent else self
         """The nearest queue, which may be itself. Only a queue's `scale` is kept up to date."""
         self.priority = 0
