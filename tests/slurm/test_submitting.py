@@ -114,6 +114,16 @@ def test_an_allocation_ends_with_its_command(lab, command):
     process.send_signal(signal.SIGTERM)
     assert process.wait(PATIENCE_S) == 128 + signal.SIGTERM
     eventually(lambda: last_job(lab).state.is_final)
+    lab.release("go")
+
+
+def test_a_lone_srun_passes_a_signal_on(lab):
+    script = f"trap 'exit 5' USR1; echo > begun; {until_exists('go')}"
+    process = lab.popen("sh", "-c", f"echo said; {script}", program="srun", stdin=subprocess.DEVNULL)
+    assert process.stdout.readline() == "said\n"
+    lab.written("begun")
+    process.send_signal(signal.SIGUSR1)
+    assert process.wait(PATIENCE_S) == 5
 
 
 def test_a_terminal(lab):
@@ -146,3 +156,16 @@ def test_cards_go_by_number_to_the_script_and_to_each_rank(site):
     script, shared, own = site.written("out", 3)
     assert (script, shared) == ("0,1 2", "0,1 0,1")
     assert [cards.isdigit() for cards in own.split()] == [True, True]
+
+
+def test_no_time_limit_is_the_queues_longest_and_not_its_default(site):
+    site.up("--queues", site.write("queues.toml", '[queues.main]\ndefault_run_time = "1m"\nmax_run_time = "1h"\n'))
+    said = with_slurm(site).popen("--parsable", "-H", "-p", "main", "-t", 0, "--wrap", "true", program="sbatch")
+    assert site.api.job(said.communicate()[0]).time_limit_s == 3600
+
+
+def test_a_clusters_script_runs_with_no_cluster(site):
+    site.name_no_cluster()
+    site.write("job.sh", "#!/bin/sh\n#SBATCH -p compute -A project -o out\nsrun printenv SLURM_JOB_PARTITION\n")
+    assert with_slurm(site).popen("--wait", "job.sh", program="sbatch").wait(2 * PATIENCE_S) == 0
+    assert site.written("out") == ["compute"]

@@ -53,7 +53,10 @@ def allocated(api: Api, request: Request, spec: JobSpec) -> Iterator[Allocation]
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, _exit)
     if not request.no_shell:
+        # The reader's thread must not take the signals that are to be passed on to a step.
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         spec = replace(spec, reader=Reader(api).name, ends_with_reader=True)
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
     job_id = jobs.submit(api, request, spec)
     try:
         api.connection.patience_s = math.inf
@@ -90,7 +93,7 @@ def _started(api: Api, request: Request, job_id: str, spec: JobSpec) -> Allocati
             has_waited = True
             complain(request.command, job.why.message, f"job {job_id} queued and waiting for resources")
     own = {name: value for name, value in spec.env.items() if name.startswith("SLURM_")}
-    return Allocation(job_id, own | fill_variables(variables.OF_AN_ALLOCATION, _values(head, spec)))
+    return Allocation(job_id, own | fill_variables(variables.of_allocation(request, spec.ranks), _values(head, spec)))
 
 
 def _values(head: Attempt, spec: JobSpec) -> dict[str, str]:

@@ -4,9 +4,13 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from msgspec.structs import replace
+
 from treadle.client.api import Api
 from treadle.model.errors import InputError, Refused
 from treadle.model.job_spec import JobSpec
+from treadle.model.reports import LeafReport
+from treadle.model.units import MAX_DURATION_S
 from treadle.slurm.errors import complain
 from treadle.slurm.partitions import Partitions
 from treadle.slurm.submit import features, variables
@@ -27,21 +31,28 @@ def note(request: Request, message: object, level: str = "warning") -> None:
 
 def job_for(api: Api, request: Request, build: Build) -> JobSpec:
     """The first partition named that takes it, on the fewest nodes that can hold it."""
-    refusal = None
     choices = list(_choices(api, request))
-    for own, fields in choices:
-        spec = build(own, fields)
+    specs = (build(own, fields) for own, fields in choices)
+    spec = next(specs) if len(choices) == 1 else _first_that_fits(api, specs)
+    _note_unused_names(request, spec.queue or "")
+    return spec
+
+
+def _first_that_fits(api: Api, specs: Iterator[JobSpec]) -> JobSpec:
+    """A cluster may be set to take a job that no node can hold. Such a one is the last resort."""
+    refusals, stuck = [], None
+    for spec in specs:
         try:
-            if len(choices) > 1:
-                api.dry_run(spec)
+            why = api.dry_run(replace(spec, hold=False, depends=(), singleton=False, begin_s=None)).why
         except Refused as error:
-            refusal = refusal or error
-        else:
-            _note_unused_names(request, spec.queue or "")
-            _note_unsent_mail(request)
+            refusals.append(error)
+            continue
+        if why is None or why.waiting_helps:
             return spec
-    assert refusal
-    raise _in_slurms_words(refusal)
+        stuck = stuck or spec
+    if stuck is None:
+        raise _in_slurms_words(refusals[0])
+    return stuck
 
 
 def submit(api: Api, request: Request, spec: JobSpec) -> str:
@@ -70,9 +81,11 @@ def _choices(api: Api, request: Request) -> Iterator[tuple[dict[str, str], dict[
     common = _terms(api, request) | _places(api, request) | _named_resources(request)
     for partition in request.partition.split(",") if request.partition else [None]:
         queue = queue_for(partitions, partition, request.account, request.qos)
-        name = partitions.name_of(queue or partitions.default or "")
+        path = queue or partitions.default or ""
+        name = partitions.name_of(path)
+        common |= {"queue": queue, "time_limit_s": _time_limit_s(request, partitions.leaves.get(path))}
         for shape in possible:
-            yield variables.requested(request, name, shape.ranks), common | shape._asdict() | {"queue": queue}
+            yield variables.requested(request, name, shape.ranks), common | shape._asdict()
 
 
 def _terms(api: Api, request: Request) -> dict[str, Any]:
@@ -80,7 +93,6 @@ def _terms(api: Api, request: Request) -> dict[str, Any]:
     return {
         "comment": request.comment,
         "priority": (request.priority or 0) - (request.nice or 0),
-        "time_limit_s": request.time or None,
         "warning": request.signal,
         "begin_s": request.begin if (request.begin or 0) > time.time() else None,
         "start_within_s": _start_within_s(request),
@@ -91,10 +103,20 @@ def _terms(api: Api, request: Request) -> dict[str, Any]:
     }
 
 
+def _time_limit_s(request: Request, leaf: LeafReport | None) -> float | None:
+    """`--time=0` asks for all the time there is, and not for the queue's default."""
+    if request.time == 0 and leaf and leaf.default_run_time_s:
+        return leaf.max_run_time_s or MAX_DURATION_S
+    return request.time or None
+
+
 def _start_within_s(request: Request) -> float | None:
+    """It counts from the time at which the job may begin."""
+    if request.immediate and (request.begin or request.hold):
+        raise InputError("--immediate goes with neither --begin nor --hold")
     if request.deadline is None:
         return request.immediate
-    if not request.time or (left_s := request.deadline - request.time - time.time()) <= 0:
+    if not request.time or (left_s := request.deadline - request.time - max(time.time(), request.begin or 0)) <= 0:
         raise InputError("--deadline needs a --time that is short enough to end by then")
     return min(left_s, request.immediate or left_s)
 

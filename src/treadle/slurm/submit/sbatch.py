@@ -46,15 +46,13 @@ def main(arguments: list[str]) -> int:
 def _job(api: Api, request: Request, command: list[str], script: bytes) -> JobSpec:
     env = exported(request.export, with_login=bool(request.get_user_env), login_if_cleared=True)
     env = env._replace(inherited=variables.outside_any_job(env.inherited))
-    templates = variables.OF_AN_ALLOCATION | variables.OF_A_SCRIPT | (variables.OF_AN_ARRAY if request.array else {})
+    templates = variables.OF_A_SCRIPT | (variables.OF_AN_ARRAY if request.array else {})
 
     def file(pattern: str | None) -> str | None:
         path = "/dev/null" if pattern == "none" else pattern
         return path and patterns.translate(path, patterns.OF_A_SCRIPT, bool(request.array))
 
     def build(own: dict[str, str], fields: dict[str, Any]) -> JobSpec:
-        # With whole nodes and no number of ranks, mpirun is to start one on each core.
-        fills_nodes = request.exclusive and not (fields["ranks"] or request.cpus_per_task)
         return spec_of(
             request,
             command,
@@ -64,7 +62,7 @@ def _job(api: Api, request: Request, command: list[str], script: bytes) -> JobSp
             name=request.job_name or command[0].rpartition("/")[2],
             script=script,
             array=request.array,
-            env_templates=templates | ({"SLURM_TASKS_PER_NODE": "{vcores_per_node}"} if fills_nodes else {}),
+            env_templates=templates | variables.of_allocation(request, fields["ranks"]),
             output=file(request.output or ("slurm-%A_%a.out" if request.array else "slurm-%j.out")),
             error=file(request.error),
             input_file=file(request.input),

@@ -4,9 +4,7 @@ import codecs
 import os
 import re
 import shlex
-import sys
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Final, NamedTuple
 
 from treadle.model.errors import InputError, os_errors_as
@@ -14,7 +12,7 @@ from treadle.model.job_spec import MAX_SCRIPT_BYTES
 from treadle.slurm.errors import UsageError
 
 MARK: Final = "#SBATCH"
-_LIKE_A_DIRECTIVE: Final = re.compile(r"\s*(#[\s!]*|)([A-Za-z]{5,7}):?\s+-")
+_LIKE_A_DIRECTIVE: Final = re.compile(r"\s*#([\s!]*)([A-Za-z]{5,7}):?\s+-")
 _FOREIGN: Final = re.compile(r"#(PBS|BSUB)\s+-")
 
 
@@ -40,8 +38,8 @@ class Script(NamedTuple):
             if not is_at_top and line.startswith(MARK):
                 yield f"{place}: this {MARK} line and any below it are ignored, since a command comes before them"
                 return
-            if is_at_top and not line.startswith(MARK) and _is_mistyped(line):
-                yield f"{place}: this line is ignored, since it does not begin with exactly {MARK}"
+            if line.startswith("SBATCH ") or (is_at_top and not line.startswith(MARK) and _is_mistyped(line)):
+                yield f"{place}: this is no directive, since it does not begin with exactly {MARK}"
 
     def refuse_other_schedulers(self) -> None:
         """Slurm would obey their lines."""
@@ -59,7 +57,7 @@ class Script(NamedTuple):
 def _is_mistyped(line: str) -> bool:
     found = _LIKE_A_DIRECTIVE.match(line)
     # `# sbatch -N 2 job.sh` tells the reader how to submit it.
-    if not found or (found[1][1:].isspace() and not found[2].isupper()):
+    if not found or (found[1].isspace() and not found[2].isupper()):
         return False
     return found[2].upper() == "SLURM" or len(set(found[2].upper()) & set("SBATCH")) >= 5
 
@@ -71,7 +69,7 @@ def wrapped(command: str) -> Script:
 def read_script(path: str | None) -> Script:
     """With no path, from standard input."""
     name = path or "standard input"
-    with os_errors_as(f"Unable to open file {name}"), Path(path).open("rb") if path else sys.stdin.buffer as file:
+    with os_errors_as(f"Unable to open file {name}"), open(path or 0, "rb") as file:  # noqa: PTH123
         return Script(name, _as_unix_text(name, file.read(MAX_SCRIPT_BYTES + 1)))
 
 
@@ -81,7 +79,7 @@ def _as_unix_text(name: str, content: bytes) -> bytes:
         raise InputError(f"{name} is over the {MAX_SCRIPT_BYTES >> 20} MiB that a batch script may have")
     if b"\0" in content:
         raise InputError(f"{name} holds a NUL: save a script as UTF-8 and not UTF-16, and run a program with --wrap")
-    content = re.sub(rb"\r+\n", b"\n", content.removeprefix(codecs.BOM_UTF8))
+    content = re.sub(rb"\r\r?\n", b"\n", content.removeprefix(codecs.BOM_UTF8))
     if not content.strip():
         raise InputError("Batch script is empty!")
     if not content.startswith(b"#!"):

@@ -8,6 +8,7 @@ from typing import Final
 
 from treadle.client.environment import as_utf8
 from treadle.model.arrays import TaskArray
+from treadle.model.errors import os_errors_as
 from treadle.slurm.cluster import CLUSTER_NAME
 from treadle.slurm.submit.options import Request
 
@@ -68,13 +69,23 @@ _OF_ANY_JOB: Final = frozenset(
 ).union(f"SLURM_{name}" for name in _REQUESTED)
 
 
+def of_allocation(request: Request, ranks: int | None) -> dict[str, str]:
+    """With whole nodes and no number of ranks, mpirun is to start one on each core."""
+    fills_nodes = request.exclusive and not (ranks or request.cpus_per_task)
+    return OF_AN_ALLOCATION | ({"SLURM_TASKS_PER_NODE": "{vcores_per_node}"} if fills_nodes else {})
+
+
 def outside_any_job(env: Mapping[str, str]) -> dict[str, str]:
     """Less what describes a job that encloses this process. Slurm leaves those, and they then mislead `srun`."""
+    if env.keys().isdisjoint(("SLURM_JOB_ID", "SLURM_JOBID", "SLURM_SUBMIT_DIR")):
+        return dict(env)
     return {name: value for name, value in env.items() if name not in _OF_ANY_JOB and NO_PMI.get(name) != value}
 
 
 def requested(request: Request, partition: str, ranks: int | None) -> dict[str, str]:
     """As in Slurm, most are set only if their option was given."""
+    with os_errors_as("cannot find the current directory"):
+        here = Path.cwd()
     known: dict[str, object] = {
         "CLUSTER_NAME": CLUSTER_NAME,
         "JOB_PARTITION": partition,
@@ -83,7 +94,7 @@ def requested(request: Request, partition: str, ranks: int | None) -> dict[str, 
         "JOB_UID": os.geteuid(),
         "JOB_GID": os.getegid(),
         "JOB_DEPENDENCY": request.dependency,
-        "SUBMIT_DIR": Path.cwd(),
+        "SUBMIT_DIR": here,
         "SUBMIT_HOST": os.uname().nodename,
         "NTASKS": ranks,
         "NPROCS": ranks,
