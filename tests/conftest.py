@@ -1,6 +1,9 @@
+from contextlib import closing
+
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.images import Engines, Registry
 from tests.support.live import Site
 
 settings.register_profile(
@@ -30,3 +33,15 @@ def cluster(running_site, tmp_path):
     """A fresh folder, whose commands go to a node of 4 cores and 4 GiB that the module's tests share."""
     with running_site.visited_from(tmp_path) as site:
         yield site
+
+
+@pytest.fixture(scope="session")
+def engines():
+    with closing(Engines()) as engines:
+        yield engines
+
+
+@pytest.fixture(scope="session")
+def registry(engines, tmp_path_factory):
+    with closing(Registry(tmp_path_factory.mktemp("registry") / "open")) as registry:
+        yield registry

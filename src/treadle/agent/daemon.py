@@ -30,6 +30,7 @@ from treadle.agent.link.peer_auth import UserSocket
 from treadle.agent.logs.store import LogStore, is_plain_name
 from treadle.agent.logs.unread import UnreadOutput
 from treadle.agent.logs.uploads import Uploads
+from treadle.agent.runtimes.image import ImageRuntime
 from treadle.agent.runtimes.process import ProcessRuntime
 from treadle.agent.runtimes.yarn import YarnRuntime
 from treadle.agent.sessions.serve import serve_session
@@ -59,6 +60,7 @@ from treadle.protocol.agent import (
     ServingYarn,
     SetTimeLimit,
     Stop,
+    TagPinned,
     ToAgent,
     ToManager,
     Trust,
@@ -112,6 +114,7 @@ class Agent:
                     raise TreadleError(f"cannot start an agent in {self._directory}: {error}") from None
                 await self._hardware.scan()
                 self._hooks.knows_cards.set()
+                await self._images.open()
                 self._size = capacity.node_size(self._settings, self._inventory.hardware.numa)
                 await self._health.check()
                 tasks.create_task(self._health.keep_checking())
@@ -141,12 +144,16 @@ class Agent:
         )
         self._yarn = YarnRuntime(directory / "yarn", prefix, settings, self._live, self._accounts.only_user is not None)
         self._cleanup.callback(self._yarn.close)
+        runtimes = [self._yarn, ProcessRuntime()]
+        own_cache = directory / "images" if self._accounts.only_user else None
+        self._images = ImageRuntime(runtimes, settings.images, own_cache, prefix, self._live, self._send)
+        self._cleanup.callback(self._images.close)
         preparer = Preparer(
             directory / "bitstreams",
             settings,
             self._inventory,
             self._accounts,
-            [self._yarn, ProcessRuntime()],
+            [self._images, *runtimes],
             "devices" in self._cgroups.enforced,
             self._hardware.report,
             TaskFolders(settings.scratch, prefix),
@@ -168,7 +175,8 @@ class Agent:
     async def _serve_manager(self, channel: Channel[ToAgent]) -> None:
         settings, containers, membership = self._settings, self._containers, self._membership
         self._rack = self._rack or await capacity.rack(settings, channel.own_host)
-        node = NodeSpec(self._name, self._size, self._rack, settings.labels, self._hardware.for_hello())
+        labels = settings.labels | self._images.labels
+        node = NodeSpec(self._name, self._size, self._rack, labels, self._hardware.for_hello())
         node = replace(node, enforced=self._cgroups.enforced, only_user=self._accounts.only_user)
         node = replace(node, numa_aware=settings.yarn.numa_aware, dedicated=settings.dedicated)
         known = [*containers.live, *containers.ended]
@@ -190,6 +198,7 @@ class Agent:
         try:
             self._report_health()
             self._hardware.report()
+            self._images.progress.repeat()
             for name, outcome in containers.ended.items():
                 channel.send(Ended(name, outcome, self._hooks.failures.get(name)))
             self.joined.set()
@@ -243,6 +252,8 @@ class Agent:
                 self._containers.order(message)
             case SendSignal() if self._manager:
                 self._tasks.create_task(self._signal(message, self._manager))
+            case TagPinned():
+                self._images.progress.pinned(message)
             case OpenSession():
                 self._tasks.create_task(serve_session(message, self._name, self._link.dial, self._containers.live))
             case Acknowledged():

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from treadle.cluster.commands.images import ImageCommands
 from treadle.cluster.commands.jobs import JobCommands
 from treadle.cluster.commands.masters import MasterCommands
 from treadle.cluster.commands.nodes import NodeCommands
@@ -68,6 +69,7 @@ class Cluster:
         self._next_preemption = math.inf
         self.jobs = JobCommands(self._state)
         self.steps = StepCommands(self._state)
+        self.images = ImageCommands(self._state)
         self.masters = MasterCommands(self._state)
         self.windows = WindowCommands(self._state)
         self.nodes = NodeCommands(self._state, self.windows)

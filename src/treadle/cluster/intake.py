@@ -121,6 +121,7 @@ def check_fits(state: State, submission: Submission, path: str) -> None:
     if knows_nodes:
         validation.check_nodes_are_known(spec.on_nodes, state.nodes)
         validation.check_nodes_could_hold(shape, batch, owner.user, state.nodes, spec.on_nodes, apart=bool(spec.nodes))
+        validation.check_engine(spec.image, owner.user, state.nodes)
         validation.check_same(spec.same, state.nodes)
     cluster = _cluster_for(state, spec, submission.size)
     partition, whole = _room_for(state, path, spec, submission.size)

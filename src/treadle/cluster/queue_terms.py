@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from treadle.model.constraints import Cardinality, Constraint, LabelTest, holds, label_tests
 from treadle.model.errors import Refused
+from treadle.model.images import ANY_ENGINE, APPTAINER
 from treadle.model.principal import Principal
 from treadle.model.queue_wording import labels_text
 from treadle.model.queues import PARTITION_LABEL, QueueConfig, QueueSpec, lineage, queue_name
@@ -26,6 +27,7 @@ def check_labels(
     config: QueueConfig, path: str, settings: QueueSpec, labels: Mapping[str, str], constraint: Constraint | None
 ) -> None:
     fixed = settings.labels
+    labels = {key: value for key, value in labels.items() if key not in (ANY_ENGINE, APPTAINER)}  # An image's own.
 
     def is_possible(test: Cardinality | LabelTest) -> bool:
         return isinstance(test, Cardinality) or test.key not in fixed or (fixed[test.key] == test.value) == test.equal

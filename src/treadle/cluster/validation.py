@@ -8,7 +8,7 @@ from treadle.cluster.nodes import NodeRegistry
 from treadle.model.constraints import parse_constraint
 from treadle.model.dependencies import MAX_DEPENDENCIES, MAX_EACH_TASK
 from treadle.model.errors import InputError, Refused, suggestion
-from treadle.model.images import parse_image, parse_mount
+from treadle.model.images import APPTAINER, labels_needed, parse_image, parse_mount
 from treadle.model.job_spec import MAX_GANG, JobSpec, array_of
 from treadle.model.nodes import RACK_LABEL
 from treadle.model.principal import Principal
@@ -222,6 +222,17 @@ def check_nodes_could_hold(
     elif 0 < len(nodes) < len(known.at_best()[0]):
         problem += f" (counting only nodes that run the jobs of {user})"
     raise Refused(f"{problem}; use --wait-for-nodes if another node will join")
+
+
+def check_engine(image: str | None, user: str, known: NodeRegistry) -> None:
+    needed = labels_needed(image)
+    specs = (node.spec for node in known.by_name.values() if node.record.spec.only_user in (None, user))
+    if needed and not any(needed.items() <= spec.labels.items() for spec in specs):
+        engine = "a .sif file needs Apptainer" if APPTAINER in needed else "an image needs Apptainer or Podman"
+        raise Refused(
+            f"{engine}, and no node has one that works: an agent looks on its PATH when it starts, and logs what "
+            "fails (use --wait-for-nodes if a node will get it)"
+        )
 
 
 def check_same(same: str | None, known: NodeRegistry) -> None:

@@ -48,6 +48,8 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     """Where its standard output and error end, if that is known. It spares a reader from asking the node for more."""
     unkept_bytes: int = 0
     """Output that its log lacks: the middle of a long one, or what a full disk refused."""
+    no_such_image: bool = False
+    """A registry said so, or refused the user."""
 
     def timed(self, started_at: float, now: float) -> "Outcome":
         """With its end by the manager's clock."""

@@ -1,17 +1,25 @@
 """How an image and its mounts are written. They are users' text: a tool gets only what has been parsed here."""
 
 import re
-from typing import Final
+from collections.abc import Mapping, Sequence
+from typing import Final, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from treadle.model.errors import InputError
 
-DOCKER_HUB: Final = "docker.io"
-SIF_SUFFIXES: Final = (".sif", ".simg")
-DIGEST: Final = re.compile(r"sha256:[0-9a-f]{64}")
+EngineName = Literal["apptainer", "podman"]
 
-_FILE_SUFFIXES: Final = (*SIF_SUFFIXES, ".tar", ".tar.gz", ".tgz", ".sqsh", ".squashfs")
+DOCKER_HUB: Final = "docker.io"
+DIGEST: Final = re.compile(r"sha256:[0-9a-f]{64}")
+ANY_ENGINE: Final = "runs/images"
+APPTAINER: Final = "runs/apptainer"
+"""These two are labels that an agent gives its node, and that an image asks for."""
+HOSTS_PATH: Final = "TREADLE_HOST_PATH"
+"""Set for an allocation's command that runs in an image: where the node's own `treadle` and `srun` are."""
+
+_FILE_SUFFIXES: Final = (".sif", ".simg", ".tar", ".tar.gz", ".tgz", ".sqsh", ".squashfs")
 _WORD: Final = r"[a-zA-Z0-9](?:[a-zA-Z0-9-]*[a-zA-Z0-9])?"
 _REGISTRY: Final = re.compile(rf"{_WORD}(?:\.{_WORD})*(?::[0-9]{{1,5}})?")
 _COMPONENT: Final = re.compile(r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*")
@@ -39,6 +47,24 @@ class Mount(Struct, frozen=True):
     source: str
     target: str
     read_only: bool = False
+
+
+def engine_labels(engines: Sequence[str]) -> dict[str, str]:
+    return dict.fromkeys([ANY_ENGINE, *(f"runs/{name}" for name in engines)], "true") if engines else {}
+
+
+def labels_needed(image: str | None) -> dict[str, str]:
+    if image is None:
+        return {}
+    return {APPTAINER if image.startswith("/") and image.endswith(".sif") else ANY_ENGINE: "true"}
+
+
+def pinned(image: str, digests: Mapping[str, str]) -> str:
+    """In full, and by its digest if its job has one for that tag."""
+    parsed = parse_image(image)
+    if isinstance(parsed, Reference) and (digest := digests.get(str(parsed))):
+        return str(replace(parsed, digest=digest))
+    return str(parsed)
 
 
 def is_path(text: str) -> bool:

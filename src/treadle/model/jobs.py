@@ -61,7 +61,17 @@ class Submission(Struct, frozen=True, omit_defaults=True):
 
 
 EventKind = Literal[
-    "submitted", "started", "held", "released", "changed", "moved", "setback", "taken_back", "registered", "ended"
+    "submitted",
+    "started",
+    "held",
+    "released",
+    "changed",
+    "moved",
+    "setback",
+    "taken_back",
+    "registered",
+    "ended",
+    "image",
 ]
 
 
@@ -169,6 +179,8 @@ class Progress(Struct, omit_defaults=True):
     rerun_as: str | None = None
     former_sizes: tuple[tuple[int, Size], ...] = ()
     """Oldest first: how many attempts had begun when its size was changed, and the size until then."""
+    digests: dict[str, str] = {}
+    """What the tag of an image stood for when a node first looked, by the image's full name."""
 
     def __post_init__(self) -> None:
         if self.waiting_for:

@@ -207,6 +207,8 @@ class JobReport(Struct):
     output_file: str | None = None
     """Where its output goes in place of its logs, for those who may read it. Placeholders that vary stay."""
     comment: str | None = None
+    fetching_image: int = 0
+    """How many of its running tasks still wait for their image."""
 
 
 class StepReport(Struct):

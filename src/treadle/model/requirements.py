@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from treadle.model.constraints import Constraint, parse_constraint
 from treadle.model.hardware import Wants
+from treadle.model.images import labels_needed
 from treadle.model.job_spec import JobSpec
 from treadle.model.resources import Size
 
@@ -34,7 +35,7 @@ def requirements_of(spec: JobSpec, size: Size, time_limit_s: float | None = None
     sha256 = spec.bitstream.sha256.lower() if spec.bitstream else None
     return Requirements(
         size,
-        spec.labels,
+        spec.labels | labels_needed(spec.image),
         Wants(spec.numa, spec.gpu_model, spec.fpga_type, sha256, spec.gpu_memory_mib),
         tuple(dict.fromkeys(spec.tags)),
         None if spec.constraint is None else parse_constraint(spec.constraint),

@@ -15,6 +15,7 @@ from msgspec import Struct, field
 
 from treadle.model.containers import Cause, Outcome, Stream, Usage
 from treadle.model.hardware import Assignment, Hardware
+from treadle.model.images import Mount
 from treadle.model.job_spec import Attachment, Bitstream, Shell
 from treadle.model.nodes import NodeSpec, YarnPorts
 from treadle.model.resources import Size
@@ -95,6 +96,14 @@ class Rejected(Message, frozen=True):
     reason: str
 
 
+class LaunchImage(Struct, frozen=True):
+    name: str
+    """A path, or a reference in full."""
+    mounts: list[Mount] = []
+    inherited: list[str] = []
+    """The launch's variables that nobody gave on purpose, and that yield to the image's."""
+
+
 class Launch(Message, frozen=True):
     container: str
     job: str
@@ -147,6 +156,27 @@ class Launch(Message, frozen=True):
     """Steps may run within it, under its limits. With no `command` it runs nothing itself, and lasts until a stop."""
     within: str | None = None
     """For a step's rank: the container in whose room it runs."""
+    image: LaunchImage | None = None
+
+
+class TagResolved(Message, frozen=True):
+    """What the registry has told this node. The container waits for `TagPinned`."""
+
+    container: str
+    reference: str
+    digest: str
+
+
+class TagPinned(Message, frozen=True):
+    """The first digest that any node found for the job. It is in the manager's store."""
+
+    container: str
+    digest: str
+
+
+class FetchingImages(Message, frozen=True):
+    containers: list[str]
+    """All that wait for theirs now."""
 
 
 class FindPort(Message, frozen=True):
@@ -332,6 +362,8 @@ ToManager = (
     | LogsHello
     | SessionHello
     | FreePort
+    | TagResolved
+    | FetchingImages
     | Ended
     | SignalSent
     | Heartbeat
@@ -349,6 +381,7 @@ ToAgent = (
     | OpenLogs
     | Rejected
     | FindPort
+    | TagPinned
     | Launch
     | Stop
     | SetTimeLimit

@@ -1,22 +1,15 @@
 """The shim takes on a task's surroundings to spawn it. None may stay behind, and no mishap may hold a task up."""
 
-import asyncio
 import os
 import signal
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from tests.agent.rig import SUPERVISOR, cgroups_named, eventually, is_running
-from treadle.agent.containers.record import Accepted, Record
-from treadle.agent.isolation.cgroups import Limits
-from treadle.agent.supervisor.pool import SupervisorPool
-from treadle.agent.supervisor.spec import Account, ContainerSpec, Program
 from treadle.model.containers import Cause
 from treadle.model.hardware import Assignment, NumaShare
 from treadle.model.job_spec import Shell
-from treadle.protocol.agent import Launch
 
 LOOK_AROUND = """
 echo $PPID; id; pwd; umask; ulimit -a; cat /proc/self/oom_score_adj; ls /proc/$$/fd; readlink /proc/$$/fd/0
@@ -110,16 +103,6 @@ def test_the_agent_ends_a_task_whose_supervisor_and_shim_were_killed_together(ri
         os.kill(pid, number)
     assert rig.outcome(launch).cause is Cause.LOST
     assert not is_running(task) and not cgroups_named((rig.work / "name").read_text().strip())
-
-
-def test_a_runtimes_wrapper_goes_before_the_command(tmp_path):
-    launch = Launch("c", "j", 0, 1, "me", ["printenv", "WRAPPED"], "/", {}, {}, memory_is_limit=False)
-    program = Program(wrapper=["env", "WRAPPED=yes"])
-    spec = ContainerSpec(Account("me", "/"), program, {}, Limits(), str(tmp_path), 1 << 20)
-    record = Record.create(tmp_path / "c", Accepted(launch, "boot", "marker", None))
-    with closing(SupervisorPool(tmp_path / "crashes")) as pool:
-        assert asyncio.run(pool.run(record, spec)).is_success
-    assert (tmp_path / "stdout.0").read_text() == "yes\n"
 
 
 def test_a_task_neither_blocks_nor_ignores_any_signal(rig):

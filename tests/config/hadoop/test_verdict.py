@@ -71,7 +71,7 @@ def test_a_sites_spark_shuffle_is_served_once_spark_is_found_and_open_only_if_it
 
 def test_real_sites_are_told_of_docker_and_of_their_logs():
     found = impacts(public_data("yarn-site", "ambari-hdp3.xml"))
-    assert found[f"{NM}runtime.linux.allowed-runtimes"] == "fails_jobs"
+    assert found[f"{NM}runtime.linux.allowed-runtimes"] == "differs"
     assert found["yarn.log-aggregation-enable"] == "differs"
 
 

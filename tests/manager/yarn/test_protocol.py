@@ -147,9 +147,9 @@ def test_a_masters_failure_counts_only_within_its_window(web, tmp_path, window_m
     assert len(lines(tmp_path / "runs")) == attempts
 
 
-def test_a_container_that_asks_for_docker_is_refused_and_not_run_on_the_host(web):
+def test_a_container_that_asks_for_docker_with_no_image_is_refused_and_not_run_on_the_host(web):
     launch = {"command": ["true"], "environment": [{"key": "YARN_CONTAINER_RUNTIME_TYPE", "value": "docker"}]}
-    with pytest.raises(Thrown, match="YARN_CONTAINER_RUNTIME_TYPE is 'docker'"):
+    with pytest.raises(Thrown, match="YARN_CONTAINER_RUNTIME_DOCKER_IMAGE: '' names no image"):
         submit(Rpc.as_user(web.site.state / "hadoop-conf"), "", am_container_spec=launch)
 
 

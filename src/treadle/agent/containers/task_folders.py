@@ -19,6 +19,7 @@ from msgspec.structs import replace
 
 from treadle.agent.containers.launch_errors import NodeFault
 from treadle.agent.containers.record import Accepted
+from treadle.agent.places import open_to_users
 from treadle.agent.removal import remove_tree
 from treadle.agent.supervisor.script import script_files
 from treadle.agent.supervisor.spec import Account
@@ -32,7 +33,9 @@ class TaskFolders:
     def __init__(self, scratch: Path | None, prefix: str) -> None:
         """`prefix` sets this agent's folders apart from those of others that share the place."""
         self._has_scratch = scratch is not None
-        self._parent = _checked_scratch(scratch) if scratch else _temporary_folder()
+        self._parent = (
+            _checked_scratch(scratch) if scratch else open_to_users(Path(tempfile.gettempdir()), Path("/tmp"))
+        )
         self._prefix = f"{prefix}-task-"
         self._making: dict[str, Future[None]] = {}
 
@@ -101,13 +104,6 @@ def _checked_scratch(scratch: Path) -> Path:
     if os.geteuid() == 0 and (status.st_uid != 0 or (status.st_mode & 0o022 and not is_sticky)):
         raise InputError(f"users could replace tasks' folders in {scratch}: it must be root's, with mode 755 or 1777")
     return scratch
-
-
-def _temporary_folder() -> Path:
-    """A root agent's own may be closed to its users."""
-    folder = Path(tempfile.gettempdir())
-    is_open = os.geteuid() != 0 or all(each.stat().st_mode & stat.S_IXOTH for each in (folder, *folder.parents))
-    return folder if is_open else Path("/tmp")
 
 
 def _make(folder: Path, accepted: Accepted, account: Account) -> None:

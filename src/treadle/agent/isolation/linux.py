@@ -27,6 +27,7 @@ _SYSCALLS: Final = {
 _PR_SET_PDEATHSIG: Final = 1
 _PR_SET_KEEPCAPS: Final = 8
 _PR_SET_CHILD_SUBREAPER: Final = 36
+_PR_SET_NO_NEW_PRIVS: Final = 38
 _CAPABILITY_VERSION: Final = 0x20080522
 _MPOL_DEFAULT: Final = 0
 _MPOL_BIND: Final = 2
@@ -57,9 +58,9 @@ def _bit_set(bits: Iterable[int]) -> bytes:
     return sum(1 << bit for bit in set(bits)).to_bytes(128, "little")
 
 
-def adopt_orphans() -> None:
+def adopt_orphans(on: bool = True) -> None:
     """Descendants that lose their parent become this process's children, in place of init's."""
-    _checked(_prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
+    _checked(_prctl(_PR_SET_CHILD_SUBREAPER, on, 0, 0, 0))
 
 
 def die_with_parent(number: int = signal.SIGKILL) -> None:
@@ -86,6 +87,15 @@ def become_root() -> None:
     os.setresuid(0, 0, 0)
 
 
+def join_namespace(fd: int) -> None:
+    _checked(_libc.setns(fd, 0))
+
+
+def gain_no_privileges() -> None:
+    """From now on, setuid bits and files' capabilities have no effect."""
+    _checked(_prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+
+
 def bind_memory(numa_nodes: Collection[int]) -> None:
     """With no nodes, go back to the default policy."""
     mask = _bit_set(numa_nodes)
@@ -109,6 +119,16 @@ def spawn(path: str, command: list[str], env: Mapping[str, str], takes_terminal:
     if error:
         raise OSError(error, os.strerror(error))
     return pid.value
+
+
+def begin_as_spawned(takes_terminal: bool) -> None:
+    """Give a forked process the session and signals that `spawn` would."""
+    os.setsid()
+    if takes_terminal:
+        os.close(os.open(os.ttyname(0), os.O_RDWR))
+    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
 
 @cache

@@ -20,6 +20,7 @@ from typing import Final, NoReturn
 import msgspec
 
 from treadle.agent.containers.record import MAX_MESSAGE_LENGTH, Accepted
+from treadle.agent.images.task import Image, enter_image
 from treadle.agent.isolation import linux
 from treadle.agent.isolation.cgroup_root import own_counterpart
 from treadle.agent.isolation.cgroups import Cgroup
@@ -63,6 +64,7 @@ class Spawn:
         self._spec = spec
         self._undo = undo
         self._session = session
+        self._cwd = spec.program.cwd or launch.cwd
         self._folder = accepted.folder
         self._input = b"" if session else launch.input
         self._has_terminal = bool(session and session.terminal)
@@ -86,22 +88,30 @@ class Spawn:
             os.setgroups(credentials.groups)  # Not undone, since a shim serves only this account.
             linux.become_user(credentials.uid)
             self._undo.callback(linux.become_root)
+        if self._spec.program.image:
+            return self._fork(error_pipe)
+        linux.die_with_parent()  # The user's files may hang, and then nothing else would notice the supervisor's end.
+        self._undo.callback(linux.die_with_parent, 0)
         return self.run_as_user(self._spawn)
 
     def run_as_user(self, execute: Execute) -> int:
-        linux.die_with_parent()  # The user's files may hang, and then nothing else would notice the supervisor's end.
-        self._undo.callback(linux.die_with_parent, 0)
         os.umask(self._launch.shell.umask if self._launch.shell else 0o022)
         self._open_input()
+        image = self._spec.program.image
+        # Files for its streams are the node's, unless it starts in a directory that only the image has.
+        if image and self._cwd and not os.access(self._cwd, os.F_OK):
+            self._enter_image(image)
+            image = None
         self._enter_directory()
-        command = (self._session and self._session.command) or self._spec.program.command or self._own_command()
         if self._session is None:
             redirect_streams(self._launch)
-        if self._spec.program.adapts_env:
-            self._env = adapt_to_node(self._env, self._launch.explicit_env, self._spec.account)
+        if image:
+            self._enter_image(image)
+        self._adapt_environment()
+        command = (self._session and self._session.command) or self._spec.program.command or self._own_command()
         for kind, limit in limits_to_set(self._launch.shell).items():  # Last, since they may leave Python no room.
             self._undo.callback(resource.setrlimit, kind, resource.prlimit(0, kind, limit))
-        return _search_path(self._spec.program.wrapper + command, self._env, execute)
+        return _search_path(command, self._env, execute)
 
     def _confine(self, cgroup: Cgroup | None) -> None:
         limits = self._spec.limits
@@ -132,7 +142,7 @@ class Spawn:
                 os.dup2(file.fileno(), 0)
 
     def _enter_directory(self) -> None:
-        cwd = self._spec.program.cwd or self._launch.cwd
+        cwd = self._cwd
         self._undo.callback(os.chdir, "/")
         try:
             os.chdir(cwd or self._spec.account.home)
@@ -144,6 +154,30 @@ class Spawn:
     def _own_command(self) -> list[str]:
         launch = self._launch
         return script_command(launch, Path(self._folder)) if self._folder and launch.script else launch.command
+
+    def _adapt_environment(self) -> None:
+        if self._spec.program.adapts_env:
+            self._env = adapt_to_node(self._env, self._launch.explicit_env, self._spec.account)
+
+    def _enter_image(self, image: Image) -> None:
+        accepted, spec, _ = self._arguments
+        self._adapt_environment()
+        folders = [*spec.program.folders, accepted.folder or ""]
+        own = {*spec.device_env, *["TMPDIR"] * bool(accepted.tmpdir)}
+        user = spec.account.name, spec.account.home
+        self._env = enter_image(image, self._launch, user, folders, self._env, spec.program.env.keys(), own)
+
+    def _fork(self, error_pipe: int) -> int:
+        """Entering an image cannot be undone, so a copy of the shim does it, and becomes the task."""
+        if pid := os.fork():
+            return pid
+        try:
+            linux.begin_as_spawned(self._has_terminal)
+            self.run_as_user(os.execve)
+        except Exception as error:
+            os._exit(report_failure(error, error_pipe))
+        finally:
+            os._exit(CANNOT_RUN)
 
     def _spawn(self, path: str, command: list[str], env: dict[str, str]) -> int:
         return linux.spawn(path, command, env, self._has_terminal)

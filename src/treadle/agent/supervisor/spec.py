@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from treadle.agent.images.task import Image
 from treadle.agent.isolation.cgroups import Limits
 
 
@@ -26,8 +27,10 @@ class Program(Struct, frozen=True):
     command: list[str] | None = None
     cwd: str | None = None
     """These two replace the launch's own."""
-    wrapper: list[str] = []
-    """Goes before the command, and before that of each session, as `apptainer exec IMAGE` would."""
+    image: Image | None = None
+    """The command runs in it, and so does that of each session."""
+    folders: list[str] = []
+    """Those beside its directory that it needs, and so must see in an image."""
     env: dict[str, str] = {}
     """The launch's own variables override these."""
     adapts_env: bool = False

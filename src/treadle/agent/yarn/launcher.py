@@ -109,7 +109,8 @@ class Launcher:
             await self.spark_shuffle.start(context.application)
         self._tidy()
         env = {"SPARK_LOCAL_IP": context.host} | self._node_env | own_env
-        return Program(["bash", SCRIPT], str(folders.work), env=env, log_files=str(folders.logs), polls_memory=True)
+        cwd, own_logs, disks = str(folders.work), str(folders.logs), list(map(str, folders.disks))
+        return Program(["bash", SCRIPT], cwd, folders=disks, env=env, log_files=own_logs, polls_memory=True)
 
     def ended(self, launch: Launch) -> None:
         if context := launch.yarn:

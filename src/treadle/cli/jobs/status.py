@@ -91,10 +91,10 @@ def jobs(api: Api, ended_too: bool, since: float | None, node: str | None, as_js
 
 
 def _print_job(api: Api, job: JobReport) -> None:
-    command = directory = None
+    command = directory = image = None
     with suppress(Forbidden):
         spec = api.spec(job.id)
-        command, directory = shlex.join(spec.command), spec.cwd
+        command, directory, image = shlex.join(spec.command), spec.cwd, spec.image
     counts, usage = job.tasks, job.usage
     by_state = "".join(f"; {count} {state}" for state, count in asdict(counts).items() if count and state != "total")
     memory = {"now": usage.memory_mib, "at a task's peak": usage.peak_memory_mib}
@@ -112,6 +112,8 @@ def _print_job(api: Api, job: JobReport) -> None:
             ("priority", job.priority or None),
             ("command", command),
             ("directory", directory),
+            ("image", image),
+            ("fetching", f"its image, for {job.fetching_image} of its tasks" if job.fetching_image else None),
             ("tasks", f"{counts.total} of {size_text(job.size)}{by_state}"),
             ("time limit", job.time_limit_s and format_duration(job.time_limit_s)),
             ("nodes", ", ".join(f"{node} ({count})" for node, count in job.nodes.items())),

@@ -71,6 +71,7 @@ class NodeCommands:
         message = "this attempt was given up while its node was out of touch"
         jobs.effects.stops += (StopOrder(container, name, Cause.LOST, message) for container in strays)
         nodes.lost_at.pop(name, None)
+        jobs.fetching.pop(name, None)
         self._update(name, state=NodeState.UP, strays=strays)
 
     def container_ended(self, name: str, container: str, outcome: Outcome, now: float) -> None:

@@ -11,6 +11,7 @@ from treadle.cluster.jobs.run import JobRun
 from treadle.model.applications import Master, RequestKey, Terms
 from treadle.model.constraints import ANY_TASK
 from treadle.model.containers import Cause, Outcome
+from treadle.model.images import labels_needed
 from treadle.model.jobs import Attempt, JobState, Progress, Submission, Turn
 from treadle.model.requirements import Requirements, requirements_of
 from treadle.scheduling.work import Ask, Container, Job
@@ -54,7 +55,9 @@ class ApplicationRun(JobRun):
 
     def ask_for(self, needs: Requirements, key: RequestKey) -> Ask:
         """Requests come and go, so each has the tag by which `--near` finds the job, whether or not anyone looks."""
-        return new_ask(self.job, replace(needs, tags=tuple(dict.fromkeys((*needs.tags, ANY_TASK)))), key)
+        # A container names its image only at its launch, so its master's is the best guess.
+        labels = needs.labels | labels_needed(self.submission.spec.image)
+        return new_ask(self.job, replace(needs, labels=labels, tags=tuple(dict.fromkeys((*needs.tags, ANY_TASK)))), key)
 
     def attempts(self) -> list[Attempt]:
         return [*self.running.values(), *([self.master] if self.master else [])]

@@ -175,13 +175,15 @@ class BatchRun(JobRun):
             what = f"it was interrupted {supervisors_lost} times on nodes that stayed up; the last time, {what}"
         if self.array.count > 1:
             what = f"task {turn.task}: {what}"
-        if is_hopeless or (verdict is Verdict.FAILED and turn.failures >= spec.retries):
+        # Unless a node has had the image, each other task would only ask the registry again.
+        is_bad_image = outcome.no_such_image and not (progress.succeeded or progress.digests)
+        if is_hopeless or is_bad_image or (verdict is Verdict.FAILED and turn.failures >= spec.retries):
             self.note(now, "setback", what)
             progress.failed += 1
             self._note_end(attempt, succeeded=False)
             if progress.failed == 1:
                 progress.exit_code, progress.message, progress.first_failed_task = outcome.exit_code, what, turn.task
-            if spec.gang or progress.failed == spec.max_failures:
+            if spec.gang or is_bad_image or progress.failed == spec.max_failures:
                 self.decide(JobState.FAILED, progress.message, Trigger.GANG_FAILED if spec.gang else Trigger.DECIDED)
             return
         due_at = None

@@ -45,6 +45,8 @@ class Jobs:
         """By the path of the leaf, which may since have gone."""
         self.payloads: dict[str, Payloads] = {}
         """By user, for those who have a job."""
+        self.fetching: dict[str, frozenset[str]] = {}
+        """The containers that wait for their images, by node."""
         self.held_queues: frozenset[str] = frozenset()
         self.backoff = NodeBackoff(scheduler)
         self.neighbours = Neighbours(scheduler, self.by_id)

@@ -131,6 +131,7 @@ class JobReports:
     def __init__(self, state: State, now: float, detailed: bool, usage: Mapping[str, Usage]) -> None:
         self._runs = state.jobs.by_id
         self._steps = state.steps.by_id
+        self._fetching = state.jobs.fetching
         self._reasons = Reasons(state, now, detailed)
         self._usage = usage
 
@@ -145,6 +146,8 @@ class JobReports:
             return job_report(submission, progress, step.attempts() if step else (), why, self._usage, in_full=in_full)
         running, why = run.running.values(), self._reasons.why(run)
         report = job_report(run.submission, run.progress, running, why, self._usage, run.unstarted, in_full=in_full)
+        if self._fetching:
+            report.fetching_image = sum(each.container in self._fetching.get(each.node, ()) for each in running)
         if run.job.containers:
             report.allocated = Resources.total(each.allocated() for each in run.job.containers.values()).to_size()
         return report

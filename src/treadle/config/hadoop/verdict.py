@@ -52,7 +52,9 @@ _OF_COPIED_KEYS: Final = (
 )
 # The first row that fits a key counts.
 _OF_IGNORED_KEYS: Final = (
-    _Row(r"allowed-runtimes", ".*docker.*", "fails_jobs", "Containers that ask for Docker are refused."),
+    _Row(r"allowed-runtimes", ".*runc.*", "fails_jobs", "Containers that ask for runC are refused."),
+    _Row(r"allowed-runtimes", ".*docker.*", "differs", "Images need Apptainer or Podman; see docs/images.md."),
+    _Row(r"runtime\.linux\.type$", "docker|runc", "differs", "A container has an image only if it asks for one."),
     _Row(r"^spark\.ssl\.rpc\.enabled", "true", "fails_jobs", "Spark's shuffle service does not speak TLS."),
     _Row(r"reservation-system\.enable", "true", "fails_jobs", "There are no reservations."),
     _Row(r"resource-profiles\.enabled", "true", "fails_jobs", "There are no resource profiles."),

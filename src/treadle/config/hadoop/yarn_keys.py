@@ -91,7 +91,7 @@ SETTING_OF_KEY: Final[dict[str, tuple[str, Callable[[str], object]]]] = {
 }
 _REASONS: Final = {
     r"timeline|metrics-?publisher": "there is no timeline service",
-    r"docker|\.runtime\.linux\.": "Docker is not supported",
+    r"docker|\.runtime\.linux\.": "images run under Apptainer or Podman, as [agent.images] sets",
     r"^yarn\.scheduler\.capacity\.": "the Capacity Scheduler's keys are read only in capacity-scheduler.xml",
     r"monitor\.enable$|max_wait_before_kill$": "it is the Capacity Scheduler's, whose queues are not in use",
     r"\.capacity\.|\.monitor\.(?!enable)": "Treadle preempts just what lets a starved task start, at once",

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
 
@@ -10,6 +10,7 @@ from treadle.config.settings.yarn import AgentYarnSettings, YarnSettings
 from treadle.hadoop.resources import MAX_AMOUNT, resource_name
 from treadle.model.errors import InputError, suggestion
 from treadle.model.hardware import NumaNode
+from treadle.model.images import EngineName
 from treadle.model.nodes import DEFAULT_RACK
 from treadle.model.resources import GPUS, Size
 from treadle.model.rules import DEFAULT_RULES, SchedulingRules
@@ -122,6 +123,18 @@ class HealthSettings(Struct, frozen=True):
     """Under the agent's directory. Unset, it is 256 MiB or a twentieth of the disk, whichever is less."""
 
 
+class ImageSettings(Struct, frozen=True):
+    engines: tuple[EngineName, ...] = get_args(EngineName)
+    """Those to try. Where both work, Apptainer runs the tasks."""
+    cache_dir: Path | None = None
+    cache_mib: int = 50 << 10
+    fetch_timeout_s: float = 3600.0
+    insecure_registries: tuple[str, ...] = ()
+    """Those beside loopback that may speak plain HTTP, or show any certificate."""
+    env: dict[str, str] = {}
+    """For fetching, such as `HTTPS_PROXY` or `SSL_CERT_FILE`. Users can read it."""
+
+
 class AgentSettings(Struct, frozen=True):
     name: str | None = None
     rack: str = DEFAULT_RACK
@@ -151,6 +164,7 @@ class AgentSettings(Struct, frozen=True):
     """A folder under which each task gets a private TMPDIR."""
     hardware: HardwareSettings = HardwareSettings()
     health: HealthSettings = HealthSettings()
+    images: ImageSettings = ImageSettings()
     yarn: AgentYarnSettings = AgentYarnSettings()
 
 

@@ -10,9 +10,10 @@ from treadle.cluster.job_view import JobView
 from treadle.cluster.views.cluster import ClusterView
 from treadle.config.settings.schema import ManagerSettings
 from treadle.manager.agents.gang_ranks import Rank
-from treadle.manager.agents.launches import Identity, identity_of, launch, limited
+from treadle.manager.agents.launches import Identity, identity_of, in_image, launch, limited
 from treadle.manager.agents.task_options import sigterm_of
 from treadle.model.hostlists import fold, fold_counts
+from treadle.model.images import HOSTS_PATH
 from treadle.model.job_spec import JobSpec
 from treadle.model.jobs import Attempt, Part
 from treadle.model.nodes import NodeSpec
@@ -100,8 +101,18 @@ def step_launches(
             size={**room, MEMORY: spec.memory_mib or room[MEMORY]},
             **inherits,
         )
+        made = _in_its_image(made, spec, run)
         found.append(made if spec.step.input_rank in (None, rank) else replace(made, input=b"", attach=None))
     return found
+
+
+def _in_its_image(made: Launch, spec: JobSpec, allocation: JobView) -> Launch:
+    """The step's own, or else its allocation's."""
+    if (named := spec if spec.image else allocation.submission.spec).image is None:
+        return made
+    if named is not spec and HOSTS_PATH in spec.env:  # It was started in that image, so its variables are right there.
+        spec = replace(spec, env={})
+    return in_image(made, spec, allocation.progress.digests, named.image, named.mounts)
 
 
 def _inherited_by_step(step: JobView, its: JobSpec) -> dict[str, Any]:

@@ -209,6 +209,13 @@ class Agents:
                 self.signals.deliver(name, message)
             case messages.FreePort(container, port):
                 manager.agents.launch_gang(container, port)
+            case messages.TagResolved(container, reference, digest):
+                if first := manager.cluster.images.pin(name, container, reference, digest, time.time()):
+                    manager.agents.outbox.pins.append((name, messages.TagPinned(container, first)))
+                    manager.wake()
+            case messages.FetchingImages(containers):
+                manager.cluster.images.set_fetching(name, containers, time.time())
+                manager.wake()
             case messages.ServingYarn(ports):
                 nodes.set_yarn_ports(name, ports)
                 manager.agents.send(name, live_applications(cluster))

@@ -15,7 +15,7 @@ from treadle.manager.agents.launches import launches
 from treadle.model.containers import Cause, Outcome
 from treadle.model.jobs import Attempt
 from treadle.model.log_fields import LogFields
-from treadle.protocol.agent import Acknowledged, FindPort, Launch, Message, SetTimeLimit, Stop, ToManager
+from treadle.protocol.agent import Acknowledged, FindPort, Launch, Message, SetTimeLimit, Stop, TagPinned, ToManager
 from treadle.protocol.framing import Channel
 
 log = logging.getLogger(__name__)
@@ -29,6 +29,8 @@ class Outbox:
         """Those that masters have ordered."""
         self.acknowledged: dict[str, list[str]] = defaultdict(list)
         """The containers whose outcomes have arrived, by node."""
+        self.pins: list[tuple[str, TagPinned]] = []
+        """With the nodes that wait for them."""
 
 
 class Dispatcher:
@@ -70,6 +72,8 @@ class Dispatcher:
             usual_s = self._settings.preemption_grace_s if is_preempted else self._settings.cancel_grace_s
             grace_s = self._cluster.view.grace_s(stop.container, usual_s, is_preempted)
             self.send(stop.node, Stop(stop.container, stop.cause, stop.message, grace_s))
+        for node_name, pin in outbox.pins:
+            self.send(node_name, pin)
         for node_name, containers in outbox.acknowledged.items():
             self.send(node_name, Acknowledged(containers))
 

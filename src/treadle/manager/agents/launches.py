@@ -3,18 +3,21 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from treadle.cluster.job_view import JobView
 from treadle.cluster.views.cluster import ClusterView
 from treadle.config.settings.schema import ManagerSettings
 from treadle.manager.agents.gang_ranks import Rank
 from treadle.manager.agents.task_options import task_options
-from treadle.model.job_spec import job_name, own_id
+from treadle.model.images import parse_mount, pinned
+from treadle.model.job_spec import JobSpec, job_name, own_id
 from treadle.model.jobs import Attempt
 from treadle.model.placeholders import fill, fill_variables
 from treadle.model.resources import MEMORY, VCORES, Size
 from treadle.model.sweeps import command_for, values_at, variable_for
-from treadle.model.task_variables import inherited, size_variables
-from treadle.protocol.agent import Launch, LiveApplications
+from treadle.model.task_variables import inherited, size_variables, sized_pools
+from treadle.protocol.agent import Launch, LaunchImage, LiveApplications
 
 
 class Identity(NamedTuple):
@@ -71,7 +74,7 @@ def launch(
     # A master says how many threads its containers have.
     pools = {} if submission.application else size_variables(size[VCORES], common)
     filled_in = fill_variables(spec.env_templates, identity.values) if spec.env_templates else {}
-    return Launch(
+    made = Launch(
         container=attempt.container,
         job=run.id,
         task=turn.task,
@@ -98,6 +101,14 @@ def launch(
         may_be_root=settings.allow_root or submission.user == "root",
         **task_options(run, settings.cancel_grace_s, lambda pattern: fill(pattern, identity.values)),
     )
+    return made if spec.image is None else in_image(made, spec, run.progress.digests, spec.image, spec.mounts)
+
+
+def in_image(launch: Launch, spec: JobSpec, digests: Mapping[str, str], image: str, mounts: Sequence[str]) -> Launch:
+    env = launch.env
+    brought = {name for name, value in inherited(spec).items() if env.get(name) == value} - {*launch.explicit_env}
+    yielding = sorted(brought.union(sized_pools(env)))
+    return replace(launch, image=LaunchImage(pinned(image, digests), [*map(parse_mount, mounts)], yielding))
 
 
 def limited(run: JobView, size: Size) -> Size:

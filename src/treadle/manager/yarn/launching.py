@@ -12,7 +12,8 @@ from treadle.hadoop.ids import application_text, container_text
 from treadle.hadoop.messages import Message, name_of, pb
 from treadle.hadoop.tokens import MASTER_TOKEN, TokenFile
 from treadle.hadoop.wire import parse
-from treadle.manager.agents.launches import launches
+from treadle.manager.agents.launches import in_image, launches
+from treadle.manager.yarn.docker import DockerRequest, docker_request
 from treadle.manager.yarn.gateway import Gateway
 from treadle.manager.yarn.user_tokens import is_personal
 from treadle.model.applications import IP_ID_VARIABLE
@@ -22,7 +23,6 @@ from treadle.protocol.agent import Launch
 from treadle.protocol.yarn import LocalResource, YarnContext
 
 MAX_CONTEXT_BYTES: Final = 1 << 20
-_RUNTIME: Final = "YARN_CONTAINER_RUNTIME_TYPE"
 
 
 def made_safe(context: Message) -> Message:
@@ -35,12 +35,12 @@ def made_safe(context: Message) -> Message:
         raise InputError(f"the launch context's tokens cannot be read: {error}") from None
     if any("\0" in text for text in (*context.command, *(entry.key + entry.value for entry in context.environment))):
         raise InputError("a command or a variable holds a NUL character")
-    for entry in context.environment:
-        if entry.key == _RUNTIME and entry.value not in ("", "default"):
-            raise InputError(
-                f"{_RUNTIME} is {entry.value[:50]!r}, but containers here are plain processes, with no image"
-            )
+    docker_in(context)
     return context
+
+
+def docker_in(context: Message) -> DockerRequest | None:
+    return docker_request({entry.key: entry.value for entry in context.environment})
 
 
 def ip_id_in(context: Message) -> str | None:
@@ -73,6 +73,10 @@ def container_launch(gateway: Gateway, run: ApplicationView, attempt: Attempt, c
         service_data={entry.key: entry.value for entry in context.service_data},
     )
     [launch] = launches(run, [attempt], gateway.manager.settings)
+    docker = docker_in(context)  # Each container names its own. The job's is its master's.
+    launch = (
+        in_image(launch, run.submission.spec, run.progress.digests, *docker) if docker else replace(launch, image=None)
+    )
     # A queue's time limit is for the whole application, and the cluster keeps it.
     return replace(launch, size=run.size_of(attempt), time_limit_s=None, bitstream=None, yarn=yarn)
 

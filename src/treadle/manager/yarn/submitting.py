@@ -12,7 +12,7 @@ from treadle.hadoop.translate import labels_from, size_from
 from treadle.manager.service.caller import Caller
 from treadle.manager.service.submitting import submit_application
 from treadle.manager.yarn.gateway import Gateway
-from treadle.manager.yarn.launching import ip_id_in, made_safe, resources_of
+from treadle.manager.yarn.launching import docker_in, ip_id_in, made_safe, resources_of
 from treadle.model.applications import Application
 from treadle.model.constraints import NAME_PATTERN
 from treadle.model.errors import InputError, NotFound, Refused
@@ -82,6 +82,8 @@ def _spec(gateway: Gateway, context: Message, application: Application) -> JobSp
         **{name: size.pop(name) for name in (MEMORY, VCORES, GPUS, FPGAS) if name in size},
         "resources": size,
     }
+    if docker := docker_in(context.am_container_spec):
+        fields |= docker._asdict()
     try:
         return msgspec.convert(fields, JobSpec)
     except msgspec.ValidationError as error:

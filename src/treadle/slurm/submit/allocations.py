@@ -12,6 +12,7 @@ from treadle.client.api import Api
 from treadle.client.reader import Reader
 from treadle.model.errors import TreadleError
 from treadle.model.hostlists import fold, fold_counts
+from treadle.model.images import labels_needed
 from treadle.model.job_spec import JobSpec
 from treadle.model.jobs import Attempt
 from treadle.model.placeholders import fill_variables
@@ -41,7 +42,7 @@ def holder_for(api: Api, request: Request, name: str) -> JobSpec:
         spec = spec_of(
             request, ["sh", "-c", HOLDER], env, own, **fields, name=request.job_name or name, no_requeue=True
         )
-        return replace(spec, cwd="/", image=None, mounts=())
+        return replace(spec, cwd="/", image=None, mounts=(), labels=spec.labels | labels_needed(spec.image))
 
     return jobs.job_for(api, request, build)
 
