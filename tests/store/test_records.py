@@ -97,6 +97,7 @@ def test_unfinished_jobs_come_back_with_their_environments_and_open_attempts(new
     assert records.attempts("2", 0, 10, task=1) == records.attempts_at("2", [1, 7]) == [second]
     assert records.ended_counts() == [("root.a", JobState.SUCCEEDED, 1)]
     assert (records.job_with_key("zoë", "k"), records.job_with_key("ann", "k")) == ("2", None)
+    assert list(records.request_keys()) == [("zoë", "k")]
     assert records.job("2")[0].spec.env == {}
     assert [records.job(text) for text in ("3", "02", "x", "9" * 30)] == [None] * 4
 

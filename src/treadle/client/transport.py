@@ -2,7 +2,7 @@
 
 import socket
 from collections.abc import Callable, Mapping
-from http.client import HTTPConnection, HTTPException, HTTPResponse, IncompleteRead, RemoteDisconnected
+from http.client import HTTPException, HTTPResponse, IncompleteRead, RemoteDisconnected
 from pathlib import Path
 from typing import Final
 
@@ -34,9 +34,10 @@ def send_request(
 ) -> None:
     if not all(value.isascii() and value.isprintable() for value in headers.values()):
         raise InputError("the token is damaged: it has characters that no token has")
-    http = HTTPConnection("localhost")
-    http.sock = connection
-    http.request(method, url, body, headers)
+    # `http.client` would send the body apart, and so wake the manager twice.
+    fields = {"Host": "localhost", "Content-Length": len(body), **headers}
+    head = f"{method} {url} HTTP/1.1\r\n" + "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+    connection.sendall(f"{head}\r\n".encode() + body)
 
 
 def read_response(connection: socket.socket, keep_waiting: Callable[[], bool] = lambda: False) -> tuple[int, bytes]:

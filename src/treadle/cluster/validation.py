@@ -138,7 +138,7 @@ def _check_length(spec: JobSpec) -> None:
     named = placeholders([*spec.command, *spec.files()]) if longest else []
     filled_in = sum(longest.get(name, 0) for name in [*named, *longest, *longest])
     # Each text costs a little more than its bytes, and a character up to four.
-    length = sum(len(text.encode(errors="replace")) + 8 for text in texts) + 4 * filled_in
+    length = len("".join(texts).encode(errors="replace")) + 8 * len(texts) + 4 * filled_in
     if length > MAX_COMMAND_BYTES:
         raise InputError(
             f"a task's command and environment may take {length:,} bytes; the limit is {MAX_COMMAND_BYTES:,}"

@@ -21,7 +21,6 @@ from treadle.manager.agents.dispatch import Dispatcher, Outbox
 from treadle.manager.job_log import log_jobs
 from treadle.manager.state.recording import record
 from treadle.manager.state.recovery import Recovered
-from treadle.manager.state.request_keys import RequestKeys
 from treadle.model.containers import Usage
 from treadle.model.credentials import AuditEntry
 from treadle.model.errors import NotFound, Unreachable
@@ -46,8 +45,7 @@ class Manager:
     def __init__(self, store: Store, recovered: Recovered, settings: ManagerSettings) -> None:
         self.store = store
         self.settings = settings
-        self.cluster, self.identity, self.queues, self.job_ids = recovered
-        self.request_keys = RequestKeys()
+        self.cluster, self.identity, self.queues, self.job_ids, self.request_keys = recovered
         self.view = self.cluster.view
         self._live_ids = sorted(map(int, self.view.jobs))
         self.agents = Dispatcher(self.cluster, settings, self.wake)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
+from functools import cached_property
 from typing import Final, Literal, TypeVar
 
 from msgspec import Struct
@@ -15,6 +16,7 @@ from treadle.model.principal import Acl, Principal
 from treadle.model.resources import MEMORY, VCORES, Resources, scale_of
 from treadle.model.units import MAX_DURATION_S
 
+_MOST_UNDECLARED_KNOWN: Final = 4096
 ROOT: Final = "root"
 DEFAULT_QUEUE: Final = "root.default"
 EVERY_RESOURCE: Final = "*"
@@ -269,7 +271,7 @@ class UserLimit(Struct, frozen=True):
     """-1 is no limit."""
 
 
-class QueueConfig(Struct, frozen=True):
+class QueueConfig(Struct, frozen=True, dict=True):
     queues: dict[str, QueueSpec]
     """By full path, parents first. `root` is always there."""
     defaults: Defaults = Defaults()
@@ -294,6 +296,18 @@ class QueueConfig(Struct, frozen=True):
 
     def settings(self, path: str) -> QueueSpec:
         """What holds for a queue, declared or made on demand. What is still `None` is unlimited, or off."""
+        if path not in (known := self._known_settings):
+            if len(known) > len(self.queues) + _MOST_UNDECLARED_KNOWN:
+                known.clear()
+            known[path] = self._inherited_settings(path)
+        return known[path]
+
+    @cached_property
+    def _known_settings(self) -> dict[str, QueueSpec]:
+        """Each submission asks for those of every queue above it."""
+        return {}
+
+    def _inherited_settings(self, path: str) -> QueueSpec:
         defaults = self.defaults
         if path == ROOT:
             above = QueueSpec(

@@ -122,6 +122,16 @@ class Records:
             first = page[-1].serial + 1
         return {task for task, succeeded in outcomes.items() if succeeded}
 
+    def request_keys(self) -> Iterator[tuple[str, str]]:
+        """Each after its user. They are read a few at a time."""
+        for table in ("submissions", "steps"):
+            last = "", ""
+            statement = f"SELECT owner, request_key FROM {table} WHERE (owner, request_key) > (?, ?)"
+            statement += " AND request_key IS NOT NULL"
+            while some := self.database.query(f"{statement} ORDER BY owner, request_key LIMIT 10000", last):
+                yield from some
+                last = some[-1]
+
     def job_with_key(self, user: str, request_key: str) -> str | None:
         wanted = "WHERE owner = ? AND request_key = ?"
         rows = self.database.query(

@@ -9,6 +9,7 @@ from msgspec import Struct
 from treadle.cluster.cluster import Cluster, Snapshot
 from treadle.cluster.effects import UsageRecord
 from treadle.manager.state.ids import JobIds, ReservedId
+from treadle.manager.state.request_keys import RequestKeys
 from treadle.model.credentials import AgentIdentity, Authority, Grant
 from treadle.model.queues import QueueConfig, QueueSpec
 from treadle.model.rules import Rules
@@ -29,6 +30,7 @@ class Recovered(NamedTuple):
     identity: Identity
     queues: AcceptedQueues
     job_ids: JobIds
+    request_keys: RequestKeys
 
 
 def recover(records: Records, rules: Rules) -> Recovered:
@@ -51,11 +53,12 @@ def recover(records: Records, rules: Rules) -> Recovered:
     )
     cluster.restore(snapshot, now)
     job_ids = JobIds(records.fact("last_job", int) or 0, records.fact("reserved_ids", dict[str, ReservedId]) or {})
+    request_keys = RequestKeys(records.request_keys())
     batch = Batch()
     batch.put_fact("identity", identity)
     index_names(records, batch)
     records.commit(batch)
-    return Recovered(cluster, identity, queues, job_ids)
+    return Recovered(cluster, identity, queues, job_ids, request_keys)
 
 
 def recover_credentials(records: Records, admins: tuple[str, ...], networked: bool) -> Credentials:

@@ -80,7 +80,7 @@ class Backlog:
         if self._class_of and job in self._class_of:
             is_member = self._class_of[job][0] is entry
             if job.containers or nominated or (is_member and (ask.gang or not waits)):
-                self._leave_class(job)
+                self._leave_class(job, still_waits=waits or not is_member)
         if entry is None:
             if waits:
                 self._enter(ask)
@@ -109,7 +109,8 @@ class Backlog:
         self._leave_state(entry)
         ask.place_in_front = 0
         del self.entries[ask]
-        enter_member(self.contenders, job.leaf, entry, -1)
+        if entry.state is not State.FOLLOWING:
+            enter_member(self.contenders, job.leaf, entry, -1)
         group.count(ask, -1)
         if not group.time_limits:
             self._seek(group, -1)
@@ -159,14 +160,14 @@ class Backlog:
         self._class_of[job] = entry, self._class_of[next(iter(members)).ask.job][1] if len(members) > 1 else key
         return len(members) > 1
 
-    def _leave_class(self, job: Job) -> None:
+    def _leave_class(self, job: Job, still_waits: bool = True) -> None:
         entry, key = self._class_of.pop(job)
         members = self._classes[key]
         del members[entry]
         if not members:
             del self._classes[key]
         for one in (entry, next(iter(members), entry)):
-            if one.state is State.FOLLOWING:
+            if one.state is State.FOLLOWING and (still_waits or one is not entry):
                 self._move(one, State.READY, ())
 
     # Parking
