@@ -42,6 +42,8 @@ def holder_for(api: Api, request: Request, name: str) -> JobSpec:
         spec = spec_of(
             request, ["sh", "-c", HOLDER], env, own, **fields, name=request.job_name or name, no_requeue=True
         )
+        if spec.image:
+            jobs.dry_run(api, spec)  # For a label alone the job would wait, though no node can run an image.
         return replace(spec, cwd="/", image=None, mounts=(), labels=spec.labels | labels_needed(spec.image))
 
     return jobs.job_for(api, request, build)

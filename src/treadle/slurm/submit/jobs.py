@@ -1,7 +1,9 @@
 """From a request to the job that holds its allocation."""
 
+import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -11,6 +13,7 @@ from treadle.model.errors import InputError, Refused
 from treadle.model.job_spec import JobSpec
 from treadle.model.reports import LeafReport
 from treadle.model.units import MAX_DURATION_S
+from treadle.protocol.api import DryRun
 from treadle.slurm.errors import complain
 from treadle.slurm.partitions import Partitions
 from treadle.slurm.submit import features, variables
@@ -31,18 +34,18 @@ def note(request: Request, message: object, level: str = "warning") -> None:
 
 def job_for(api: Api, request: Request, build: Build) -> JobSpec:
     """The first partition named that takes it, on the fewest nodes that can hold it."""
-    choices = list(_choices(api, request))
-    specs = (build(own, fields) for own, fields in choices)
-    spec = next(specs) if len(choices) == 1 else _first_that_fits(api, specs)
+    choices = [partial(build, own, fields) for own, fields in _choices(api, request)]
+    spec = choices[0]() if len(choices) == 1 else _first_that_fits(api, choices)
     _note_unused_names(request, spec.queue or "")
     return spec
 
 
-def _first_that_fits(api: Api, specs: Iterator[JobSpec]) -> JobSpec:
+def _first_that_fits(api: Api, choices: Iterable[Callable[[], JobSpec]]) -> JobSpec:
     """A cluster may be set to take a job that no node can hold. Such a one is the last resort."""
     refusals, stuck = [], None
-    for spec in specs:
+    for choice in choices:
         try:
+            spec = choice()
             why = api.dry_run(replace(spec, hold=False, depends=(), singleton=False, begin_s=None)).why
         except Refused as error:
             refusals.append(error)
@@ -62,18 +65,22 @@ def submit(api: Api, request: Request, spec: JobSpec) -> str:
         raise _in_slurms_words(error) from None
 
 
-def test(api: Api, request: Request, spec: JobSpec) -> int:
+def dry_run(api: Api, spec: JobSpec) -> DryRun:
     try:
-        answer = api.dry_run(spec)
+        return api.dry_run(spec)
     except Refused as error:
         raise _in_slurms_words(error) from None
+
+
+def test(api: Api, request: Request, spec: JobSpec) -> int:
+    answer = dry_run(api, spec)
     when = f"wait: {answer.why.message}" if answer.why else "start at once"
     complain(request.command, f"in {answer.queue} the job would {when}", "test")
     return 0
 
 
 def _in_slurms_words(error: Refused) -> Refused:
-    return Refused(str(error).partition("; use --wait-for-nodes")[0].replace("--queue", "--partition"))
+    return Refused(re.split(r"(?:; | \()use --wait-for-nodes", str(error))[0].replace("--queue", "--partition"))
 
 
 def _choices(api: Api, request: Request) -> Iterator[tuple[dict[str, str], dict[str, Any]]]:
