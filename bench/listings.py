@@ -1,12 +1,13 @@
 """`squeue` and `sacct` as tools poll them: `python bench/listings.py [--jobs N]... [--store URL]`.
 
 A real manager is filled to each size in turn. Its jobs have ended, but for ten that wait and one waiting array of a
-million tasks. Each line gives a whole command's median time, and that of the manager's answer within it. The baseline
-is `treadle jobs`. A PostgreSQL database must be empty.
+million tasks. Each line gives the median CPU time of a whole command, and the time to the manager's answer. The
+baseline is `treadle jobs`. A PostgreSQL database must be empty.
 """
 
 import argparse
 import asyncio
+import resource
 import statistics
 import subprocess
 import sys
@@ -24,8 +25,9 @@ from treadle.config.settings.schema import ManagerSettings
 from treadle.config.state_dir import StateDir
 from treadle.manager.daemon import ManagerDaemon
 from treadle.manager.loop import Manager
+from treadle.model.containers import Cause, Outcome
 from treadle.model.job_spec import JobSpec
-from treadle.model.jobs import JobState
+from treadle.model.jobs import Attempt, JobState, Progress, Submission, Turn
 from treadle.model.principal import Principal
 from treadle.protocol.api import JobsQuery, SomeTasks, TasksQuery
 from treadle.scheduling.garbage_collection import collect_rarely
@@ -36,28 +38,37 @@ USERS = 20
 LIVE = (JobState.WAITING, JobState.RUNNING)
 
 
-def submit(manager: Manager, name: str, user: str, now: float, array: str | None = None) -> str:
+def submit(manager: Manager, name: str, user: str, array: str | None = None) -> str:
     spec = JobSpec(["true"], name, array=array, hold=True)
-    return manager.cluster.jobs.submit(manager.job_ids.take(), spec, Principal(user), now).id
+    return manager.cluster.jobs.submit(manager.job_ids.take(), spec, Principal(user), time.time()).id
 
 
 async def fill(manager: Manager, numbers: range) -> None:
-    """With jobs of yesterday, ten of each name."""
+    """With the records of yesterday's jobs, ten of each name."""
+    then, size = time.time() - DAY_S, {"vcores": 1, "memory_mib": 1024}
+    progress = Progress("root.default", state=JobState.SUCCEEDED, started_at=then, finished_at=then, attempts=1)
+    outcome = Outcome(Cause.EXITED, 0, ended_at=then)
     for number in numbers:
-        then = time.time() - DAY_S
-        manager.cluster.jobs.cancel(submit(manager, f"run-{number // 10}", f"user{number % USERS}", then), "", then)
+        job_id, spec = manager.job_ids.take(), JobSpec(["true"], f"run-{number // 10}", nodes=1)
+        manager.batch.put_submission(Submission(job_id, f"user{number % USERS}", then, spec, size, 1), None)
+        manager.batch.put_progress(job_id, progress)
+        manager.batch.put_attempt(Attempt(f"c{number}", job_id, 0, Turn(0), "n1", then, outcome=outcome))
         if number % 2000 == 0:
             await manager.committed()
     await manager.committed()
 
 
-def median_ms(call: Callable[[], object], repeats: int) -> float:
+def median_ms(call: Callable[[], object], repeats: int, clock: Callable[[], float] = time.perf_counter) -> float:
     times = []
     for _ in range(repeats):
-        began = time.perf_counter()
+        began = clock()
         call()
-        times.append(time.perf_counter() - began)
+        times.append(clock() - began)
     return 1000 * statistics.median(times)
+
+
+def children_cpu_s() -> float:
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
 def measure(folder: Path, repeats: int) -> None:
@@ -75,7 +86,7 @@ def measure(folder: Path, repeats: int) -> None:
     for line, call in (calls | {line: partial(api.tasks, query) for line, query in queries.items()}).items():
         program, *words = line.split()
         command = [treadle if program == "treadle" else folder / "bin" / program, *words]
-        whole_ms = median_ms(partial(subprocess.check_output, command), repeats)
+        whole_ms = median_ms(partial(subprocess.check_output, command), repeats, children_cpu_s)
         print(f"  {line.partition(' --cluster')[0]:56}{whole_ms:>12.0f}{median_ms(call, repeats):>12.1f}", flush=True)
 
 
@@ -89,12 +100,12 @@ async def bench(sizes: list[int], store: str | None, repeats: int) -> None:
             await daemon.in_charge.wait()
         manager = daemon.term().manager
         write_programs(folder / "bin", name)
-        submit(manager, "sweep", "user0", time.time(), "0-999999")
+        submit(manager, "sweep", "user0", "0-999999")
         for number in range(10):
-            submit(manager, "waits", f"user{number}", time.time())
+            submit(manager, "waits", f"user{number}")
         for before, size in zip([0, *sizes], sizes, strict=False):
             await fill(manager, range(before, size))
-            print(f"{f'{size:,} ended jobs':58}{'command ms':>12}{'answer ms':>12}")
+            print(f"{f'{size:,} ended jobs':58}{'CPU ms':>12}{'answer ms':>12}")
             await asyncio.to_thread(measure, folder, repeats)
         daemon.stop.set()
         await running

@@ -1,17 +1,22 @@
 """The commands that read and change jobs, beyond what the cases ask of them."""
 
 import json
+import os
 import subprocess
 import time
+from types import SimpleNamespace
 
 import pytest
 
 from tests.slurm.conftest import with_slurm
+from tests.support.clusters import ADMIN, cluster, fill, node, queue
 from tests.support.live import eventually, until_exists
 from treadle.model.job_spec import JobSpec
-from treadle.protocol.api import TokenRequest
+from treadle.protocol.api import LeafList, NodeList, TokenRequest
 from treadle.slurm.amounts import memory_text
 from treadle.slurm.main import run
+from treadle.slurm.nodes import nodes_of
+from treadle.slurm.partitions import Partitions
 from treadle.slurm.times import cpu_duration, full_duration, past_moment, short_duration
 
 
@@ -35,6 +40,21 @@ def test_times_and_sizes_read_as_slurms():
     assert (full_duration(300), cpu_duration(65.25), cpu_duration(3600)) == ("00:05:00", "01:05.250", "01:00:00")
     assert [memory_text(1024), memory_text(1500), memory_text(1536, "G")] == ["1G", "1500M", "1.50G"]
     assert past_moment("01/01") <= past_moment("00:00") <= time.time() > past_moment("now-1hour")
+
+
+def test_a_partition_has_the_nodes_that_its_labels_lead_to():
+    cards = node("g1", gpus=["NVIDIA A100"] * 2, labels={"kind": "gpu"}, dedicated=("kind",))
+    sim = cluster([node("n10"), node("n2"), cards], queues=[queue("gpu", labels={"kind": "gpu"})])
+    fill(sim, "a", "gpu", gpus=1)
+    view = sim.cluster.view
+    api = SimpleNamespace(
+        nodes=lambda: NodeList({name: view.node_report(name) for name in view.nodes}),
+        leaves=lambda query: LeafList(*view.leaves(ADMIN, query.queue)),
+    )
+    nodes = nodes_of(api, Partitions(api))
+    assert [(each.name, "root.gpu" in each.queues) for each in nodes] == [("g1", True), ("n2", False), ("n10", False)]
+    assert (nodes[0].queues, nodes[0].state) == (["root.gpu"], "mixed")
+    assert (nodes[0].gres(), nodes[0].gres(used=True)) == ("gpu:nvidia_a100:2", "gpu:nvidia_a100:1")
 
 
 def test_how_tasks_ended(lab, slurm):
@@ -142,3 +162,15 @@ def test_with_no_cluster_ones_own_is_used(site):
 def test_a_cluster_that_is_away_is_not_taken_for_a_job_that_ended(slurm, monkeypatch, tmp_path):
     monkeypatch.setenv("TREADLE_CLUSTER", str(tmp_path / "none"))
     assert slurm("squeue -j 1", code=1).startswith("slurm_load_jobs error: Unable to contact slurm controller")
+
+
+def test_a_step_and_a_task_are_named_as_in_slurm(lab, slurm, bash):
+    job = bash("sbatch --parsable -a 5-6 --wrap 'srun sleep 600; sleep 600'").stdout.strip()
+    eventually(lambda: slurm(f"squeue -h -o %i -s {job}_5.0,{job}_6.0") == [f"{job}_5.0", f"{job}_6.0"])
+    [own_id] = slurm(f"squeue -h -o %A -j {job}_6")
+    slurm(f"scancel {job}_5.0 {own_id}")
+    ends = [f"{job}_5|RUNNING", f"{job}_5.batch|RUNNING", f"{job}_5.0|CANCELLED"]
+    ends += [f"{job}_6|CANCELLED by {os.geteuid()}", f"{job}_6.batch|CANCELLED", f"{job}_6.0|CANCELLED"]
+    eventually(lambda: slurm(f"sacct -nP -o jobid,state -j {job}") == ends)
+    slurm(f"scontrol requeuehold {job}_5")
+    eventually(lambda: slurm(f"squeue -h -O reason:|,restartcnt: -j {job}") == ["JobHeldUser|1"])

@@ -10,6 +10,7 @@ from treadle.cluster.cluster import Cluster
 from treadle.manager.state.recording import record
 from treadle.manager.task_listing import TaskListing
 from treadle.model.containers import Cause, Outcome
+from treadle.model.errors import InputError
 from treadle.model.job_spec import JobSpec
 from treadle.model.jobs import Attempt, JobState, Progress, Submission, Turn
 from treadle.model.nodes import NodeSpec
@@ -131,6 +132,15 @@ def test_a_task_is_found_by_its_own_id(records, monkeypatch):
     assert listed(records, *named) == ["1/0 waiting", "2/5,7 waiting", "7/0 waiting"]
     unknown = [each for page in pages(records, TasksQuery(tuple(map(SomeTasks, named)))) for each in page.unknown]
     assert unknown == ["x", "6", "8"]
+
+
+def test_heavy_requests_are_paged_or_refused(site, records, monkeypatch):
+    monkeypatch.setattr(task_search, "WEIGHT_PER_PAGE", 1)
+    site.submit("2", array="0,2", hold=True)
+    assert [len(page.jobs) for page in pages(records, TasksQuery())] == [1, 1]
+    assert listed(records, "2/0", *(f"1/{n}" for n in range(100, 200)))[-2:] == ["1/101-199:2 waiting", "2/0 waiting"]
+    with pytest.raises(InputError, match="lists of tasks"):
+        listed(records, *(f"1/0-{n}" for n in range(20)))
 
 
 def test_names_from_an_older_format_are_indexed(records):

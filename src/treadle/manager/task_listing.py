@@ -84,8 +84,10 @@ class TaskListing:
             whole.nodes = _summed(self._found, attempts)
             whole.started_s = progress.started_at if job.application else whole.started_s
             whole.usage = Usage(progress.cpu_s, peak_memory_mib=progress.peak_memory_mib)
+        elif progress.state.is_final and progress.attempts == 1:  # With what its other nodes used.
+            whole.usage = Usage(progress.cpu_s, peak_memory_mib=progress.peak_memory_mib)
         if progress.state is JobState.WAITING:
-            whole.why, whole.restarts = self._why, max((turn.number - 1 for turn in progress.again), default=0)
+            whole.why, whole.restarts = self._why, self._restarts_due(None)
         if progress.state is JobState.CANCELLED:
             whole.cancelled_by = progress.cancelled_by
         if progress.state.is_final and (len(attempts) != 1 or job.application):
@@ -114,7 +116,8 @@ class TaskListing:
             if tasks := chosen & alike:
                 is_held = self._why is not None and self._why.reason == "held"
                 why = self._why if hindrance is None or is_held else _HINDRANCES[hindrance]
-                yield replace(self._alike(array, tasks, JobState.WAITING), why=why)
+                task = self._alike(array, tasks, JobState.WAITING)
+                yield replace(task, why=why, restarts=self._restarts_due(int(task.tasks)) if task.count == 1 else 0)
 
     def _with_state(self, task: TaskReport, attempt: Attempt, position: int | None) -> TaskReport:
         if (outcome := attempt.outcome) is None:
@@ -138,6 +141,11 @@ class TaskListing:
     def _alike(self, array: TaskArray, tasks: TaskSet, state: JobState) -> TaskReport:
         own_id = self._own_id(tasks.bounds[0] if len(tasks) == 1 else None)
         return TaskReport(array_text(array.indexes_of(tasks)), len(tasks), state, own_id)
+
+    def _restarts_due(self, task: int | None) -> int:
+        """Of a task that waits, with the one that it waits for."""
+        turns = [*self._progress.again, *(turn for _, turn in self._progress.delayed)]
+        return next((turn.number - 1 for turn in turns if task in (None, turn.task)), 0)
 
     def _own_id(self, position: int | None) -> str:
         job = self._job

@@ -32,6 +32,8 @@ def gpu_gres(model: str | None, count: float) -> str:
 
 def tres_text(size: Size, nodes: int | None = None, unit: str | None = None) -> str:
     """`cpu=4,mem=3000M,node=2,gres/gpu=1`"""
-    parts = [f"cpu={cpus_in(size)}", f"mem={memory_text(size.get(MEMORY, 0), unit)}", *[f"node={nodes}"] * bool(nodes)]
+    parts = [f"cpu={cpus_in(size)}"]
+    parts += [f"mem={memory_text(size[MEMORY], unit)}"] if size.get(MEMORY) else []
+    parts += [f"node={nodes}"] if nodes else []
     others = {name: amount for name, amount in size.items() if name not in (VCORES, MEMORY) and amount}
     return ",".join(parts + [f"gres/{'gpu' if name == GPUS else name}={amount:g}" for name, amount in others.items()])

@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 from collections.abc import Mapping
+from io import TextIOWrapper
 from typing import Final, NoReturn
 
 from treadle.model.errors import TreadleError, Unreachable
@@ -24,9 +25,11 @@ def main(command: str, owner: int, variables: Mapping[str, str]) -> NoReturn:
     atexit.register(gc.freeze)
     if owner == os.geteuid():
         cluster.remembered.update(variables)
+    if isinstance(sys.stdout, TextIOWrapper):  # Another user's job may have a name that this locale cannot print.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         code = run(command, sys.argv[1:])
-        sys.stdout.flush()
+        print(end="", flush=True)
     except BrokenPipeError:
         _die_of(signal.SIGPIPE)
     except KeyboardInterrupt:

@@ -55,7 +55,7 @@ class Record(NamedTuple):
     def cpu_s(self) -> float:
         if self.step:
             return self.step.usage.cpu_s
-        return sum(step.usage.cpu_s for step in self.steps) or self.job.task.usage.cpu_s
+        return max(self.job.task.usage.cpu_s, sum(step.usage.cpu_s for step in self.steps))
 
     @property
     def started_s(self) -> float | None:

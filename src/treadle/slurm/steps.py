@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from treadle.client.api import Api
 from treadle.model.containers import Cause, Usage
 from treadle.model.jobs import JobState
@@ -50,9 +52,9 @@ def with_steps(api: Api, jobs: Sequence[Job]) -> Iterator[tuple[Job, list[Step]]
         if (since_s := job.task.started_s) is None or not job.task.nodes:
             yield job, []
             continue
-        steps = [] if job.job.spec.ends_with_reader else [_script(job, since_s)]
         reports = [step for step in by_task[job.job.id, job.task.tasks] if step.submitted_s >= since_s]
-        yield job, steps + [_step(job, step, step.started_s) for step in reports if step.started_s is not None]
+        steps = [_step(job, step, step.started_s) for step in reports if step.started_s is not None]
+        yield job, steps if job.job.spec.ends_with_reader else [_script(job, since_s, steps), *steps]
 
 
 def is_among(ids: Sequence[JobId], job: Job, step: Step | None) -> bool:
@@ -62,10 +64,12 @@ def is_among(ids: Sequence[JobId], job: Job, step: Step | None) -> bool:
     )
 
 
-def _script(job: Job, started_s: float) -> Step:
+def _script(job: Job, started_s: float, others: list[Step]) -> Step:
     task, (node, size) = job.task, next(iter(job.task.nodes.items()))
     state, code = _result(task.state, task.cause, task.exit_code)
-    return Step(job, "batch", "batch", state, code, [node], 1, size, started_s, task.finished_s, task.usage)
+    # A task's usage includes that of its steps.
+    usage = replace(task.usage, cpu_s=max(0, task.usage.cpu_s - sum(step.usage.cpu_s for step in others)))
+    return Step(job, "batch", "batch", state, code, [node], 1, size, started_s, task.finished_s, usage)
 
 
 def _step(job: Job, step: StepReport, started_s: float) -> Step:

@@ -9,7 +9,8 @@ from itertools import chain
 from operator import attrgetter, itemgetter
 from typing import Final, NamedTuple
 
-from treadle.model.arrays import TaskArray
+from treadle.model.arrays import TaskArray, singly
+from treadle.model.errors import InputError
 from treadle.model.job_spec import own_ids
 from treadle.model.jobs import Attempt, Progress, Submission
 from treadle.model.task_sets import TaskSet
@@ -18,6 +19,9 @@ from treadle.store.records import Records
 
 JOBS_PER_PAGE: Final = 400
 TASKS_PER_PAGE: Final = 2000
+WEIGHT_PER_PAGE: Final = 50_000
+"""Of arrays that are written as long lists, or named in many pieces. Commits wait while a page is read."""
+MAX_LISTS_PER_JOB: Final = 16
 SELECTIVE: Final = (1000, 30_000)
 """An index is used if it gives fewer rows than one of these. Else so many jobs match that a walk wastes little."""
 _END: Final = 1 << 62
@@ -59,16 +63,18 @@ def find_tasks(records: Records, query: TasksQuery) -> Page:
     jobs = records.jobs_where(clauses, *chain.from_iterable(test.values for test in tests))
     if not query.jobs and len(jobs) == JOBS_PER_PAGE:
         following = int(jobs[-1][0].id) + 1
-    found = [
-        _with_choice(submission, progress, chosen.get(int(submission.id), []))
-        for submission, progress in jobs
-        if query.until_s is None or submission.submitted_at <= query.until_s
-    ]
-    found = list(_with_attempts(records, found, query))
+    found, weight = [], 0
+    for submission, progress in jobs:
+        if weight > WEIGHT_PER_PAGE:
+            following = int(submission.id)
+            break
+        if query.until_s is None or submission.submitted_at <= query.until_s:
+            found.append(job := _with_choice(submission, progress, chosen.get(int(submission.id), [])))
+            weight += len(submission.spec.array or "") + len(job.chosen.bounds if job.chosen else ())
+    found, rest = list(_with_attempts(records, found, query)), None if following is None else (following, 0)
     if found and found[-1].indexes.stop < _END:
-        last = int(found[-1].submission.id)
-        return Page(found, [each for each in unknown if _number(each) < last], (last, found[-1].indexes.stop))
-    return Page(found, unknown, None if following is None else (following, 0))
+        rest = int(found[-1].submission.id), found[-1].indexes.stop
+    return Page(found, [each for each in unknown if rest is None or _number(each) < rest[0]], rest)
 
 
 def array_listed(submission: Submission) -> TaskArray | None:
@@ -163,11 +169,13 @@ def _with_choice(submission: Submission, progress: Progress, choice: _Choice) ->
     array = array_listed(submission)
     if not choice or None in choice:
         return FoundJob(submission, progress, array, None)
-    sets = [
-        TaskSet.between(each, each + 1) if isinstance(each, int) else array.chosen_by(each)
-        for each in choice
-        if array is not None and each is not None
-    ]
+    if array is None:
+        return FoundJob(submission, progress, array, TaskSet())
+    texts = {each for each in choice if isinstance(each, str)}
+    if len(lists := {text for text in texts if not _number(text)} - {"0"}) > MAX_LISTS_PER_JOB:
+        raise InputError(f"job {submission.id} is named with over {MAX_LISTS_PER_JOB} lists of tasks; join them in one")
+    sets = [*map(array.chosen_by, lists), array.tasks_with(singly(map(_number, texts - lists)))]
+    sets.append(TaskSet.of(singly(each for each in choice if isinstance(each, int))))
     return FoundJob(submission, progress, array, TaskSet.of(run for tasks in sets for run in tasks.runs()))
 
 
