@@ -216,7 +216,7 @@ def test_what_can_never_run_is_refused():
     fill(sim, "a", nodes=2)
     fill(sim, "plain")
     for count, where, words in [
-        (3, {}, "3 ranks"),
+        (3, {}, "3 ranks of 1 vcore, and"),
         (None, {"nodes": 3}, "3 nodes"),
         (None, {"on_nodes": ("n9",)}, "n9 is not among"),
         (None, {"node_gpus": 1}, "1 GPUs on each node"),

@@ -135,8 +135,12 @@ def test_a_terminal(lab):
 
 def test_treadle_says_that_it_reads_no_directives(lab):
     lab.write("job.sh", "#!/bin/sh\n#SBATCH --gres=gpu:2\ntrue\n").chmod(0o755)
-    for words in (["run", "./job.sh"], ["submit", "sh", "job.sh"], ["submit", "sh", "-c", "cd .; ./job.sh 1"]):
-        assert "the #SBATCH lines in" in lab(*words).stderr
+    for words in (["run", "./job.sh"], ["submit", "sh", "job.sh"]):
+        assert "job.sh has #SBATCH lines" in lab(*words, code=2).stderr
+    assert lab("run", "--ignore-sbatch", "./job.sh").stderr == ""
+    lab.write("writer.sh", "cat > made.sh <<END\n#SBATCH -N 2\nEND\n")
+    for words in (["sh", "-c", "cd .; ./job.sh 1"], ["sh", "writer.sh"]):
+        assert "the #SBATCH lines in" in lab("submit", *words).stderr
     with (lab.folder / "job.sh").open() as script:
         assert "#SBATCH lines in standard input" in lab.popen("run", "sh", stdin=script).communicate()[1]
 

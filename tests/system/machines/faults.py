@@ -25,6 +25,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from tests.support.images import Engines, TinyImage
 from tests.support.live import Daemon, eventually
 from tests.support.needs import TREADLE
 from tests.support.postgres import PostgresServer
@@ -52,6 +53,9 @@ cgroups = false
 prolog = "{folder}/prolog"
 epilog = "{folder}/epilog"
 scratch = "{folder}/scratch-{name}"
+[agent.images]
+cache_dir = "{folder}"
+engines = {engines}
 """
 QUEUES = "[queues.main]\n[queues.runs]\n[queues.spare]\nreclaimable = true\n"
 DISK_MIB = 256
@@ -62,6 +66,7 @@ STORM, GAP_S, CALM_S = 20, 0.7, 8.0
 DURATIONS_S = {(0.05, 1.0): 12, (1.0, 6.0): 6, (13.0, 16.0): 1}
 """Ranges and their weights: a blink; about the lease and the node timeout; beyond the silence that ends a link."""
 KINDS = {"kill -9": 6, "SIGSTOP": 4, "cut off": 3, "one-way cut": 3, "full disk": 2, "PostgreSQL restart": 1}
+ENGINES = {"n1": ["apptainer"], "n2": ["podman"]}
 WINDOW_EVERY_S = 20
 
 
@@ -101,6 +106,7 @@ def plan(seed, total):
 
 def random_job(random, name, folder):
     plain = [{}, {}, {"fpgas": 1}, {"fpgas": 1}, {"array": "1-4%2"}, {"count": 3, "gang": True}]
+    plain.append({"image": f"{folder}/image.tar"})
     shape = random.choice([*plain, {"queue": "spare", "vcores": 7}, {"nodes": 2}, {"ranks": 2, "vcores": 3}])
     seconds = random.uniform(4, 12) if random.random() < 0.1 else random.uniform(0, 1)
     spec = JobSpec(ledger.command(name, seconds), name, cwd=str(folder), **{"queue": "main", "memory_mib": 64} | shape)
@@ -124,6 +130,8 @@ class Trial:
         self.machines = {name: Machine(name, number, folder, DISK_MIB) for number, name in enumerate(names, 1)}
         database = self.machines[DATABASE]
         self.postgres = PostgresServer(database.address, database.prefix, database.disk)
+        self.engines = Engines()
+        TinyImage().oci_archive(folder / "image.tar")
         (folder / "queues.toml").write_text(QUEUES)
         for hook in (folder / "prolog", folder / "epilog"):
             hook.write_text(ledger.HOOK)
@@ -136,7 +144,9 @@ class Trial:
         shutil.copy(state / "access.json", folder)
         for name in AGENTS:
             size = ("--memory", "4G", "--vcores", 8, "--fpgas", "acl0/243:0,acl1/243:1")
-            self._add(name, "agent", "--join", join, "--name", name, *size).start()
+            self._add(
+                name, "agent", "--join", join, "--name", name, *size, PATH=self.engines.path("apptainer", "podman")
+            ).start()
 
     def run(self, seed, faults):
         with ThreadPoolExecutor(64) as threads:
@@ -177,6 +187,7 @@ class Trial:
             "runs": len(self.runs),
             "runs_that_failed_and_said_why": sum((r.code, r.stdout) != (r.truth, ledger.STREAMED) for r in self.runs),
             "steps": len(api.steps(list(jobs))),
+            "jobs_in_images": sum(spec.image is not None for _, spec in self.acknowledged),
             "windows": len(windows),
             "preempted": sum(job.preempted for job in jobs.values()),
             "jobs_acknowledged": len(self.acknowledged),
@@ -196,7 +207,9 @@ class Trial:
 
     def _add(self, name, *arguments, **env):
         machine, log = self.machines[name], self.folder / f"{name}.log"
-        (settings := self.folder / f"{name}.toml").write_text(SETTINGS.format(folder=self.folder, name=name))
+        (settings := self.folder / f"{name}.toml").write_text(
+            SETTINGS.format(folder=self.folder, name=name, engines=ENGINES.get(name, []))
+        )
         files = ("--dir", machine.disk / "state", "--config", settings)
         env = {**os.environ, "PYTHONFAULTHANDLER": "1", **env}
         self.daemons[name] = Daemon(*arguments, *files, log=log, prefix=machine.prefix, env=env)
@@ -303,6 +316,7 @@ def main():
     trial.run(options.seed, faults)
     result = {"faults": Counter(fault.kind for fault in faults), **trial.verdict()}
     print(json.dumps({"seconds": round(time.monotonic() - began), **result}, indent=2))
+    trial.engines.close()
     if result["violations"]:
         sys.exit(1)
     for machine in trial.machines.values():

@@ -20,7 +20,7 @@ SEED, FAULTS = 1, 25
 
 @pytest.mark.slow
 @pytest.mark.timeout(420)
-def test_nothing_is_lost_or_doubled_under_faults(postgres):
+def test_nothing_is_lost_or_doubled_under_faults(postgres, engines):
     if subprocess.run([*ENCLOSURE, "true"], capture_output=True).returncode:
         pytest.skip("needs the right to make namespaces")
     program("ip")

@@ -1,16 +1,21 @@
 """A script that was written for Slurm says what it needs in lines that `run` and `submit` do not read."""
 
+import re
 import select
 import shlex
 import stat
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
+import click
+
 from treadle.client.attach import STDIN
 from treadle.client.console import note
 from treadle.client.shared_input import peek
+from treadle.model.errors import InputError
 from treadle.model.interpreters import reads_script_from_input
 from treadle.model.job_spec import JobSpec
 
@@ -18,13 +23,23 @@ WORDS_LOOKED_AT: Final = 16
 BYTES_LOOKED_AT: Final = 64 << 10
 
 
-def warn_of_directives(spec: JobSpec) -> None:
+_HEADER: Final = re.compile(rb"(?:[ \t]*+(?:#.*)?\r?\n)*?#SBATCH\s")
+"""Slurm reads them up to the first command."""
+_ADVICE: Final = "submit it with the sbatch that `treadle slurm-bin DIR` writes"
+
+ignore_sbatch_option = click.option("--ignore-sbatch", is_flag=True, help="Run a script without what #SBATCH asks for.")
+
+
+def check_directives(spec: JobSpec) -> None:
+    """The job's own script is refused. Of any other file it is not known whether the command runs it."""
+    if _HEADER.match(spec.script[:BYTES_LOOKED_AT].removeprefix(BOM_UTF8)):
+        raise InputError(
+            f"{spec.command[spec.script_word or 0]} has #SBATCH lines, which are not read here: {_ADVICE}, "
+            "or give the same as options and add --ignore-sbatch"
+        )
     for name, text in _scripts(spec):
         if b"\n#SBATCH" in b"\n" + text[:BYTES_LOOKED_AT]:
-            note(
-                f"the #SBATCH lines in {name} are not read here, so the job does not get what they ask for. "
-                "To have them read, submit it with the sbatch that `treadle slurm-bin DIR` writes"
-            )
+            note(f"the #SBATCH lines in {name} are not read here; for the job to get what they ask for, {_ADVICE}")
             return
 
 

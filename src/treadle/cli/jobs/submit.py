@@ -10,7 +10,7 @@ import click
 from msgspec.structs import replace
 
 from treadle.cli.jobs.control import wait_with_progress
-from treadle.cli.jobs.directives import warn_of_directives
+from treadle.cli.jobs.directives import check_directives, ignore_sbatch_option
 from treadle.cli.jobs.options import job_options, job_spec
 from treadle.cli.jobs.port_forward import PORTS, Forwarder, Ports
 from treadle.cli.jobs.run_output import RunOutput
@@ -39,16 +39,18 @@ class Interrupted(BaseException):
 
 @click.command(context_settings=COMMAND_ENDS_OPTIONS)
 @job_options
+@ignore_sbatch_option
 @pty_option
 @click.option("--forward", type=PORTS, multiple=True, help="Reach this port of the task at 127.0.0.1.")
 @with_api(create=True)
-def run(api: Api, /, pty: bool, forward: tuple[Ports, ...], **options: Any) -> None:
+def run(api: Api, /, ignore_sbatch: bool, pty: bool, forward: tuple[Ports, ...], **options: Any) -> None:
     """Run a job, show its output, and exit with its exit code. Ctrl-C cancels it.
 
     Example: treadle run --memory 4G --vcores 2 -- python train.py
     """
     spec, job_id = with_stored_input(with_attachment(job_spec(options), pty)), None
-    warn_of_directives(spec)
+    if not ignore_sbatch:
+        check_directives(spec)
     forwarders = list(map(Forwarder, forward))
     on_stop_signals(_interrupt)
     signal.signal(signal.SIGINT, _interrupt)  # Even if it is ignored, as it is after `&` in a script.
@@ -90,16 +92,18 @@ def run(api: Api, /, pty: bool, forward: tuple[Ports, ...], **options: Any) -> N
 
 @click.command(context_settings=COMMAND_ENDS_OPTIONS)
 @job_options
+@ignore_sbatch_option
 @click.option("--dry-run", is_flag=True, help="Submit nothing: say where it would go, and whether it would wait.")
 @json_option
 @with_api(create=True)
-def submit(api: Api, /, dry_run: bool, as_json: bool, **options: Any) -> None:
+def submit(api: Api, /, ignore_sbatch: bool, dry_run: bool, as_json: bool, **options: Any) -> None:
     """Submit a job, and print its id once it is on disk.
 
     Example: treadle submit --array 1-100%4 -- sh -c 'simulate --seed $TREADLE_TASK_INDEX'
     """
     spec = with_stored_input(job_spec(options))
-    warn_of_directives(spec)
+    if not ignore_sbatch:
+        check_directives(spec)
     if not dry_run:
         job_id = api.submit(spec, note)
         print_json({"id": job_id}) if as_json else click.echo(job_id)

@@ -9,7 +9,7 @@ from treadle.model.errors import Refused
 from treadle.model.hostlists import fold
 from treadle.model.job_spec import JobSpec, Step
 from treadle.model.jobs import Part, Place
-from treadle.model.resources import GPUS, MEMORY, MILLI, VCORES, Resources, Size
+from treadle.model.resources import GPUS, MEMORY, MILLI, VCORES, Resources, Size, describe_amount
 
 
 @dataclass
@@ -75,7 +75,8 @@ def ranks_and_size(spec: JobSpec, step: Step, room: list[Part]) -> tuple[int, Si
         vcores = max(1, min(shares)) / MILLI
     size = Resources.from_size({VCORES: vcores, MEMORY: spec.memory_mib or 0, GPUS: spec.gpus})
     if lay_out(step, ranks, size.to_size(), free_in(room, ())) is None:
-        wanted = str(size) + f", and {step.node_gpus} GPUs on each node" * bool(step.node_gpus)
+        wanted = ", ".join(describe_amount(name, amount) for name, amount in size.amounts().items() if amount)
+        wanted += f", and {step.node_gpus} GPUs on each node" * bool(step.node_gpus)
         wanted += f", at most {step.max_per_node} to a node" * bool(step.max_per_node)
         held = "; ".join(f"{Resources.from_size(part.size)} on {part.node}" for part in parts[:8])
         raise Refused(f"the step asks for {ranks} ranks of {wanted}, and job {step.job} holds {held}")
