@@ -24,3 +24,7 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.queue }} has waited an hour on under half its share. Ask `treadle why`."}
+      - alert: TreadleGpuHeldAndIdle
+        expr: treadle_longest_gpu_idle_seconds > 3600
+        labels: {severity: warning}
+        annotations: {summary: "A job has held an idle GPU for {{ $value | humanizeDuration }}. `treadle nodes` names it."}

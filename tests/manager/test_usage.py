@@ -1,4 +1,4 @@
-"""GPU hours by model."""
+"""GPU hours by model, and the hours that were used."""
 
 import csv
 from collections import Counter
@@ -9,7 +9,9 @@ from msgspec.structs import replace
 from tests.support.clusters import cluster, node
 from tests.support.live import until_exists
 from treadle.manager.state.recording import usage_of
+from treadle.manager.usage_csv import used_text
 from treadle.model.hardware import Gpu, Hardware
+from treadle.protocol.api import UsageRow
 
 
 def with_cards(*models):
@@ -73,3 +75,11 @@ def test_the_command_gives_each_model_of_ended_and_running_tasks(site):
 def test_a_period_that_ends_before_it_starts_is_refused(site):
     site.manager()
     assert "later than" in site("usage", "--since", "2030-02-02", "--until", "2030-02-01", code=2).stderr
+
+
+def test_hours_that_were_not_measured_are_told_from_those_that_were_idle():
+    def row(used, unmeasured):
+        return UsageRow(None, "ann", None, core_hours=10, used_core_hours=used, unmeasured_core_hours=unmeasured)
+
+    texts = [used_text([row(*hours)], "vcores") for hours in [(0, 0), (0, 10), (1, 6)]]
+    assert texts == ["0%", "unknown", "25% of 4.000 h"]

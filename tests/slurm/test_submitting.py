@@ -61,11 +61,13 @@ def test_a_job_from_a_step_of_an_array_inherits_none_of_it_and_can_wait_for_it(l
 
 def test_options_reach_the_job(lab, bash):
     options = "--nice=5 --begin=now+1day --no-requeue --signal=B:USR1@30 -t 2 -d singleton -A 'a b' --qos=long"
-    done = bash(f"sbatch --parsable {options} --wrap true")
+    done = bash(f"sbatch --parsable {options} --mail-type=begin,FAIL,REQUEUE --mail-user=a@example.org --wrap true")
     job, spec = lab.api.job(done.stdout), lab.api.spec(done.stdout)
     assert (job.priority, job.why.reason, job.time_limit_s, spec.warning.to) == (-5, "begin", 120, "first")
     assert (spec.singleton, spec.no_requeue) == (True, True)
     assert "--account=a b names no queue" in done.stderr
+    assert spec.notify == ("failure", "start")
+    assert all(part in done.stderr for part in ("REQUEUE has no", "--mail-user has no", "no mail will be sent"))
 
 
 def test_an_account_and_a_qos_choose_among_the_queues(site):

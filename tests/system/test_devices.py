@@ -1,5 +1,6 @@
 """FPGAs, GPUs and NUMA nodes from the command line to the task, with stand-ins for the vendors' tools."""
 
+import json
 import os
 import pwd
 from pathlib import Path
@@ -8,7 +9,7 @@ import pytest
 
 from tests.agent.hardware.conftest import Bench
 from tests.agent.hardware.stand_ins import gpu_xml
-from tests.support.live import until_exists
+from tests.support.live import eventually, until_exists
 
 pytestmark = pytest.mark.slow
 
@@ -87,3 +88,28 @@ def test_a_task_is_bound_to_a_numa_node_of_its_own(site):
     site.submit("grep Cpus_allowed_list /proc/self/status >> cpus; sleep 600", "--numa", "single", "-n", 2)
     assert sorted(int(line.split()[1]) for line in site.written("cpus", 2)) == cpus
     assert "on one NUMA node" in site("submit", "--numa", "single", "--vcores", 2, "true", code=2).stderr
+
+
+def test_a_gpus_use_is_recorded_across_a_crash_and_a_job_that_leaves_it_idle_is_stopped(site, tools):
+    tools.install("nvidia-smi", gpus=[gpu_xml("GPU-a", busy=60)])
+    settings = site.write("settings.toml", "[agent.hardware]\nscan_interval = 0.2\n")
+    daemon = site.up("--config", settings, "--queues", site.write("queues.toml", "[queues.gpu]\nmax_gpu_idle = 1\n"))
+    job = site.start("trap 'exit 0' TERM; echo $$ > pid; sleep 600 & wait", gpus=1, queue="gpu")
+
+    def use(**how):
+        tools.write("next.json", json.dumps({"gpus": [gpu_xml("GPU-a", **how)]})).replace(tools.folder / "state.json")
+
+    use(busy=60, processes=[(site.written("pid")[0], "C", "python", None)])
+    before = eventually(lambda: (usage := site.api.job(job).usage).peak_gpu_memory_mib and usage)
+    daemon.kill()
+    use(busy=0)
+    daemon.start()
+    ended = site.ended(job)
+    assert (ended.state, ended.exit_code, ended.usage.peak_gpu_memory_mib) == ("failed", None, 2048)
+    assert 0 < ended.usage.gpu_busy_s < ended.usage.gpu_measured_s > before.gpu_measured_s
+    assert [event.kind for event in ended.timeline][-3:] == ["idle", "setback", "ended"]
+    assert "2 GiB at a card's peak" in site("status", job).stdout.splitlines()[-1]
+    [row] = site.json("usage")["usage"]
+    assert row["used_gpu_hours"] == pytest.approx(ended.usage.gpu_busy_s / 3600)
+    assert row["used_core_hours"] == pytest.approx(ended.usage.cpu_s / 3600)
+    assert row["unmeasured_core_hours"] == 0

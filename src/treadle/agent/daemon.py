@@ -19,6 +19,7 @@ from treadle.agent.containers.preparation import Preparer
 from treadle.agent.containers.registry import Containers
 from treadle.agent.containers.signalling import send_signal
 from treadle.agent.containers.task_folders import TaskFolders
+from treadle.agent.hardware.gpu_meter import GpuMeter
 from treadle.agent.hardware.inventory import Inventory
 from treadle.agent.hardware.monitor import HardwareMonitor
 from treadle.agent.health import Health
@@ -140,8 +141,13 @@ class Agent:
             settings.hardware, directory, held=lambda: (each.assignment for each in self._live())
         )
         self._hardware = HardwareMonitor(
-            self._inventory, self._live, lambda pid: descends_from(pid, self._containers.parent_pids()), self._send
+            self._inventory,
+            self._live,
+            lambda pid: descends_from(pid, self._containers.parent_pids()),
+            self._send,
+            lambda: self._containers.meter_gpus(self._inventory.gpu_readings),
         )
+        self._gpu_meter = GpuMeter(directory / "gpu-usage.json", settings.hardware.scan_interval_s)
         self._yarn = YarnRuntime(directory / "yarn", prefix, settings, self._live, self._accounts.only_user is not None)
         self._cleanup.callback(self._yarn.close)
         runtimes = [self._yarn, ProcessRuntime()]
@@ -169,6 +175,7 @@ class Agent:
             self._unread,
             tasks,
             self._on_end,
+            self._gpu_meter,
         )
         self._containers.recover()
 
@@ -278,8 +285,7 @@ class Agent:
     async def _measure(self) -> Heartbeat:
         await self._save_membership()
         usage = await self._containers.usage()
-        held = {uuid for launch in self._live() for uuid in launch.assignment.gpus}
-        idle, unread = sorted(held - self._inventory.busy_gpus), self._unread
+        idle, unread = self._gpu_meter.idle, self._unread
         self._heartbeat = Heartbeat(usage, idle, self._health.problem, unread.readers(), unread.long_outputs())
         return self._heartbeat
 

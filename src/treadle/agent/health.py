@@ -10,6 +10,7 @@ from typing import Final
 from treadle.agent.hardware.tools import run_tool, time_limit
 from treadle.config.settings.schema import HealthSettings
 from treadle.model.errors import InputError, TreadleError
+from treadle.model.nodes import LAUNCH_FAULT
 from treadle.model.units import format_memory
 from treadle.protocol.tasks import first_to_end
 
@@ -55,7 +56,7 @@ class Health:
         if self._fault_timer is not None:
             self._fault_timer.cancel()
         self._fault_timer = asyncio.get_running_loop().call_later(PAUSE_AFTER_FAULT_S, self._find, "fault", None)
-        self._find("fault", what)
+        self._find("fault", f"{LAUNCH_FAULT}: {what}")
 
     async def _check_script(self) -> None:
         if script := self._settings.script:

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from treadle.cluster.commands.idle_gpus import IdleGpuCommands
 from treadle.cluster.commands.images import ImageCommands
 from treadle.cluster.commands.jobs import JobCommands
 from treadle.cluster.commands.masters import MasterCommands
@@ -73,6 +74,7 @@ class Cluster:
         self.masters = MasterCommands(self._state)
         self.windows = WindowCommands(self._state)
         self.nodes = NodeCommands(self._state, self.windows)
+        self.idle_gpus = IdleGpuCommands(self._state)
         self.view = ClusterView(self._state)
 
     def restore(self, stored: Snapshot, now: float) -> None:

@@ -31,6 +31,15 @@ class StopOrder:
         return StopOrder(attempt.container, attempt.node, stopping.cause, stopping.message)
 
 
+@dataclass(frozen=True, slots=True)
+class IdleNotice:
+    job: str
+    node: str
+    idle_s: float
+    stop_in_s: float | None = None
+    """Set where this is the warning before a stop."""
+
+
 @dataclass(slots=True)
 class Effects:
     submitted: list[JobView] = field(default_factory=list)
@@ -38,6 +47,9 @@ class Effects:
     changed: dict[str, JobView] = field(default_factory=dict)
     nodes: dict[str, NodeRecord | None] = field(default_factory=dict)
     """`None` for one that is forgotten."""
+    node_states: set[str] = field(default_factory=set)
+    """The nodes whose state or health may have changed. Neither is stored."""
+    idle_notices: list[IdleNotice] = field(default_factory=list)
     launches: list[list[Attempt]] = field(default_factory=list)
     """Each is one attempt, a whole gang by rank, or an allocation with its head first."""
     updated: list[Attempt] = field(default_factory=list)

@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.model.errors import NotFound, suggestion
+from treadle.model.hardware import IdleGpus
 from treadle.model.nodes import DEFAULT_RACK, NodeRecord, NodeSpec, NodeState, labelled_rack
 from treadle.model.queues import NO_PARTITION, PARTITION_LABEL
 from treadle.model.resources import Resources
@@ -22,7 +23,8 @@ class KnownNode(Struct, frozen=True):
     """Containers that it runs and that no longer count. They hold room, so it gets nothing until they are gone."""
     problem: str | None = None
     """What its agent finds wrong with the machine."""
-    idle_gpus: tuple[str, ...] = ()
+    idle_gpus: IdleGpus = IdleGpus()
+    """There are none while it is out of touch."""
 
     @property
     def spec(self) -> NodeSpec:

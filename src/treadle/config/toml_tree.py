@@ -113,7 +113,8 @@ def _syntax_error(path: Path, text: str, message: str) -> InputError:
     elif not culprit.isascii():
         problem += f"; retype the {unicodedata.name(culprit, 'character').lower()} there"
     elif unquoted and not problem.startswith("Cannot"):
-        problem += f'; text needs quotes, as in {unquoted[1]} = "{unquoted[2].strip()}"'
+        value = "..." if unquoted[2].startswith("http") else unquoted[2].strip()  # A webhook's URL is a secret.
+        problem += f'; text needs quotes, as in {unquoted[1]} = "{value}"'
     return Place(path, number).error(f"not valid TOML at column {column}: {problem}")
 
 

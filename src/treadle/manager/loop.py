@@ -19,6 +19,7 @@ from treadle.cluster.job_view import JobView
 from treadle.config.settings.schema import ManagerSettings
 from treadle.manager.agents.dispatch import Dispatcher, Outbox
 from treadle.manager.job_log import log_jobs
+from treadle.manager.notices.notifier import Notifier
 from treadle.manager.state.recording import record
 from treadle.manager.state.recovery import Recovered
 from treadle.model.containers import Usage
@@ -45,12 +46,13 @@ class Manager:
     def __init__(self, store: Store, recovered: Recovered, settings: ManagerSettings) -> None:
         self.store = store
         self.settings = settings
-        self.cluster, self.identity, self.queues, self.job_ids, self.request_keys = recovered
+        self.cluster, self.identity, self.queues, self.job_ids, self.request_keys, notices, troubles = recovered
         self.view = self.cluster.view
         self._live_ids = sorted(map(int, self.view.jobs))
         self.agents = Dispatcher(self.cluster, settings, self.wake)
         self.usage: dict[str, Usage] = {}
         """Of running containers, as last measured."""
+        self.notifier = Notifier(self.view, settings, self.usage, notices, troubles)
         self.paused = False
         """Nothing new starts."""
         self.batch = Batch()
@@ -156,6 +158,7 @@ class Manager:
         outbox, self.agents.outbox = self.agents.outbox, Outbox()
         batch, self.batch = self.batch, Batch()
         record(effects, self.request_keys.of_job, now, batch)
+        self.notifier.record(effects, finished, now, batch)
         self.job_ids.record(batch)
         self._record_queues(batch)
         if batch or self._lacks_room:  # Even an empty commit looks for room again.

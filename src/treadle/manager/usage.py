@@ -1,4 +1,7 @@
-"""Resource hours: what containers were allocated, for as long as they held it, those that still run included."""
+"""Resource hours: what containers were allocated, for as long as they held it, and what they used of that.
+
+Those that still run are included.
+"""
 
 import math
 import time
@@ -9,8 +12,10 @@ from typing import Final
 
 from treadle.manager.loop import Manager
 from treadle.manager.slices import in_slices
-from treadle.manager.state.recording import GPU_MODEL, usage_of
+from treadle.manager.state.recording import GPU_MODEL, MEASURED, USED, usage_of, use_of
+from treadle.manager.usage_csv import MEASURABLE
 from treadle.model.errors import InputError
+from treadle.model.jobs import running_usage
 from treadle.model.resources import FPGAS, GPUS, MEMORY, VCORES
 from treadle.protocol.api import UsageQuery, UsageRow
 from treadle.store.batch import UsageKey
@@ -23,6 +28,13 @@ COLUMNS: Final = {
     GPUS: ("gpu_hours", 3600),
     FPGAS: ("fpga_hours", 3600),
 }
+_FIELDS: Final = {
+    **{resource: [column] for resource, column in COLUMNS.items()},
+    **{name: [COLUMNS[name], (f"unmeasured_{column}", COLUMNS[name][1])] for name, column in MEASURABLE.items()},
+    **{MEASURED + name: [(f"unmeasured_{column}", -COLUMNS[name][1])] for name, column in MEASURABLE.items()},
+    **{USED + name: [(f"used_{column}", COLUMNS[name][1])] for name, column in MEASURABLE.items()},
+}
+"""What each record adds to a row. Hours are unmeasured unless a record says otherwise, as none from format 1 does."""
 UNKNOWN_MODEL: Final = "unknown"
 PERIOD_FORMATS: Final = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m", "all": ""}
 
@@ -36,25 +48,34 @@ async def usage_rows(manager: Manager, query: UsageQuery) -> list[UsageRow]:
     runs, now = dict(manager.view.jobs), time.time()
     async for attempts in in_slices(list(manager.view.attempts.values()), 200):
         for attempt in attempts:
-            for entry, seconds in usage_of(runs[attempt.job], attempt, now):
+            run, latest = runs[attempt.job], running_usage(attempt, manager.usage)
+            used = () if latest is None else use_of(run, attempt, latest, now)
+            for entry, seconds in (*usage_of(run, attempt, now), *used):
                 entries[entry] += seconds
     rows: dict[tuple[str, ...], UsageRow] = {}
     period_of = cache(lambda day: (FIRST_DAY + timedelta(day)).strftime(PERIOD_FORMATS[query.period]))
     async for some in in_slices(list(entries.items()), 1000):
         for (day, user, queue, resource), seconds in some:
-            if first <= day <= last and (resource in COLUMNS or resource.startswith(GPU_MODEL)):
+            if first <= day <= last and (resource in _FIELDS or resource.startswith(GPU_MODEL)):
                 key = (period_of(day), user if query.by != "queue" else "", queue if query.by != "user" else "")
                 _add(rows.setdefault(key, UsageRow(key[0] or None, key[1] or None, key[2] or None)), resource, seconds)
-    return [_with_unknown_model(rows[key]) for key in sorted(rows)]
+    return [_with_unknown_model(_without_rounding(rows[key])) for key in sorted(rows)]
 
 
 def _add(row: UsageRow, resource: str, seconds: float) -> None:
-    if resource in COLUMNS:
-        column, per_hour = COLUMNS[resource]
-        setattr(row, column, getattr(row, column) + seconds / per_hour)
+    if resource in _FIELDS:
+        for column, per_hour in _FIELDS[resource]:
+            setattr(row, column, getattr(row, column) + seconds / per_hour)
     else:
         model = resource.removeprefix(GPU_MODEL)
         row.gpu_hours_by_model[model] = row.gpu_hours_by_model.get(model, 0.0) + seconds / 3600
+
+
+def _without_rounding(row: UsageRow) -> UsageRow:
+    for column in MEASURABLE.values():
+        if getattr(row, f"unmeasured_{column}") < getattr(row, column) * 1e-9:
+            setattr(row, f"unmeasured_{column}", 0.0)
+    return row
 
 
 def _with_unknown_model(row: UsageRow) -> UsageRow:

@@ -19,6 +19,8 @@ class Cause(StrEnum):
     PREEMPTED = "preempted"
     REQUEUED = "requeued"
     """Only the manager gives this one: an agent is told to cancel."""
+    IDLE_GPUS = "idle_gpus"
+    """Its cards were idle for its queue's `max_gpu_idle`. Only the manager gives this one, too."""
     LOST = "lost"
     """Its node or supervisor went away, the machine shut down, or others took its memory."""
     NEVER_STARTED = "never_started"
@@ -29,6 +31,12 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     cpu_s: float = 0.0
     memory_mib: int = 0
     peak_memory_mib: int = 0
+    gpu_measured_s: float = 0.0
+    """Card-seconds that were held while it could be told how busy the cards were."""
+    gpu_busy_s: float = 0.0
+    """The part of those in which they worked."""
+    peak_gpu_memory_mib: int = 0
+    """On one card."""
 
 
 class Outcome(Struct, frozen=True, omit_defaults=True):
@@ -50,11 +58,18 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     """Output that its log lacks: the middle of a long one, or what a full disk refused."""
     no_such_image: bool = False
     """A registry said so, or refused the user."""
+    is_peak_exact: bool = False
+    """The kernel counted its peak memory. Any other figure is from samples, and may be too low."""
 
     def timed(self, started_at: float, now: float) -> "Outcome":
         """With its end by the manager's clock."""
         ended_at = (self.ended_at or now) if self.took_s is None else started_at + self.took_s
         return replace(self, ended_at=min(now, max(started_at, ended_at)))
+
+    @property
+    def is_measured(self) -> bool:
+        """Only a supervisor times a task, and it then knows its usage too. A lost task's is unknown, and not zero."""
+        return self.took_s is not None
 
     @property
     def is_success(self) -> bool:

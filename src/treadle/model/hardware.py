@@ -1,11 +1,13 @@
 """A machine's NUMA nodes and cards, what a task wants of them, and what it is given."""
 
-from typing import Literal
+from typing import Final, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 NumaMode = Literal["single", "any"]
+USED_BY_STRANGERS: Final = "in use outside Treadle by "
+"""How that problem of a card begins."""
 
 
 class NumaNode(Struct, frozen=True):
@@ -108,3 +110,20 @@ class Assignment(Struct, frozen=True, omit_defaults=True):
     def joined(self, other: "Assignment") -> "Assignment":
         gpus = self.gpus | {uuid: self.gpus.get(uuid, 0) + part for uuid, part in other.gpus.items()}
         return Assignment(self.numa + other.numa, gpus, self.fpgas + other.fpgas)
+
+
+class Idleness(Struct, frozen=True):
+    """Of a container that holds an idle GPU. Times run from the first scan that found it so to the latest."""
+
+    longest_s: float
+    unused_s: float | None = None
+    """For how long every card of its has itself reported no work. Nothing less can get a job stopped."""
+
+
+class IdleGpus(Struct, frozen=True, omit_defaults=True):
+    """On one node. A card of which nothing is known is not among them."""
+
+    cards: dict[str, float] = {}
+    """For how long none of their holders has used them, by UUID."""
+    holders: dict[str, Idleness] = {}
+    """By container."""

@@ -1,5 +1,6 @@
 """The records of a job's life."""
 
+from collections.abc import Mapping
 from enum import StrEnum
 from typing import Literal
 
@@ -7,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import force_setattr
 
 from treadle.model.applications import Application, ApplicationProgress, Terms
-from treadle.model.containers import Cause, Outcome
+from treadle.model.containers import Cause, Outcome, Usage
 from treadle.model.dependencies import Awaits, Condition, Dependency, On
 from treadle.model.hardware import Assignment
 from treadle.model.job_spec import JobSpec
@@ -72,6 +73,7 @@ EventKind = Literal[
     "registered",
     "ended",
     "image",
+    "idle",
 ]
 
 
@@ -128,6 +130,24 @@ class Cancellation(Struct):
     tasks: TaskSet
 
 
+class Tally(Struct, omit_defaults=True):
+    """What a job's ended attempts used, of those that were measured. Store format 1 has none."""
+
+    cpu_s: float = 0.0
+    held_core_s: float = 0.0
+    gpu_measured_s: float = 0.0
+    gpu_busy_s: float = 0.0
+    peak_gpu_memory_mib: int = 0
+    most_vcores: float = 0.0
+    """The highest of the attempts' averages."""
+    most_cpu_s: float = 0.0
+    longest_s: float = 0.0
+    successes: int = 0
+    has_inexact_peak: bool = False
+    """Among those successes."""
+    ran_steps: bool = False
+
+
 class Progress(Struct, omit_defaults=True):
     """What changes about a job. It grows with the tasks that are to run again, not with all that there are."""
 
@@ -181,6 +201,10 @@ class Progress(Struct, omit_defaults=True):
     """Oldest first: how many attempts had begun when its size was changed, and the size until then."""
     digests: dict[str, str] = {}
     """What the tag of an image stood for when a node first looked, by the image's full name."""
+    tally: Tally | None = None
+    idle_reported_at: float | None = None
+    idle_warned_at: float | None = None
+    """These two keep one spell of idle GPUs from being told of twice."""
 
     def __post_init__(self) -> None:
         if self.waiting_for:
@@ -247,7 +271,7 @@ class Attempt(Struct, omit_defaults=True):
     charged_until: float | None = None
     """Set if its node was lost and came back: its usage up to that time has been recorded already."""
     ends_as: Stopping | None = None
-    """Its task was cancelled or requeued. That stands however it ends: one that asks for its requeue then exits 0."""
+    """Its task was cancelled, requeued or found idle. That stands however it ends, as it may well exit with 0."""
     gpu_models: dict[str, int] = {}
     """Thousandths of a card, by model. Its node may be gone, or have other cards, by the time that it is charged."""
     room: list[Part] = []
@@ -267,3 +291,8 @@ def size_of_attempt(submission: Submission, progress: Progress, attempt: Attempt
         return attempt.terms.size
     former = progress.former_size_of(attempt) if progress.former_sizes else None
     return attempt.whole_node or (former[1] if former else submission.size)
+
+
+def running_usage(attempt: Attempt, latest: Mapping[str, Usage]) -> Usage | None:
+    """`None` until it is measured. Room that joins another container's uses nothing: that one counts it all."""
+    return Usage() if attempt.head and not attempt.launched else latest.get(attempt.container)

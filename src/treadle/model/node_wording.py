@@ -6,6 +6,7 @@ from typing import NamedTuple
 from treadle.model.hardware import Fpga
 from treadle.model.nodes import NodeState
 from treadle.model.reports import NodeReport, NodeWindow
+from treadle.model.units import format_duration
 
 
 class CardUse(NamedTuple):
@@ -54,7 +55,9 @@ def _takes_work(node: NodeReport) -> bool:
 
 
 def _use(node: NodeReport, card: str, problem: str | None) -> CardUse:
-    use = CardUse(list(dict.fromkeys(node.card_holders.get(card, ()))), ["held but idle"] * (card in node.idle_gpus))
+    use = CardUse(list(dict.fromkeys(node.card_holders.get(card, ()))), [])
+    if (idle_s := node.gpu_idle_s.get(card)) is not None:
+        use.remarks.append("held but idle" + f" for {format_duration(round(idle_s))}" * (idle_s >= 1))
     if problem:
         use.remarks.append(f"withheld: {problem}")
     elif not use.jobs:

@@ -9,6 +9,8 @@ from treadle.model.resources import Size
 
 DEFAULT_RACK = "/default-rack"
 RACK_LABEL = "rack"
+LAUNCH_FAULT = "a launch failed"
+"""In a node's problem. What follows it may quote a job's command."""
 
 
 def labelled_rack(labels: dict[str, str]) -> str:

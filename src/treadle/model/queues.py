@@ -38,6 +38,7 @@ XML_NAMES: Final = {
     "min_share_timeout": "minSharePreemptionTimeout",
     "fair_share_timeout": "fairSharePreemptionTimeout",
     "max_grace": "maxGrace",
+    "max_gpu_idle": "maxGpuIdle",
     "max_priority": "maxPriority",
     "preempt_by_priority": "preemptByPriority",
     "reclaimable": "reclaimable",
@@ -151,6 +152,8 @@ class QueueSpec(Struct, frozen=True, omit_defaults=True):
     max_run_time_s: float | None = None
     max_grace_s: float | None = None
     """The longest that a task may take from SIGTERM to SIGKILL."""
+    max_gpu_idle_s: float | None = None
+    """A task whose GPUs are all idle for so long is stopped. 0 turns an inherited value off."""
     share_among: ShareAmong | None = None
     max_priority: int | None = None
     """The highest that a plain user's job gets, where priority reaches past other people."""
@@ -348,6 +351,7 @@ class QueueConfig(Struct, frozen=True, dict=True):
             default_run_time_s=_either(own.default_run_time_s, above.default_run_time_s),
             max_run_time_s=_either(own.max_run_time_s, above.max_run_time_s),
             max_grace_s=_either(own.max_grace_s, above.max_grace_s),
+            max_gpu_idle_s=_either(own.max_gpu_idle_s, above.max_gpu_idle_s),
             share_among=_either(own.share_among, above.share_among),
             max_priority=_either(own.max_priority, above.max_priority),
             preempt_by_priority=_either(own.preempt_by_priority, above.preempt_by_priority),

@@ -61,6 +61,7 @@ class QueueTerms(Struct, omit_defaults=True):
     reclaimable: bool = False
     protected_for_s: float | None = None
     max_grace_s: float | None = None
+    max_gpu_idle_s: float | None = None
     labels: dict[str, str] = {}
     allowed_labels: tuple[str, ...] | None = None
     max_per_user: Bound | None = None
@@ -177,6 +178,19 @@ class TaskCounts(Struct):
         return self.succeeded + self.failed + self.cancelled
 
 
+class Efficiency(Struct, omit_defaults=True):
+    """The parts of what a job held that it used. Each is left out where it is not known."""
+
+    cpu: float | None = None
+    memory: float | None = None
+    """At a task's peak."""
+    gpu: float | None = None
+    idle_gpu_s: float | None = None
+    """The longest that a card which it holds now has been idle."""
+    suggested: Size = {}
+    """For each task of its next run: the amounts to change."""
+
+
 class JobReport(Struct):
     """Times are seconds since 1970, or since the start of a simulation."""
 
@@ -209,6 +223,7 @@ class JobReport(Struct):
     comment: str | None = None
     fetching_image: int = 0
     """How many of its running tasks still wait for their image."""
+    efficiency: Efficiency = field(default_factory=Efficiency)
 
 
 class StepReport(Struct):
@@ -297,6 +312,8 @@ class NodeReport(Struct):
     """Keys of its labels that a task must ask for to run here."""
     windows: list[NodeWindow] = []
     """Those that have not ended, soonest first."""
+    gpu_idle_s: dict[str, float] = {}
+    """For how long each of `idle_gpus` has been so."""
 
 
 class TagReport(Struct):

@@ -14,7 +14,7 @@ from typing import Final
 from msgspec import Struct, field
 
 from treadle.model.containers import Cause, Outcome, Stream, Usage
-from treadle.model.hardware import Assignment, Hardware
+from treadle.model.hardware import Assignment, Hardware, IdleGpus
 from treadle.model.images import Mount
 from treadle.model.job_spec import Attachment, Bitstream, Shell
 from treadle.model.nodes import NodeSpec, YarnPorts
@@ -253,8 +253,7 @@ class Acknowledged(Message, frozen=True):
 
 class Heartbeat(Message, frozen=True):
     usage: dict[str, Usage] = {}
-    idle_gpus: list[str] = []
-    """Held by a container, with nothing computing on them."""
+    idle_gpus: IdleGpus = IdleGpus()
     problem: str | None = None
     """Why the machine should be given nothing new."""
     readers: list[str] = []

@@ -384,6 +384,14 @@ class UsageRow(Struct):
     fpga_hours: float = 0.0
     gpu_hours_by_model: dict[str, float] = {}
     """They add up to `gpu_hours`."""
+    used_core_hours: float = 0.0
+    used_memory_gib_hours: float = 0.0
+    """As if each task had been at its peak throughout."""
+    used_gpu_hours: float = 0.0
+    unmeasured_core_hours: float = 0.0
+    unmeasured_memory_gib_hours: float = 0.0
+    unmeasured_gpu_hours: float = 0.0
+    """Of the allocated hours, those whose use is not known. The rest were either used or idle."""
 
 
 class UsageList(Struct):

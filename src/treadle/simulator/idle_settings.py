@@ -69,6 +69,8 @@ class _Trial:
             return "a replay checks no ACL; the real cluster may reject jobs that run here"
         if field == "max_priority":
             return "a simulation cuts no priority"
+        if field == "max_gpu_idle_s":
+            return "no simulated card is idle"
         if field in OF_PREEMPTION and not after.cluster.rules.preemption:
             return "preemption is off in the settings"
         needs_timeout = field == "fair_share_threshold" or (field in OF_VICTIMS and not self._preempts_at_once())

@@ -14,6 +14,7 @@ from treadle.model.environments import Changes, layers_of
 from treadle.model.job_spec import JobSpec, job_name
 from treadle.model.jobs import Attempt, Progress, Submission
 from treadle.model.nodes import NodeRecord
+from treadle.model.notices import Notice
 from treadle.model.resources import Size
 from treadle.model.windows import WindowRecord
 
@@ -147,6 +148,16 @@ class Batch:
             "INSERT INTO credentials VALUES (?, ?, ?) ON CONFLICT (kind, name) DO UPDATE SET body = excluded.body",
             *(kind, name, encode(credential)),
         )
+
+    def put_notice(self, notice: Notice) -> None:
+        self._add(
+            "INSERT INTO outbox VALUES (?, ?) ON CONFLICT (id) DO UPDATE SET body = excluded.body",
+            notice.id,
+            encode(notice),
+        )
+
+    def remove_notice(self, notice: Notice) -> None:
+        self._add("DELETE FROM outbox WHERE id = ?", notice.id)
 
     def add_audit(self, entry: AuditEntry) -> None:
         self._add("INSERT INTO audit VALUES (?, ?, ?)", entry.at_s, entry.user, encode(entry))

@@ -46,7 +46,8 @@ CREATE INDEX open_steps ON steps (step) WHERE is_open = 1;
 CREATE UNIQUE INDEX steps_by_key ON steps (owner, request_key);
 CREATE TABLE job_names (job BIGINT PRIMARY KEY, name TEXT NOT NULL);
 CREATE INDEX jobs_by_name ON job_names (name, job);
-CREATE INDEX attempts_by_task ON attempts (job, task, serial)
+CREATE INDEX attempts_by_task ON attempts (job, task, serial);
+CREATE TABLE outbox (id BIGINT PRIMARY KEY, body BLOB NOT NULL)
 """,
 }
 """By the format that each leads to."""

@@ -13,6 +13,7 @@ from treadle.model.errors import InputError, NotFound
 from treadle.model.job_spec import JobSpec
 from treadle.model.jobs import Attempt, JobState, Progress, Submission
 from treadle.model.nodes import NodeRecord
+from treadle.model.notices import Notice
 from treadle.model.windows import WindowRecord
 from treadle.store.batch import WINDOW_FACT, Batch, Bulk, BulkRow, UsageKey
 from treadle.store.database import Database
@@ -51,6 +52,9 @@ class Records:
 
     def windows(self) -> list[WindowRecord]:
         return self.select(WindowRecord, "facts WHERE name LIKE ?", f"{WINDOW_FACT}%")
+
+    def notices(self) -> list[Notice]:
+        return self.select(Notice, "outbox ORDER BY id")
 
     def unfinished_jobs(self) -> Iterator[tuple[Submission, Progress, list[Attempt]]]:
         """Oldest first, each with its environment and the attempts that have not ended.

@@ -43,7 +43,7 @@ int nvmlDeviceGetFieldValues(Device d, int count, struct field *field) {
     field->result = field->id == 230 && !*d ? OK : NOT_SUPPORTED, field->value = field->result ? 1 : state.recovery;
     return OK;
 }
-int nvmlDeviceGetMemoryInfo(Device d, unsigned long long *bytes) { bytes[0] = (*d < 10 ? 40960ULL : 9728ULL) << 20; return OK; }
+int nvmlDeviceGetMemoryInfo(Device d, unsigned long long *bytes) { bytes[0] = (*d < 10 ? 40960ULL : 9728ULL) << 20, bytes[2] = 300 << 20; return OK; }
 int nvmlDeviceGetMigMode(Device d, unsigned *now, unsigned *next) { *now = *next = 1; return *d ? OK : NOT_SUPPORTED; }
 int nvmlDeviceGetMaxMigDeviceCount(Device d, unsigned *count) { *count = 3; return OK; }
 int nvmlDeviceGetMigDeviceHandleByIndex(Device d, unsigned i, Device *s) { *s = &slices[i]; return i == 1 ? NOT_FOUND : OK; }
@@ -54,7 +54,7 @@ int nvmlSystemGetProcessName(unsigned pid, char *text, unsigned n) { snprintf(te
 static int list(unsigned pid, unsigned instance, unsigned *count, struct process *found) {
     *count = pid != 0;
     if (*count && !found) return INSUFFICIENT_SIZE;
-    if (*count) *found = (struct process){pid, 0, instance, instance == -1u ? -1u : 0};
+    if (*count) *found = (struct process){pid, 700 << 20, instance, instance == -1u ? -1u : 0};
     return OK;
 }
 

@@ -39,7 +39,8 @@ def gpu_xml(uuid, minor=0, *, processes=(), slices=(), busy=0, more=""):
     running = "".join(
         f"<process_info><gpu_instance_id>{instance or 'N/A'}</gpu_instance_id>"
         f"<compute_instance_id>{0 if instance else 'N/A'}</compute_instance_id>"
-        f"<pid>{pid}</pid><type>{kind}</type><process_name>{name}</process_name></process_info>"
+        f"<pid>{pid}</pid><type>{kind}</type><process_name>{name}</process_name>"
+        "<used_memory>2048 MiB</used_memory></process_info>"
         for pid, kind, name, instance in processes
     )
     return (

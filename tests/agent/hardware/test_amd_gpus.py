@@ -115,6 +115,7 @@ def test_a_card_with_a_stranger_or_with_memory_errors_is_withheld(bench):
         add(bench, node, node, serial)
     bench.write(f"{KFD}/proc/4242/queues/0/gpuid", "1001")
     bench.write(f"{KFD}/proc/4242/queues/1/gpuid", "1001")
+    bench.write(f"{KFD}/proc/4242/vram_1001", f"{3 << 30}\n")
     bench.write("proc/4242/comm", "python\n")
     bench.write("proc/4242/status", "Uid:\t0\t0\t0\t0\n")
     bench.write("sys/bus/pci/devices/0000:01:00.0/gpu_busy_percent", "97\n")
@@ -126,7 +127,8 @@ def test_a_card_with_a_stranger_or_with_memory_errors_is_withheld(bench):
         "it has had uncorrectable ECC errors (2) since its driver was loaded",
         None,
     ]
-    assert inventory.busy_gpus == {A}
+    assert inventory.gpu_readings[A].card.utilization_percent == 97
+    assert [process.memory_mib for process in inventory.gpu_readings[A].processes] == [3072]
 
 
 @pytest.mark.parametrize(

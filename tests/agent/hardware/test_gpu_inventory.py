@@ -39,16 +39,35 @@ def test_a_task_sees_its_card_by_uuid_and_is_denied_the_others_by_minor(bench):
     assert inventory.denied_devices(Assignment()) == [(195, 0), (195, 1)]
 
 
+def utilisation(inventory):
+    return {uuid: offer.card.utilization_percent for uuid, offer in inventory.gpu_readings.items()}
+
+
+def test_a_stranger_is_logged_once_with_its_user_and_a_failed_scan_leaves_no_reading(bench, caplog):
+    bench.write("proc/4242/status", "Uid:\t0\t0\t0\t0\n")
+    bench.install("nvidia-smi", gpus=[gpu_xml("GPU-a", 1, processes=[TRAINING])])
+    inventory = bench.inventory()
+    problems(inventory, ours=[4242])
+    assert not caplog.messages
+    problems(inventory)
+    bench.set(broken="nvidia-smi")
+    problems(inventory)
+    assert not inventory.gpu_readings
+    bench.set(broken=None)
+    problems(inventory)
+    assert caplog.messages == ["GPU GPU-a is in use outside Treadle by python (pid 4242, user root)"]
+
+
 def test_a_card_on_which_a_stranger_computes_is_withheld_until_it_stops(bench):
     drawing = gpu_xml("GPU-b", 0, processes=[(700, "G", "Xorg", None)])
     bench.install("nvidia-smi", gpus=[gpu_xml("GPU-a", 1, processes=[TRAINING], busy=90), drawing])
     inventory = bench.inventory()
     assert problems(inventory, ours=[4242]) == {"GPU-a": None, "GPU-b": None}
-    assert inventory.busy_gpus == {"GPU-a"}
+    assert utilisation(inventory) == {"GPU-a": 90, "GPU-b": 0}
     assert problems(inventory) == {"GPU-a": "in use outside Treadle by python (pid 4242)", "GPU-b": None}
     bench.set(gpus=[A, B])
     assert problems(inventory) == {"GPU-a": None, "GPU-b": None}
-    assert inventory.busy_gpus == set()
+    assert utilisation(inventory) == {"GPU-a": 0, "GPU-b": 0}
 
 
 def test_a_task_that_ends_during_the_scan_is_not_taken_for_a_stranger(bench):
@@ -156,7 +175,7 @@ def test_mig_slices_are_named_withheld_and_denied_one_by_one(bench):
     inventory = bench.inventory()
     assert problems(inventory) == {"MIG-x": None, "MIG-y": "in use outside Treadle by python (pid 4242)", "GPU-b": None}
     assert inventory.hardware.gpus[0].model == "NVIDIA A100 MIG 1g.10gb"
-    assert inventory.busy_gpus == {"MIG-y"}
+    assert utilisation(inventory) == {"MIG-x": None, "MIG-y": None, "GPU-b": 0}
     assert inventory.denied_devices(Assignment(gpus={"MIG-x": 1000})) == [(195, 0), (235, 50), (235, 51)]
 
 
@@ -203,7 +222,9 @@ def test_nvml_gives_cards_slices_and_processes_and_a_lost_card_costs_no_other(nv
     ]
     assert [gpu.memory_mib for gpu in inventory.hardware.gpus] == [40960, 9728, 9728]
     assert inventory.hardware.warnings == ("GPU 1 is unusable: GPU is lost",)
-    assert inventory.busy_gpus == {"GPU-0", "MIG-12"}
+    assert utilisation(inventory) == {"GPU-0": 80, "MIG-10": None, "MIG-12": None}
+    assert inventory.gpu_readings["GPU-0"].card.used_memory_mib == 300
+    assert [process.memory_mib for process in inventory.gpu_readings["MIG-12"].processes] == [700]
 
 
 def inside(path, text):

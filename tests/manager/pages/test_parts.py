@@ -7,7 +7,7 @@ from treadle.cluster.cluster import Cluster
 from treadle.manager.pages import wording
 from treadle.manager.pages.charts import chart_of
 from treadle.manager.pages.timeseries import MAX_QUEUES, POINTS, Point, StoredSeries, TimeSeries
-from treadle.model.hardware import Gpu, Hardware
+from treadle.model.hardware import Gpu, Hardware, IdleGpus, Idleness
 from treadle.model.job_spec import JobSpec
 from treadle.model.node_wording import card_uses
 from treadle.model.nodes import NodeSpec
@@ -109,5 +109,5 @@ def test_a_gpu_that_a_job_holds_and_does_not_use_is_not_taken_for_free(core):
     core.nodes.connected(NodeSpec("g", {"memory_mib": 1024, "vcores": 1, "gpus": 1}, hardware=Hardware(gpus=(gpu,))), 0)
     run = core.jobs.submit("ann", JobSpec(["true"], memory_mib=1, gpus=1), Principal("ann"), 0)
     core.step(0)
-    core.nodes.set_health("g", None, idle_gpus=["GPU-0"])
-    assert card_uses(core.view.node_report("g")) == {"GPU-0": ([run.id], ["held but idle"])}
+    core.idle_gpus.report("g", IdleGpus({"GPU-0": 90}, dict.fromkeys(run.running, Idleness(90))), 100)
+    assert card_uses(core.view.node_report("g")) == {"GPU-0": ([run.id], ["held but idle for 1m30s"])}

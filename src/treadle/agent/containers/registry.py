@@ -2,11 +2,11 @@
 
 import asyncio
 import logging
-from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Iterable
+from collections import OrderedDict, defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Final
 
@@ -17,10 +17,12 @@ from treadle.agent.containers import rooms
 from treadle.agent.containers.container import Container
 from treadle.agent.containers.preparation import Preparer
 from treadle.agent.containers.record import Accepted, Record
+from treadle.agent.hardware.gpu_meter import GpuMeter, Holder
+from treadle.agent.hardware.gpu_scan import Offer
 from treadle.agent.isolation.cgroup_root import CgroupRoot
 from treadle.agent.isolation.cgroups import AnyCgroup, Limits
 from treadle.agent.isolation.out_of_memory import counted_mib, rescore
-from treadle.agent.isolation.processes import ProcessTable, uptime_s
+from treadle.agent.isolation.processes import ProcessTable, descends_from, uptime_s
 from treadle.agent.logs import segments
 from treadle.agent.logs.store import LogStore, is_plain_name
 from treadle.agent.logs.unread import UnreadOutput
@@ -48,6 +50,7 @@ class Containers:
         unread: UnreadOutput,
         tasks: asyncio.TaskGroup,
         report: Callable[[Launch, Outcome], None],
+        gpu_meter: GpuMeter,
     ) -> None:
         """`prefix` sets this agent's containers apart from all others on the machine."""
         self.live: dict[str, Container] = {}
@@ -65,6 +68,7 @@ class Containers:
         self._unread = unread
         self._tasks = tasks
         self._report = report
+        self._gpu_meter = gpu_meter
         self._boot_id = capacity.boot_id()
 
     def recover(self) -> None:
@@ -149,8 +153,22 @@ class Containers:
         for name in measured.keys() & self.live.keys():
             now = measured[name]
             self._peaks_mib[name] = max(self._peaks_mib.get(name, 0), now.peak_memory_mib, now.memory_mib)
-            usage[name] = Usage(now.cpu_s, now.memory_mib, self._peaks_mib[name])
+            usage[name] = self._gpu_meter.added_to(replace(now, peak_memory_mib=self._peaks_mib[name]), name)
         return usage
+
+    async def meter_gpus(self, readings: Mapping[str, Offer]) -> None:
+        """A step's processes count as its allocation's."""
+        parents: dict[str, set[int]] = defaultdict(set)
+        for name, container in self.live.items():
+            if pid := container.parent_pid():
+                parents[container.launch.within or name].add(pid)
+        holders = {
+            name: Holder(cards, container.accepted.age_s() or 0.0, partial(descends_from, ancestors=parents[name]))
+            for name, container in self.live.items()
+            if name in parents and (cards := container.launch.assignment.gpus)
+        }
+        self._gpu_meter.sample(readings, holders, uptime_s())
+        await self._gpu_meter.save(lambda name: name in self.live or name in self.ended)
 
     def _confinement(self, launch: Launch, marker: str, host: Container | None) -> tuple[Limits, AnyCgroup | None]:
         limits = self._preparer.limits(launch)
@@ -186,7 +204,7 @@ class Containers:
             outcome = self._preparer.runtime(launch).finish(launch, outcome, container.log_directory)
             peak_mib = max(outcome.usage.peak_memory_mib, self._peaks_mib.pop(name, 0))
             self._unread.ended(launch, outcome)
-            usage = replace(outcome.usage, peak_memory_mib=peak_mib)
+            usage = self._gpu_meter.added_to(replace(outcome.usage, peak_memory_mib=peak_mib), name)
             node_lived = outcome.cause is Cause.LOST and container.accepted.boot_id == self._boot_id
             self._end(launch, replace(outcome, usage=usage, node_lived=node_lived))
 

@@ -56,14 +56,15 @@ async def close_room(
         order(Stop(guest, cause, _OVER, host.launch.grace_s))
     while any(guest in live for guest in guests):
         await asyncio.sleep(_POLL_S)
-    usage = added(outcome.usage, host.used_by_guests)
+    usage, is_peak_exact = added(outcome.usage, host.used_by_guests), False
     if room := room_of(host):
         counted = room.usage(in_use=False)
         usage = Usage(round(counted.cpu_s, 3) or usage.cpu_s, 0, counted.peak_memory_mib or usage.peak_memory_mib)
+        is_peak_exact = counted.peak_memory_mib > 0
         while not room.remove():
             room.kill()
             await asyncio.sleep(_POLL_S)
-    return replace(outcome, usage=usage)
+    return replace(outcome, usage=usage, is_peak_exact=is_peak_exact)
 
 
 def added(one: Usage, other: Usage) -> Usage:

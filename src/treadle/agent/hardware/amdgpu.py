@@ -105,5 +105,6 @@ def _processes(kfd: Path, proc: Path) -> defaultdict[str, list[Process]]:
     for folder in sorted(kfd.glob("proc/[0-9]*")):
         with suppress(OSError):  # It has just ended.
             for gpu_id in {_read(path) for path in folder.glob("queues/*/gpuid")} - {""}:
-                found[gpu_id].append(Process(int(folder.name), _read(proc / folder.name / "comm")))
+                name, used_bytes = _read(proc / folder.name / "comm"), _number(folder / f"vram_{gpu_id}", r"(\d+)")
+                found[gpu_id].append(Process(int(folder.name), name, memory_mib=used_bytes and used_bytes >> 20))
     return found

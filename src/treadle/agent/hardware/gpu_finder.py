@@ -1,6 +1,7 @@
 """Scanning for GPUs. A card that one scan misses stays listed, withheld, until a later scan finds it."""
 
 import asyncio
+import logging
 import os
 import pwd
 import re
@@ -21,7 +22,11 @@ from treadle.agent.hardware.nvidia import NvidiaScanner
 from treadle.agent.hardware.tools import time_limit
 from treadle.config.settings.schema import HardwareSettings
 from treadle.model.errors import InputError, TreadleError
-from treadle.model.hardware import Gpu, Hardware
+from treadle.model.hardware import USED_BY_STRANGERS, Gpu, Hardware
+from treadle.model.log_fields import LogFields
+from treadle.model.text import printable
+
+log = logging.getLogger(__name__)
 
 
 class GpuFinder:
@@ -48,6 +53,10 @@ class GpuFinder:
         self._numbered_by: dict[str, GpuScan] = {}
         """By vendor, the scan whose indexes stand: the first that listed most cards and could read them all."""
         self._latest: dict[str, tuple[Offer, ...]] = {}
+        self._logged: dict[str, set[tuple[str, int]]] = {}
+        """By vendor, the strangers that are still there: each one's card and pid."""
+        self.readings: dict[str, Offer] = {}
+        """By UUID, the sound cards that the very last scan could read."""
         for name in sorted(self._excluded):
             if not re.fullmatch(r"[0-9]+|(gpu|mig|amd)-\S+", name):
                 raise InputError(
@@ -65,6 +74,7 @@ class GpuFinder:
         if first := next((vendor for vendor, found in results.items() if found != GpuScan()), None):
             self._pin_indexes(first, results[first])
         warnings: list[str] = []
+        self.readings = {}
         for vendor, found in results.items():
             missing = found if isinstance(found, str) else MISSING
             for uuid, gpu in self._known.items():
@@ -76,6 +86,8 @@ class GpuFinder:
             self._latest[vendor] = found.offers
             self._select_visible(vendor, found)
             self._known |= {offer.gpu.uuid: self._judged(offer) for offer in found.offers}
+            self.readings |= {offer.gpu.uuid: offer for offer in found.offers if not offer.gpu.problem}
+            self._log_strangers(vendor, found)
             warnings += found.warnings
         return Hardware(gpus=tuple(self._known.values()), warnings=(*warnings, *self._settings_warnings()))
 
@@ -92,6 +104,15 @@ class GpuFinder:
                 return replace(found, offers=await asyncio.to_thread(tuple, map(self._completed, found.offers)))
         except (TreadleError, DecodeError, OSError) as error:
             return f"the scan for GPUs failed: {error}"
+
+    def _log_strangers(self, vendor: str, found: GpuScan) -> None:
+        offers = (offer for offer in found.offers if not self._known[offer.gpu.uuid].excluded)
+        present = {(o.gpu.uuid, p.pid): p for o in offers for p in o.processes if p.pid in self._strangers[vendor]}
+        for uuid, pid in sorted(present.keys() - self._logged.get(vendor, set())):
+            process = present[uuid, pid]
+            fields = LogFields(detail=printable(f"{uuid} is {USED_BY_STRANGERS}{process}"))
+            log.warning("GPU %(detail)s", fields | ({"user": process.user} if process.user else {}))
+        self._logged[vendor] = set(present)
 
     def _completed(self, offer: Offer) -> Offer:
         gpu = replace(offer.gpu, numa_node=pci.numa_node(self._sysfs, offer.gpu.pci_address))
@@ -133,7 +154,7 @@ class GpuFinder:
         if exclusion := self._exclusion(offer):
             return replace(gpu, problem=exclusion, excluded=True)
         strangers = ", ".join(str(p) for p in offer.processes if p.pid in self._strangers[gpu.vendor])
-        return replace(gpu, problem=gpu.problem or (f"in use outside Treadle by {strangers}" if strangers else None))
+        return replace(gpu, problem=gpu.problem or (USED_BY_STRANGERS + strangers if strangers else None))
 
     def _exclusion(self, offer: Offer) -> str | None:
         gpu, card = offer.gpu, offer.card

@@ -19,6 +19,8 @@ class Process(Struct, frozen=True):
     draws: bool = False
     """It draws as well, as a browser does."""
     user: str | None = None
+    memory_mib: int | None = None
+    """On this card."""
 
     def __str__(self) -> str:
         return f"{self.name or 'a process'} (pid {self.pid}{f', user {self.user}' if self.user else ''})"
@@ -42,12 +44,14 @@ class Card(Struct, frozen=True):
     minor: int | None = None
     pci_address: str | None = None
     utilization_percent: int | None = None
+    """Of its busiest engine, in the last second or less. A card in MIG mode gives none."""
     processes: tuple[Process, ...] = ()
     slices: tuple[Slice, ...] | None = None
     """`None` unless the card is in MIG mode."""
     problem: str | None = None
     memory_mib: int | None = None
     exclusive: bool = False
+    used_memory_mib: int | None = None
 
 
 class Offer(Struct, frozen=True):
@@ -59,11 +63,6 @@ class Offer(Struct, frozen=True):
     """Those that would be in a task's way."""
     memory_node: int | None = None
     """The NUMA node that is the card's own memory, as on POWER9 and Grace."""
-
-    def is_busy(self) -> bool:
-        """MIG reports no utilization, so there a process is the only sign."""
-        percent = self.card.utilization_percent
-        return bool(self.processes) if percent is None else percent > 0
 
 
 class GpuScan(Struct, frozen=True):

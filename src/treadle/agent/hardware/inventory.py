@@ -1,7 +1,7 @@
 """The agent's view of its hardware: what is there, what the FPGAs hold, and the devices and CPUs of an assignment."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -11,6 +11,7 @@ from treadle.agent.hardware.contents import Contents, Loaded
 from treadle.agent.hardware.finders import NumaFinder, combined
 from treadle.agent.hardware.fpga_finder import FpgaFinder
 from treadle.agent.hardware.gpu_finder import GpuFinder
+from treadle.agent.hardware.gpu_scan import Offer
 from treadle.agent.hardware.tools import time_limit
 from treadle.agent.hardware.vendors import load_vendors
 from treadle.config.settings.schema import HardwareSettings
@@ -52,9 +53,8 @@ class Inventory:
         return combined([self._numa, self._gpus, fpgas])
 
     @property
-    def busy_gpus(self) -> set[str]:
-        """Those that were computing at the latest scan."""
-        return {offer.gpu.uuid for offer in self._gpu_finder.offers if offer.is_busy()}
+    def gpu_readings(self) -> Mapping[str, Offer]:
+        return self._gpu_finder.readings
 
     async def scan(self, is_ours: Callable[[int], bool]) -> Hardware:
         """A tool that fails gives a warning. `is_ours` tells a container's process, and is called on the loop."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from itertools import chain
 
 from msgspec.structs import replace
@@ -21,12 +21,14 @@ class HardwareMonitor:
         live: Callable[[], list[Launch]],
         is_ours: Callable[[int], bool],
         send: Callable[[HardwareChanged], bool],
+        after_scan: Callable[[], Awaitable[None]],
     ) -> None:
         """`is_ours` tells a container's process by its pid. `send` returns whether a manager is connected."""
         self._inventory = inventory
         self._live = live
         self._is_ours = is_ours
         self._send = send
+        self._after_scan = after_scan
         self._reported: Hardware | None = None
         self._missing_cards: dict[str, list[str]] = {}
         """Warnings, by container."""
@@ -49,6 +51,7 @@ class HardwareMonitor:
         await self._inventory.scan(self._is_ours)
         self._find_missing_cards()
         self.report()
+        await self._after_scan()
 
     async def keep_scanning(self, interval_s: float) -> None:
         while True:

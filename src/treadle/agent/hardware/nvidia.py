@@ -50,6 +50,11 @@ def problem_of(
     return "its compute mode is Prohibited" if prohibited else None
 
 
+def busiest(kernels: int | None, *video: int | None) -> int | None:
+    """A card that only encodes or decodes video runs no kernel, and is not idle."""
+    return None if kernels is None else max([kernels, *filter(None, video)])
+
+
 class NvidiaScanner:
     def __init__(self, proc: Path, dev: Path) -> None:
         self._proc = proc
@@ -192,6 +197,7 @@ def _card(index: int, gpu: "Element", named_slices: dict[tuple[str, int | None],
             _number(p, "gpu_instance_id"),
             _number(p, "compute_instance_id"),
             draws="G" in kind,
+            memory_mib=_number(p, "used_memory"),
         )
         for p in gpu.findall("processes/process_info")
         if (kind := _text(p, "type")) != "G" and (pid := _number(p, "pid")) is not None
@@ -202,12 +208,13 @@ def _card(index: int, gpu: "Element", named_slices: dict[tuple[str, int | None],
         _text(gpu, "product_name"),
         _number(gpu, "minor_number"),
         normal_address(gpu.get("id", "")),
-        _number(gpu, "utilization/gpu_util"),
+        busiest(*(_number(gpu, f"utilization/{engine}_util") for engine in ("gpu", "encoder", "decoder"))),
         tuple(processes),
         tuple(slices) if slices or _text(gpu, "mig_mode/current_mig") == "Enabled" else None,
         _problem(gpu),
         _number(gpu, "fb_memory_usage/total"),
         _text(gpu, "compute_mode").startswith("Exclusive"),
+        _number(gpu, "fb_memory_usage/used"),
     )
 
 

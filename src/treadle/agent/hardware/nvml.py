@@ -2,13 +2,14 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 import pynvml  # type: ignore[import-untyped, import-not-found, unused-ignore]
 
 from treadle.agent.hardware.gpu_scan import Card, Process, Slice
-from treadle.agent.hardware.nvidia import NvidiaListing, problem_of
+from treadle.agent.hardware.nvidia import NvidiaListing, busiest, problem_of
 from treadle.agent.hardware.pci import normal_address
 
 _NO_INSTANCE = 0xFFFFFFFF
@@ -48,7 +49,7 @@ def _optional(query: Callable[..., Any], *arguments: object) -> Any:
 def _card(index: int, handle: object) -> Card:
     mig_mode = _optional(pynvml.nvmlDeviceGetMigMode, handle)
     is_mig = mig_mode is not None and mig_mode[0] == pynvml.NVML_DEVICE_MIG_ENABLE
-    utilization = _optional(pynvml.nvmlDeviceGetUtilizationRates, handle)
+    memory = _optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
     pci = _optional(pynvml.nvmlDeviceGetPciInfo, handle)
     mode = _optional(pynvml.nvmlDeviceGetComputeMode, handle)
     return Card(
@@ -57,13 +58,22 @@ def _card(index: int, handle: object) -> Card:
         pynvml.nvmlDeviceGetName(handle),
         _optional(pynvml.nvmlDeviceGetMinorNumber, handle),
         None if pci is None else normal_address(pci.busId),
-        None if utilization is None else utilization.gpu,
+        _utilization(handle),
         _processes(handle),
         _slices(handle) if is_mig else None,
         _problem(handle, mode),
-        _memory_mib(handle),
+        None if memory is None else memory.total >> 20,
         mode in (pynvml.NVML_COMPUTEMODE_EXCLUSIVE_THREAD, pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS),
+        None if memory is None else memory.used >> 20,
     )
+
+
+def _utilization(handle: object) -> int | None:
+    rates, video = _optional(pynvml.nvmlDeviceGetUtilizationRates, handle), []
+    for query in (pynvml.nvmlDeviceGetEncoderUtilization, pynvml.nvmlDeviceGetDecoderUtilization):
+        with suppress(pynvml.NVMLError):  # Many cards have no such engine, and that must not cost them their place.
+            video.append(query(handle)[0])
+    return busiest(None if rates is None else rates.gpu, *video)
 
 
 def _memory_mib(handle: object) -> int | None:
@@ -77,7 +87,8 @@ def _processes(handle: object) -> tuple[Process, ...]:
     processes = []
     for found in (*_running("Compute", handle), *_running("MPSCompute", handle)):
         gpu, compute = (None if i == _NO_INSTANCE else i for i in (found.gpuInstanceId, found.computeInstanceId))
-        processes.append(Process(found.pid, _name_of(found.pid), gpu, compute, found.pid in drawing))
+        memory_mib = None if found.usedGpuMemory is None else found.usedGpuMemory >> 20
+        processes.append(Process(found.pid, _name_of(found.pid), gpu, compute, found.pid in drawing, None, memory_mib))
     return tuple(dict.fromkeys(processes))
 
 

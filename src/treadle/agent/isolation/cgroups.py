@@ -1,6 +1,7 @@
 """One container's cgroup, in either version of the kernel's interface. It is made fresh, so counters start at zero."""
 
 import errno
+import math
 import os
 import signal
 from contextlib import suppress
@@ -106,7 +107,8 @@ class Cgroup(Struct, frozen=True, tag=True):
         counters = self._COUNTERS
         in_use_bytes = max(0, self._count(counters.memory) - self._count(counters.inactive_cache)) if in_use else 0
         cpu_s = self._count(counters.cpu) / counters.cpu_units_per_s
-        return Usage(cpu_s, in_use_bytes >> 20, self._count(counters.peak_memory) >> 20)
+        # Rounded up, so that a peak of 0 means that the kernel keeps none.
+        return Usage(cpu_s, in_use_bytes >> 20, math.ceil(self._count(counters.peak_memory) / (1 << 20)))
 
     def oom_kills(self) -> int:
         return self._count(self._COUNTERS.oom_kills)

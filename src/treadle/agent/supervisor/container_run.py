@@ -342,6 +342,7 @@ class ContainerRun:
             usage=Usage(round(counted.cpu_s or self._cpu_s, 3), 0, peak_mib),
             output_bytes=self._capture.ends(),
             unkept_bytes=self._capture.unkept_bytes(),
+            is_peak_exact=counted.peak_memory_mib > 0,
         )
 
 

@@ -97,6 +97,7 @@ def _check_settings(file: Path, cluster: Resources, as_json: bool) -> None:
             _print_warnings(site.warnings)  # The warnings may explain why this queue file was chosen.
         raise
     values = msgspec.to_builtins(settings, enc_hook=str)
+    values["manager"]["webhook"] = settings.manager.webhook and "(hidden)"
     warnings = [*(site.warnings if site else ()), *missing_units(file), *queue_warnings]
     verdict = [*findings(site, settings), *findings_in_queues(site, config)] if site else []
     verdict += [Finding("differs", text) for text in queue_warnings]

@@ -9,7 +9,7 @@ import click
 from treadle.cli.options import with_api
 from treadle.cli.output.printing import json_option, print_json, print_table
 from treadle.client.api import Api
-from treadle.manager.usage_csv import PLAIN_FIELDS, cells_of, gpu_models_in, usage_csv
+from treadle.manager.usage_csv import PLAIN_FIELDS, USED_HEADINGS, gpu_models_in, usage_csv, used_text
 from treadle.model.text import printable
 from treadle.protocol.api import UsageQuery
 
@@ -27,7 +27,7 @@ DAY = click.DateTime(["%Y-%m-%d"])
 def usage(
     api: Api, since: datetime | None, until: datetime | None, as_csv: bool, as_json: bool, **grouping: Any
 ) -> None:
-    """Report the core, memory, GPU and FPGA hours that were allocated.
+    """Report the core, memory, GPU and FPGA hours that were allocated, and the part that was used.
 
     The last columns are the hours of each GPU model.
 
@@ -40,8 +40,17 @@ def usage(
         sys.stdout.write(usage_csv(answer.usage))
     else:
         models = gpu_models_in(answer.usage)
-        headings = [*(name.replace("_", " ").upper() for name in PLAIN_FIELDS), *map(printable, models)]
-        rows = (cells_of(row, models) for row in answer.usage)
+        plain = [name for name in PLAIN_FIELDS if not name.startswith(("used_", "unmeasured_"))]
+        headings = [name.replace("_", " ").upper() for name in (*plain, *USED_HEADINGS.values())]
+        headings += map(printable, models)
+        rows = (
+            [
+                *(getattr(row, name) for name in plain),
+                *(used_text([row], resource) for resource in USED_HEADINGS),
+                *(row.gpu_hours_by_model.get(model, 0.0) for model in models),
+            ]
+            for row in answer.usage
+        )
         print_table(
             headings, ([f"{value:.3f}" if isinstance(value, float) else value for value in row] for row in rows)
         )

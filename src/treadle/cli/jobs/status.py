@@ -19,6 +19,7 @@ from treadle.model.jobs import Attempt
 from treadle.model.reports import JobReport, StepReport
 from treadle.model.text import printable
 from treadle.model.units import format_duration, format_memory
+from treadle.model.usage_wording import usage_lines
 
 
 @click.command()
@@ -28,7 +29,7 @@ from treadle.model.units import format_duration, format_memory
 @with_api()
 @with_jobs(ended_too=True, only_one=True)
 def status(api: Api, job: JobReport, tasks: bool, steps: bool, as_json: bool) -> None:
-    """Show a job's state, usage and timeline.
+    """Show a job's state and timeline, and what it used of its size.
 
     Example: treadle status 7
     """
@@ -95,9 +96,8 @@ def _print_job(api: Api, job: JobReport) -> None:
     with suppress(Forbidden):
         spec = api.spec(job.id)
         command, directory, image = shlex.join(spec.command), spec.cwd, spec.image
-    counts, usage = job.tasks, job.usage
+    counts = job.tasks
     by_state = "".join(f"; {count} {state}" for state, count in asdict(counts).items() if count and state != "total")
-    memory = {"now": usage.memory_mib, "at a task's peak": usage.peak_memory_mib}
     print_fields(
         [
             ("job", f"{job.id} ({job.name})"),
@@ -118,14 +118,15 @@ def _print_job(api: Api, job: JobReport) -> None:
             ("time limit", job.time_limit_s and format_duration(job.time_limit_s)),
             ("nodes", ", ".join(f"{node} ({count})" for node, count in job.nodes.items())),
             ("preempted", job.preempted or None),
-            ("cpu time", format_duration(usage.cpu_s) if usage.cpu_s >= 0.1 else None),
-            ("memory", ", ".join(f"{format_memory(mib)} {when}" for when, mib in memory.items() if mib)),
             *(why_fields(job.why) if job.why else ()),
         ]
     )
     click.echo()
     for event in job.timeline:
         click.echo(f"{local_time(event.at_s)}  {printable(event.text)}")
+    if used := usage_lines(job):
+        click.echo()
+        print_fields(used)
 
 
 def _print_steps(steps: list[StepReport], as_json: bool) -> None:

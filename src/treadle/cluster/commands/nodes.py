@@ -11,7 +11,7 @@ from treadle.cluster.nodes import KnownNode
 from treadle.cluster.state import State
 from treadle.model.containers import Cause, Outcome
 from treadle.model.errors import Refused
-from treadle.model.hardware import Hardware
+from treadle.model.hardware import Hardware, IdleGpus
 from treadle.model.nodes import NodeRecord, NodeSpec, NodeState, YarnPorts
 from treadle.model.units import MAX_MEMORY_MIB
 
@@ -72,7 +72,7 @@ class NodeCommands:
         jobs.effects.stops += (StopOrder(container, name, Cause.LOST, message) for container in strays)
         nodes.lost_at.pop(name, None)
         jobs.fetching.pop(name, None)
-        self._update(name, state=NodeState.UP, strays=strays)
+        self._update(name, state=NodeState.UP, strays=strays, idle_gpus=IdleGpus())
 
     def container_ended(self, name: str, container: str, outcome: Outcome, now: float) -> None:
         """A repeated outcome changes nothing, and nor does that of an attempt that was given up."""
@@ -84,14 +84,14 @@ class NodeCommands:
         elif (node := self._nodes.by_name.get(name)) and container in node.strays:
             self._update(name, strays=node.strays - {container})
 
-    def set_health(self, name: str, problem: str | None, idle_gpus: Iterable[str] = ()) -> bool:
+    def set_health(self, name: str, problem: str | None) -> bool:
         """Returns whether the problem has changed."""
-        node, idle = self._nodes.get(name), tuple(idle_gpus)
-        if (node.problem, node.idle_gpus) != (problem, idle):
-            self._update(name, problem=problem, idle_gpus=idle)
-        if node.problem and not problem:
+        before = self._nodes.get(name).problem
+        if problem != before:
+            self._update(name, problem=problem)
+        if before and not problem:
             self._steps.node_is_well(name)
-        return node.problem != problem
+        return problem != before
 
     def set_hardware(self, name: str, hardware: Hardware) -> None:
         record = self._nodes.get(name).record
@@ -116,10 +116,11 @@ class NodeCommands:
         node = self._nodes.by_name.get(name)
         if node is not None and node.state is not NodeState.LOST:
             self._nodes.lost_at.setdefault(name, now + self._timeout_s)
-            self._update(name, state=NodeState.SILENT)
+            self._update(name, state=NodeState.SILENT, idle_gpus=IdleGpus())
 
     def lose(self, name: str, now: float) -> None:
-        self._nodes.update(name, state=NodeState.LOST)
+        self._nodes.update(name, state=NodeState.LOST, idle_gpus=IdleGpus())
+        self._jobs.effects.node_states.add(name)
         self._nodes.lost_at.pop(name, None)
         self._jobs.give_up(self._jobs.attempts_on(name), Outcome(Cause.LOST, message=f"the node {name} was lost"), now)
         if node := self._scheduler.index.by_name.get(name):
@@ -145,6 +146,7 @@ class NodeCommands:
     def _update(self, name: str, **changes: Any) -> None:
         """And tell the scheduler whether the node is in service."""
         node, scheduler = self._nodes.update(name, **changes), self._scheduler
+        self._jobs.effects.node_states.add(name)
         if (scheduled := scheduler.index.by_name.get(name)) is None:
             return
         if scheduled.usable != node.in_service:

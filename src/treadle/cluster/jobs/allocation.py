@@ -102,7 +102,7 @@ class AllocationRun(BatchRun):
         if attempt.head is None:
             super().end(attempt, outcome, now)
         else:
-            self._count_usage(replace(outcome, cause=Cause.EXITED))  # Its head tells how the task ended.
+            self._count_usage(attempt, replace(outcome, cause=Cause.EXITED))  # Its head tells how the task ended.
             del self._members[attempt.head][attempt.container]
             if not self._members[attempt.head]:
                 del self._members[attempt.head]

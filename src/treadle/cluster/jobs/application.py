@@ -111,7 +111,7 @@ class ApplicationRun(JobRun):
 
     def end(self, attempt: Attempt, outcome: Outcome, now: float) -> None:
         progress, state, verdict = self.progress, self.state, verdict_on(outcome)
-        self._count_usage(outcome)
+        self._count_usage(attempt, outcome)
         lasted_s = max(0.0, now - attempt.started_at)
         for name, amount in self.size_of(attempt).items():
             state.resource_seconds[name] = state.resource_seconds.get(name, 0) + amount * lasted_s

@@ -99,7 +99,7 @@ class BatchRun(JobRun):
     def end(self, attempt: Attempt, outcome: Outcome, now: float) -> None:
         progress, verdict = self.progress, verdict_on(outcome)
         del self.running[attempt.container]
-        self._count_usage(outcome)
+        self._count_usage(attempt, outcome)
         if verdict is Verdict.INTERRUPTED and self.submission.spec.no_requeue:
             verdict = Verdict.FAILED
         elif outcome.cause in (Cause.LOST, Cause.PREEMPTED):

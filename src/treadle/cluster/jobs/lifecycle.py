@@ -94,6 +94,7 @@ VERDICTS: Final = {
     Cause.LAUNCH_FAILED: Verdict.FAILED,
     Cause.OUT_OF_MEMORY: Verdict.FAILED,
     Cause.TIME_LIMIT: Verdict.FAILED,
+    Cause.IDLE_GPUS: Verdict.FAILED,
     Cause.CANCELLED: Verdict.INTERRUPTED,
     Cause.PREEMPTED: Verdict.INTERRUPTED,
     Cause.REQUEUED: Verdict.INTERRUPTED,
@@ -107,9 +108,11 @@ def verdict_on(outcome: Outcome) -> Verdict:
 
 
 def as_it_counts(attempt: Attempt, outcome: Outcome) -> Outcome:
-    """Once its task is cancelled or requeued, an attempt can neither succeed nor fail."""
+    """Once its task is cancelled, requeued or found idle, the way that an attempt exits does not count."""
     if attempt.ends_as is None or outcome.cause in (Cause.PREEMPTED, Cause.LOST, Cause.NEVER_STARTED):
         return outcome
+    if VERDICTS[attempt.ends_as.cause] is Verdict.FAILED:
+        outcome = replace(outcome, exit_code=outcome.exit_code or None)
     return replace(outcome, cause=attempt.ends_as.cause, message=attempt.ends_as.message)
 
 

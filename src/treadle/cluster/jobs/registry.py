@@ -225,7 +225,7 @@ class Jobs:
                 self.repeat_stop(each)
 
     def overrule(self, attempt: Attempt, ends_as: Stopping) -> None:
-        """Stop it, and have it count as cancelled or requeued however it then ends."""
+        """Stop it, and have it count as `ends_as` however it then ends."""
         attempt.ends_as = ends_as
         self.effects.updated.append(attempt)
         self.stop(attempt, Stopping(Cause.CANCELLED, ends_as.message))

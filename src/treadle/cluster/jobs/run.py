@@ -7,8 +7,8 @@ from typing import Final
 
 from treadle.cluster.jobs.lifecycle import NEXT_STAGE, Stage, Trigger, stage_of
 from treadle.model.containers import Cause, Outcome
-from treadle.model.jobs import Attempt, Event, EventKind, JobState, Progress, Submission, size_of_attempt
-from treadle.model.resources import Size
+from treadle.model.jobs import Attempt, Event, EventKind, JobState, Progress, Submission, Tally, size_of_attempt
+from treadle.model.resources import VCORES, Size
 from treadle.model.signals import allowed_grace_s
 from treadle.model.standing import NO_TASKS
 from treadle.model.task_sets import TaskSet
@@ -169,10 +169,27 @@ class JobRun(ABC):
             self.note(attempt.started_at, "started", f"started on {attempt.node}")
         self.adopt(attempt)
 
-    def _count_usage(self, outcome: Outcome) -> None:
+    def _count_usage(self, attempt: Attempt, outcome: Outcome) -> None:
         progress = self.progress
         progress.preempted += outcome.cause is Cause.PREEMPTED
         progress.cpu_s += outcome.usage.cpu_s
         progress.unkept_bytes += outcome.unkept_bytes
         progress.launch_failed |= outcome.cause is Cause.LAUNCH_FAILED
         progress.peak_memory_mib = max(progress.peak_memory_mib, outcome.usage.peak_memory_mib)
+        if outcome.is_measured and outcome.cause is not Cause.NEVER_STARTED:
+            self._tally(attempt, outcome)
+
+    def _tally(self, attempt: Attempt, outcome: Outcome) -> None:
+        tally = self.progress.tally = self.progress.tally or Tally()
+        usage, took_s = outcome.usage, outcome.took_s or 0.0
+        tally.cpu_s += usage.cpu_s
+        tally.held_core_s += self.size_of(attempt).get(VCORES, 0) * took_s
+        tally.gpu_measured_s += usage.gpu_measured_s
+        tally.gpu_busy_s += usage.gpu_busy_s
+        tally.peak_gpu_memory_mib = max(tally.peak_gpu_memory_mib, usage.peak_gpu_memory_mib)
+        tally.most_vcores = max(tally.most_vcores, usage.cpu_s / took_s if took_s else 0.0)
+        tally.most_cpu_s = max(tally.most_cpu_s, usage.cpu_s)
+        tally.longest_s = max(tally.longest_s, took_s)
+        tally.successes += outcome.is_success
+        tally.has_inexact_peak |= outcome.is_success and not outcome.is_peak_exact
+        tally.ran_steps |= attempt.steps > 0

@@ -13,7 +13,7 @@ from treadle.cluster.views.dry_reload import shares_before_and_after
 from treadle.cluster.views.dry_run import why_it_would_wait
 from treadle.cluster.views.job_reports import JobReports
 from treadle.cluster.views.leaves import leaf_reports
-from treadle.cluster.views.nodes import node_report, tag_report
+from treadle.cluster.views.nodes import idle_cards, node_report, tag_report
 from treadle.cluster.views.queues import QueueLoad, queue_load, queue_reports, user_reports
 from treadle.cluster.views.windows import overlapping, overstays, window_report
 from treadle.model.constraints import Namespace
@@ -190,6 +190,10 @@ class ClusterView:
 
     def node(self, name: str) -> KnownNode:
         return self._state.nodes.get(name)
+
+    def gpu_idle_times(self) -> list[float]:
+        """Of each card that is held and idle."""
+        return [idle_s for known in self.nodes.values() for idle_s in idle_cards(self._state, known).values()]
 
     def node_report(self, name: str) -> NodeReport:
         return node_report(self._state, self.node(name))

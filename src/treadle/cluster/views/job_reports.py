@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from posixpath import join
 
 from treadle.cluster.state import State
+from treadle.cluster.views.efficiency import add_running, efficiency, total_usage
 from treadle.cluster.views.reasons import Reasons
 from treadle.model.containers import Usage
 from treadle.model.job_spec import array_of, job_name, own_id
@@ -46,7 +47,7 @@ def job_report(
         total = progress.succeeded + progress.failed + len(running) + asked
     places: list[Part | Attempt] = [attempt for attempt in running if not attempt.room]
     places += (part for attempt in running for part in attempt.room)
-    measured = [usage[place.container] for place in places if usage and place.container in usage]
+    used = total_usage(progress, [usage[place.container] for place in places if usage and place.container in usage])
     rest = total - progress.succeeded - progress.failed - progress.cancelled - len(running)
     cancelled = progress.cancelled + rest * (progress.ending is JobState.CANCELLED)
     waiting = 0 if progress.ending else rest
@@ -70,15 +71,12 @@ def job_report(
         exit_code=progress.exit_code,
         # The lines after the first may quote the job's output, which is for its owner alone.
         message=_PRIVATE if is_private and tells_of_failure else progress.message.partition("\n")[0],
-        usage=Usage(
-            round(progress.cpu_s + sum(part.cpu_s for part in measured), 3),
-            sum(part.memory_mib for part in measured),
-            max([progress.peak_memory_mib, *(part.peak_memory_mib for part in measured)]),
-        ),
+        usage=used,
         timeline=[] if is_private else progress.timeline,
         missing_output=_UNKEPT.format(progress.unkept_bytes) if progress.unkept_bytes else None,
         output_file=output_file(submission, _only_turn(submission, progress)) if in_full else None,
         comment=submission.spec.comment,
+        efficiency=efficiency(submission, progress, used),
     )
 
 
@@ -134,6 +132,8 @@ class JobReports:
         self._fetching = state.jobs.fetching
         self._reasons = Reasons(state, now, detailed)
         self._usage = usage
+        self._nodes = state.nodes.by_name
+        self._now = now
 
     def why(self, job_id: str) -> Why | None:
         return self._reasons.why(self._runs[job_id]) if job_id in self._runs else None
@@ -150,4 +150,5 @@ class JobReports:
             report.fetching_image = sum(each.container in self._fetching.get(each.node, ()) for each in running)
         if run.job.containers:
             report.allocated = Resources.total(each.allocated() for each in run.job.containers.values()).to_size()
+            add_running(report.efficiency, run, self._usage, self._nodes, self._now)
         return report

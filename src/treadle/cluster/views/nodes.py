@@ -20,6 +20,7 @@ def node_report(state: State, known: KnownNode) -> NodeReport:
     spec = known.spec
     node = state.scheduler.index.by_name.get(spec.name) or Node(spec)
     containers = state.scheduler.ledger.containers_on.get(node, {})
+    idle_s = idle_cards(state, known)
     return NodeReport(
         state=known.state,
         out_of_service=known.out_of_service,
@@ -41,11 +42,22 @@ def node_report(state: State, known: KnownNode) -> NodeReport:
             card: [containers[holder].ask.job.id for holder in holders]
             for card, holders in node.machine.holders().items()
         },
-        idle_gpus=list(known.idle_gpus),
+        idle_gpus=sorted(idle_s),
+        gpu_idle_s=idle_s,
         gpus_allocated=_gpus_allocated(state, spec.name) if spec.hardware.gpus else {},
         dedicated=list(spec.dedicated),
         windows=node_windows(state, spec.name),
     )
+
+
+def idle_cards(state: State, known: KnownNode) -> dict[str, float]:
+    """Without those whose holders have ended since the node's last scan."""
+    idle, attempts = known.idle_gpus, state.jobs.attempts
+    if not idle.cards:
+        return {}
+    hosts = {(each.job, each.turn.task) for name in idle.holders if (each := attempts.get(name))}
+    here = (each for each in state.jobs.attempts_on(known.record.spec.name) if (each.job, each.turn.task) in hosts)
+    return {uuid: round(idle.cards[uuid], 1) for each in here for uuid in each.assignment.gpus if uuid in idle.cards}
 
 
 def _gpus_allocated(state: State, name: str) -> dict[str, float]:

@@ -146,6 +146,7 @@ QUEUE_KEYS = (
     Key("default_run_time_s", "default_run_time", "defaultRunTime", _run_time),
     Key("max_run_time_s", "max_run_time", "maxRunTime", _run_time),
     Key("max_grace_s", "max_grace", "maxGrace", _duration),
+    Key("max_gpu_idle_s", "max_gpu_idle", "maxGpuIdle", _duration),
     *_ALSO_DEFAULTS,
     Key("max_per_user", "max_per_user", "maxPerUser", parse_bound),
     Key("max_jobs", "max_jobs", "maxApps", _count),

@@ -13,6 +13,7 @@ from msgspec import inspect
 
 from treadle.config.hadoop.site_files import is_site_file
 from treadle.config.hadoop.yarn_site import SiteRefused, SiteReport, read_yarn_site
+from treadle.config.settings.notices import check_mail, check_webhook
 from treadle.config.settings.schema import Settings, check_declared_gpus, check_kept_per_gpu
 from treadle.config.source import read_source
 from treadle.config.text import is_xml
@@ -156,6 +157,8 @@ def _tables_with(key: str, kind: inspect.Type, name: str) -> list[str]:
 
 
 def _single(text: str, kind: inspect.Type, name: str) -> object:
+    if name == "manager.webhook":
+        check_webhook(text.strip())
     if name.endswith("_mib"):
         return parse_memory_mib(text)
     if name.endswith("_s"):
@@ -234,6 +237,8 @@ def _check(name: str, value: Any) -> None:
         check_service_principal(value)
     if name == "manager.yarn.kerberos.auth_to_local":
         AuthToLocal(value)
+    if name == "manager.mail":
+        check_mail(value)
     if name == "agent.resources":
         check_own_resources(value)
     if name == "manager.keep_per_gpu":

@@ -6,6 +6,7 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
+from treadle.config.settings.notices import MailSettings
 from treadle.config.settings.yarn import AgentYarnSettings, YarnSettings
 from treadle.hadoop.resources import MAX_AMOUNT, resource_name
 from treadle.model.errors import InputError, suggestion
@@ -57,6 +58,11 @@ class ManagerSettings(SchedulingRules, frozen=True):
     """Where agents copy the logs of ended attempts: an fsspec URL, or a path that every machine has mounted."""
     idle_stop_s: float | None = None
     """Stop after so long with no job and no request."""
+    webhook: str | None = None
+    """A URL that gets a POST for each notice. It is a secret."""
+    mail: MailSettings | None = None
+    idle_gpu_notice_s: float = 1800.0
+    """The webhook is told of a GPU that has been held and idle for so long."""
 
 
 def check_kept_per_gpu(size: Size) -> None:

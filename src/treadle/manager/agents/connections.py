@@ -196,9 +196,11 @@ class Agents:
             case messages.Heartbeat(usage, idle_gpus, problem):
                 known = (each for each in usage if each in cluster.attempts or each in cluster.ranks)
                 manager.usage |= {container: usage[container] for container in known}
-                if nodes.set_health(name, problem, idle_gpus):
+                if nodes.set_health(name, problem):
                     news = f"out of service: {problem!r}" if problem else "well again"
                     log.warning("node %(node)s is %(detail)s", LogFields(node=name, detail=news))
+                    manager.wake()
+                if manager.cluster.idle_gpus.report(name, idle_gpus, time.time(), manager.settings.idle_gpu_notice_s):
                     manager.wake()
                 manager.agents.send(name, messages.Acknowledged([]))
                 self.readers.set_long_outputs(name, message.long_outputs)
@@ -231,6 +233,7 @@ class Agents:
         log.warning("node %(node)s is drained: %(detail)r", LogFields(node=name, detail=reason))
         if self._manager.view.node(name).record.drained is None:
             self._manager.cluster.nodes.set_drained(name, reason)
+            self._manager.notifier.tell_of_drain(name, reason, time.time())
             self._manager.audit("(agent)", f"drained {name}: {reason}")
 
     def _ask_for_logs(self, name: str) -> bool:

@@ -46,6 +46,10 @@ class ClusterMetrics(Collector):
         )
         what = "The age of the oldest job that has not started, holds and dependencies aside"
         yield _gauge("longest_wait_seconds", what, [], {(): self._now - oldest})
+        idle_times = cluster.gpu_idle_times()
+        yield _gauge("idle_gpus", "Cards that are held and idle", [], {(): len(idle_times)})
+        what = "The longest that a card which is held has been idle"
+        yield _gauge("longest_gpu_idle_seconds", what, [], {(): max(idle_times, default=0)})
         is_refused = self._term.queue_file.error is not None
         yield _gauge("queue_file_refused", "1 while the queue file's last change is refused", [], {(): is_refused})
 

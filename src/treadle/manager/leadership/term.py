@@ -12,6 +12,7 @@ from treadle.manager.abandoned import cancel_abandoned
 from treadle.manager.agents.connections import Agents
 from treadle.manager.leadership.endpoints import NetworkEndpoints
 from treadle.manager.loop import Manager
+from treadle.manager.notices.delivery import deliver_notices
 from treadle.manager.queue_file import QueueFileWatch
 from treadle.manager.state.recovery import recover, recover_credentials
 from treadle.manager.state.retention import apply_retention
@@ -55,7 +56,9 @@ class Term:
         retention = apply_retention(self.manager, self.credentials)
         uploads = self.agents.uploaded_logs.run()
         chores = self.queue_file.run(), retention, uploads, cancel_abandoned(self.manager, self.agents.readers)
-        await first_to_end(self.manager.run(), self.agents.run(), *chores, self._finish(stop))
+        await first_to_end(
+            self.manager.run(), self.agents.run(), *chores, deliver_notices(self.manager), self._finish(stop)
+        )
 
     async def _finish(self, stop: asyncio.Event) -> None:
         await stop.wait()

@@ -14,6 +14,7 @@ from treadle.manager.state.past_jobs import ENDINGS
 from treadle.model.job_spec import JobSpec
 from treadle.model.jobs import Attempt, JobState, Progress, Submission
 from treadle.model.sweeps import values_at
+from treadle.model.usage_wording import usage_lines
 from treadle.protocol.api import Count
 from treadle.security.authorize import Action, Target
 from treadle.store.job_search import find_attempts, last_attempts
@@ -55,6 +56,7 @@ async def view(visit: Visit, query: Query, job: str) -> dict[str, Any]:
     report = visit.view.job_reports(time.time(), manager.usage, is_detailed).of(submission, progress, in_full=is_shown)
     return {
         "job": report,
+        "used": usage_lines(report),
         "is_application": submission.application is not None,
         "is_detailed": is_detailed,
         "is_ending": progress.ending is not None and not progress.state.is_final,

@@ -11,7 +11,7 @@ from msgspec import Struct
 from treadle.manager.pages.overview import resources_in
 from treadle.manager.pages.visit import PageNumber, Visit, sheet_of
 from treadle.manager.usage import COLUMNS, usage_rows
-from treadle.manager.usage_csv import gpu_models_in, usage_csv
+from treadle.manager.usage_csv import USED_HEADINGS, gpu_models_in, usage_csv, used_text
 from treadle.model.errors import InputError
 from treadle.protocol.api import UsageQuery, UsageRow
 
@@ -37,6 +37,9 @@ async def view(visit: Visit, query: Query) -> dict[str, Any]:
         "sheet": sheet_of(rows, query.page),
         "columns": {resource: COLUMNS[resource][0] for resource in resources_with(visit, totals)},
         "totals": totals,
+        "used": {name: USED_HEADINGS[name] for name in resources_with(visit, totals) if name in USED_HEADINGS},
+        "used_text": used_text,
+        "rows": rows,
         "models": {model: sum(row.gpu_hours_by_model.get(model, 0) for row in rows) for model in gpu_models_in(rows)},
         "periods": [
             ("7 days", today - datetime.timedelta(6), None),

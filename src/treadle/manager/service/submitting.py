@@ -29,7 +29,7 @@ async def submit(caller: Caller, asked: JobSpec, request_key: str | None) -> api
     caller.authorize(Action.SUBMIT)
     spec, overridden = _as_taken(asked)
     job_id = await _submit(caller, spec, request_key)
-    return api.Submitted(job_id, _joined(await _notice(caller, spec, job_id), overridden))
+    return api.Submitted(job_id, _joined(await _notice(caller, spec, job_id), overridden, _mail_notice(caller, spec)))
 
 
 async def dry_run(caller: Caller, asked: JobSpec) -> api.DryRun:
@@ -41,7 +41,7 @@ async def dry_run(caller: Caller, asked: JobSpec) -> api.DryRun:
     submission, progress, why = caller.view.dry_run(spec, caller.who, time.time(), stored)
     elsewhere = caller.view.routing_notice("the job would be", spec.queue, progress.queue)
     notice = _joined(elsewhere, priority_notice(spec.priority, progress.priority, progress.queue), overridden)
-    notice = _joined(notice, _stop_notice(caller, spec, progress))
+    notice = _joined(notice, _stop_notice(caller, spec, progress), _mail_notice(caller, spec))
     return api.DryRun(progress.queue, submission.size, submission.tasks, progress.time_limit_s, why, notice)
 
 
@@ -169,6 +169,13 @@ def _stop_notice(caller: Caller, spec: JobSpec, progress: Progress) -> str | Non
         if cuts:
             cut = f"the grace period is cut to {', and '.join(cuts)}; {progress.queue} needs a higher max_grace"
     return _joined(warning_notice(spec.warning, progress.time_limit_s), cut)
+
+
+def _mail_notice(caller: Caller, spec: JobSpec) -> str | None:
+    mail, user = caller.manager.settings.mail, caller.who.user
+    if not spec.notify or (mail and mail.address_of(user)):
+        return None
+    return f"no mail will be sent: the manager's settings have no {f'address for {user}' if mail else '[manager.mail]'}"
 
 
 def _joined(*notices: str | None) -> str | None:

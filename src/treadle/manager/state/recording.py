@@ -6,13 +6,16 @@ from typing import Final
 
 from treadle.cluster.effects import Effects
 from treadle.cluster.job_view import JobView
-from treadle.model.containers import Cause
+from treadle.model.containers import Cause, Usage
 from treadle.model.jobs import Attempt
-from treadle.model.resources import GPUS, MILLI
+from treadle.model.resources import GPUS, MEMORY, MILLI, VCORES
 from treadle.store.batch import Batch, UsageKey, usage_by_day
 
 GPU_MODEL: Final = f"{GPUS}:"
 """Before a model's name, it is a resource in the records of usage, beside the total of all models."""
+USED: Final = "used:"
+MEASURED: Final = "measured:"
+"""Likewise before a resource's name: what was held while its use was known, and above, the part that was used."""
 
 
 def usage_of(run: JobView, attempt: Attempt, until: float) -> Iterator[tuple[UsageKey, float]]:
@@ -21,6 +24,23 @@ def usage_of(run: JobView, attempt: Attempt, until: float) -> Iterator[tuple[Usa
     models = {GPU_MODEL + model.replace("\0", ""): held / MILLI for model, held in attempt.gpu_models.items()}
     size, since = {**run.size_of(attempt), **models}, attempt.charged_until or attempt.started_at
     return usage_by_day(run.submission.user, run.progress.queue, size, since, until)
+
+
+def use_of(run: JobView, attempt: Attempt, used: Usage, until: float) -> Iterator[tuple[UsageKey, float]]:
+    """Spread evenly over the whole attempt: nothing was recorded of it when its node was lost."""
+    size, lasted_s = run.size_of(attempt), until - attempt.started_at
+    if lasted_s <= 0:
+        return iter(())
+    rates = {
+        MEASURED + VCORES: size.get(VCORES, 0),
+        MEASURED + MEMORY: size.get(MEMORY, 0),
+        MEASURED + GPUS: used.gpu_measured_s / lasted_s,
+        USED + VCORES: used.cpu_s / lasted_s,
+        USED + MEMORY: used.peak_memory_mib,
+        USED + GPUS: used.gpu_busy_s / lasted_s,
+    }
+    nonzero = {name: rate for name, rate in rates.items() if rate}
+    return usage_by_day(run.submission.user, run.progress.queue, nonzero, attempt.started_at, until)
 
 
 def record(effects: Effects, request_keys: dict[str, str], now: float, batch: Batch) -> None:
@@ -47,7 +67,9 @@ def record(effects: Effects, request_keys: dict[str, str], now: float, batch: Ba
     for attempt in effects.ended:
         run, outcome = effects.changed[attempt.job], attempt.outcome
         if outcome is not None and outcome.cause is not Cause.NEVER_STARTED:
-            for key, seconds in usage_of(run, attempt, outcome.ended_at or now):
+            until = outcome.ended_at or now
+            used = use_of(run, attempt, outcome.usage, until) if outcome.is_measured else ()
+            for key, seconds in (*usage_of(run, attempt, until), *used):
                 usage[key] += seconds
     for key, seconds in usage.items():
         batch.add_usage(key, seconds)

@@ -8,9 +8,11 @@ from msgspec import Struct
 
 from treadle.cluster.cluster import Cluster, Snapshot
 from treadle.cluster.effects import UsageRecord
+from treadle.manager.notices.notifier import TROUBLES_FACT
 from treadle.manager.state.ids import JobIds, ReservedId
 from treadle.manager.state.request_keys import RequestKeys
 from treadle.model.credentials import AgentIdentity, Authority, Grant
+from treadle.model.notices import Notice
 from treadle.model.queues import QueueConfig, QueueSpec
 from treadle.model.rules import Rules
 from treadle.security.credentials import Credentials
@@ -31,6 +33,8 @@ class Recovered(NamedTuple):
     queues: AcceptedQueues
     job_ids: JobIds
     request_keys: RequestKeys
+    notices: list[Notice]
+    node_troubles: dict[str, list[str]]
 
 
 def recover(records: Records, rules: Rules) -> Recovered:
@@ -54,11 +58,12 @@ def recover(records: Records, rules: Rules) -> Recovered:
     cluster.restore(snapshot, now)
     job_ids = JobIds(records.fact("last_job", int) or 0, records.fact("reserved_ids", dict[str, ReservedId]) or {})
     request_keys = RequestKeys(records.request_keys())
+    notices, troubles = records.notices(), records.fact(TROUBLES_FACT, dict[str, list[str]]) or {}
     batch = Batch()
     batch.put_fact("identity", identity)
     index_names(records, batch)
     records.commit(batch)
-    return Recovered(cluster, identity, queues, job_ids, request_keys)
+    return Recovered(cluster, identity, queues, job_ids, request_keys, notices, troubles)
 
 
 def recover_credentials(records: Records, admins: tuple[str, ...], networked: bool) -> Credentials:

@@ -37,6 +37,7 @@ def job_for(api: Api, request: Request, build: Build) -> JobSpec:
     choices = [partial(build, own, fields) for own, fields in _choices(api, request)]
     spec = choices[0]() if len(choices) == 1 else _first_that_fits(api, choices)
     _note_unused_names(request, spec.queue or "")
+    _note_unsent_mail(request)
     return spec
 
 

@@ -1,0 +1,1 @@
+"""Telling people: the operator by a webhook, and a job's owner by mail."""
