@@ -11,11 +11,14 @@ import pytest
 from tests.agent.rig import needs_root
 from tests.slurm.conftest import QUEUES, with_slurm
 from tests.support.live import Site
-from tests.support.needs import PROJECT, lacking, program
+from tests.support.manual import recipe
+from tests.support.needs import PROJECT, TREADLE, lacking, program
 
 pytestmark = [pytest.mark.slow, needs_root, pytest.mark.timeout(600)]
 CLIENTS = PROJECT / ".cache/slurm-clients"
 SCRIPTS = sorted(Path(__file__).with_name("clients").glob("*.sh"))
+RECIPES = {"lightning": "Lightning", "snakemake": "Snakemake", "mpirun-by-steps": "MPI"}
+"""These scripts run a section of docs/recipes.md."""
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +45,9 @@ def apart(tmp_path_factory):
 def test_a_tool_runs_unchanged(apart, tmp_path, script):
     site, inside = apart
     env = site.env | {"HOME": str(tmp_path), "CLIENTS": str(CLIENTS), "GLOO_SOCKET_IFNAME": "lo"}
+    if script.stem in RECIPES:
+        (tmp_path / "recipe.sh").write_text(*recipe(RECIPES[script.stem]))
+        env["PATH"] = f"{Path(TREADLE).parent}:{os.defpath}"  # Without Slurm's commands.
     with site.visited_from(tmp_path), (tmp_path / "said").open("w") as said:
         command = [*inside, f"--wd={tmp_path}", "bash", script]
         tool = subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, stdout=said, stderr=said, process_group=0)

@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 import pytest
 
+from tests.support.manual import blocks
 from tests.support.needs import PROJECT, TREADLE
 from tests.support.queue_files import read
 from treadle.cli.main import treadle
@@ -17,11 +18,6 @@ from treadle.scheduling.queues.tree import QueueTree
 
 # Installing and the make targets have tests of their own.
 TESTED_ELSEWHERE = ("pip ", "make ")
-
-
-def blocks(page, *languages):
-    found = re.findall(r"^```(\w+)\n(.*?)^```", (PROJECT / page).read_text(), re.M | re.S)
-    return [(language, text) for language, text in found if language in languages]
 
 
 def follow(site, page):

@@ -28,6 +28,8 @@ from treadle.protocol.api import Signal
 
 Input = Literal["all", "none"] | int
 PASSED_ON: Final = (signal.SIGUSR1, signal.SIGUSR2)
+MPI_INIT_FAILED: Final = (14, 15, 16)
+"""How Open MPI 5, MPICH 4 and MPICH 5 exit for lack of PMI. Their own messages do not always say so."""
 
 
 def as_step(
@@ -41,15 +43,16 @@ def as_step(
     overlap: bool = False,
     keep_going: bool = False,
     shares_vcores: bool = False,
+    mpi_guard: bool = True,
 ) -> JobSpec:
     """With no `job`, of the task in which this process runs. Its ranks are told of each other as a gang's tasks are."""
     own_job, own_task = os.environ.get("TREADLE_JOB_ID"), os.environ.get("TREADLE_TASK_INDEX", "")
     if not (job := job or own_job):
         raise InputError("a step runs in an allocation: start it from a job with --nodes or --ranks, or name the job")
     task = int(own_task) if task is None and job == own_job and own_task.isdecimal() else task
-    step = Step(job, task, nodes, tuple(on_nodes), max_per_node)
+    step = Step(job, task, nodes, tuple(on_nodes), max_per_node, mpi_guard=mpi_guard)
     step = replace(step, shares_vcores=shares_vcores, overlap=overlap, kill_on_failure=not keep_going)
-    return replace(spec, step=step, gang=True)
+    return replace(spec, step=step, gang=True, script=b"", script_word=None)  # Its ranks read the file itself.
 
 
 def run_step(
@@ -63,6 +66,7 @@ def run_step(
 ) -> int:
     """Returns the highest exit code of its ranks. It waits through a restart of the manager, as the ranks do."""
     assert spec.step
+    is_guarded = spec.step.mpi_guard
     spec = replace(spec, step=replace(spec.step, input_rank=input if isinstance(input, int) else None))
     if terminal:
         own_terminal()
@@ -95,7 +99,10 @@ def run_step(
         if isinstance(error, TreadleError):
             raise
         return 128 + signal.SIGPIPE
-    return _exit_code(api, api.job(step.id), bool(copy.with_gaps), relay.stopped_by)
+    code = _exit_code(api, api.job(step.id), bool(copy.with_gaps), relay.stopped_by)
+    if code in MPI_INIT_FAILED and is_guarded and step.tasks.total > 1:
+        note("if this is an MPI program, start it with mpirun: a step has no PMI")
+    return code
 
 
 def _exit_code(api: Api, step: JobReport, lacks_output: bool, stopped_by: int | None) -> int:

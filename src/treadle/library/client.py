@@ -64,6 +64,7 @@ class Client:
         max_per_node: int | None = None,
         overlap: bool = False,
         keep_going: bool = False,
+        mpi_guard: bool = True,
         **options: Any,
     ) -> "Job":
         """Start ranks in an allocation: `job`, or the one that this process runs in. `options` are as in `submit`."""
@@ -76,6 +77,7 @@ class Client:
             max_per_node=max_per_node,
             overlap=overlap,
             keep_going=keep_going,
+            mpi_guard=mpi_guard,
             shares_vcores=options.get("vcores") is None,
         )
         return Job(self, self._api.submit(spec, log.warning))

@@ -94,6 +94,8 @@ class Step(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     kill_on_failure: bool = False
     input_rank: Amount | None = None
     """The only one that gets standard input."""
+    mpi_guard: bool = True
+    """With several ranks `MPI_Init` fails, where each would be a world of its own and seem to succeed."""
 
 
 class JobSpec(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):

@@ -26,6 +26,11 @@ RANKS: Final = frozenset(
 )
 RENDEZVOUS: Final = frozenset({"MASTER_ADDR", "MASTER_PORT", "PET_MASTER_ADDR", "PET_MASTER_PORT"})
 ENDED_JOB: Final = frozenset({"TREADLE_ENDED_JOB", "TREADLE_ENDED_STATE"})
+NO_PMI: Final = {
+    "PMI_PORT": "none (a step has no PMI, so start MPI programs with mpirun)",
+    "PMIX_NAMESPACE": "no-PMI",
+}
+"""With these MPICH and Open MPI fail as they start, where each rank of a step would run alone."""
 
 OPENMP: Final = "OMP_NUM_THREADS"
 FOLLOWING_OPENMP: Final = ("MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "BLIS_NUM_THREADS", "NUMEXPR_NUM_THREADS")
@@ -61,6 +66,7 @@ def inherited(spec: JobSpec) -> dict[str, str]:
     if "TREADLE_JOB_ID" in env:
         stale |= {*ENDED_JOB, *sized_pools(env), *(name for name in env if name.startswith(variable_for(EACH)))}
         stale |= RANKS | RENDEZVOUS if "PET_NNODES" in env else set()
+        stale |= {name for name, value in NO_PMI.items() if env.get(name) == value}
     stale.difference_update(spec.explicit_env)
     stale.update(spec.env_templates)
     return {name: value for name, value in env.items() if name not in stale}

@@ -37,16 +37,10 @@ class Line(lightning.LightningModule):
 trainer = lightning.Trainer(accelerator="cpu", devices=1, num_nodes=2, max_epochs=-1, logger=False, enable_checkpointing=False, enable_progress_bar=False)
 trainer.fit(Line(), torch.utils.data.DataLoader(torch.rand(64, 1), batch_size=8))
 END
-cat > job.sh <<'END'
-#!/bin/bash
-#SBATCH --nodes=2 --ntasks-per-node=1 --time=0-02:00:00 --signal=SIGUSR1@90
-#SBATCH --output=log --open-mode=append
-srun "$CLIENTS/bin/python" train.py
-END
-trap 'cat log' EXIT
-sbatch --parsable --wait job.sh > id &
+trap 'cat train.log' EXIT
+PATH=$CLIENTS/bin:$PATH SBATCH_WAIT=1 bash -e recipe.sh > submitted &
 until [ -e ready-0 ] && [ -e ready-1 ]; do kill -0 $!; sleep 0.2; done
 # As the warning would, nearly two hours on.
-scancel --signal=USR1 "$(cat id)"
+~/slurm-bin/scancel --signal=USR1 "$(grep -o '[0-9]*$' submitted | tail -n 1)"
 wait $!
 [ "$(cat resumed-* | paste -s -d ';')" = '2 ranks, from step 3;2 ranks, from step 3' ]

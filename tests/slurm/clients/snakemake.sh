@@ -18,7 +18,8 @@ rule numbers:
     output: "numbers.txt"
     shell: "seq 3 > {output}; echo $SLURM_JOB_ID >> ids"
 END
-snakemake --executor slurm --jobs 2 --default-resources mem_mb=1000 runtime=10 \
-    --slurm-init-seconds-before-status-checks 1 --seconds-between-status-checks 1
+mkdir impatient
+printf '%s: 1\n' slurm-init-seconds-before-status-checks seconds-between-status-checks > impatient/config.yaml
+SNAKEMAKE_PROFILE=$PWD/impatient bash -e recipe.sh
 [ "$(cat result.txt)" = 3,2,1 ]
 [ "$(sort -u ids | wc -w)" = 3 ]

@@ -24,6 +24,7 @@ _COUNT = click.IntRange(1, MAX_GANG)
 @options_for(STEP_OPTIONS)
 @click.option("--overlap", is_flag=True, help="Start beside other steps, whatever they take.")
 @click.option("--keep-going", is_flag=True, help="When a rank fails, let the others run on.")
+@click.option("--no-mpi-guard", "mpi_guard", flag_value=False, default=True, help="Let each rank start MPI alone.")
 @click.option("--label", "-l", is_flag=True, help="Begin each line of output with its rank.")
 @click.option("--input", default="all", metavar="all|none|RANK", help="Who gets standard input; all if not given.")
 @pty_option

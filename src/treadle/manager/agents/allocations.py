@@ -18,7 +18,7 @@ from treadle.model.job_spec import JobSpec
 from treadle.model.jobs import Attempt, Part
 from treadle.model.nodes import NodeSpec
 from treadle.model.resources import MEMORY, VCORES
-from treadle.model.task_variables import inherited
+from treadle.model.task_variables import NO_PMI, inherited
 from treadle.protocol.agent import Launch
 
 
@@ -80,6 +80,7 @@ def step_launches(
     }
     inherits = _inherited_by_step(step, run.submission.spec)
     env |= {"TREADLE_STEP": values["step"], "TREADLE_RANKS": values["step_ranks"]}
+    env |= NO_PMI if spec.step.mpi_guard and len(places) > 1 else {}
     found = []
     for at, attempt in enumerate(attempts):
         rank = attempt.turn.task

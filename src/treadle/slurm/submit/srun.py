@@ -5,6 +5,8 @@ import threading
 from contextlib import suppress
 from typing import Any, Final
 
+from msgspec.structs import replace
+
 from treadle.client.api import Api
 from treadle.client.step import run_step
 from treadle.model.errors import InputError, TreadleError
@@ -21,8 +23,6 @@ from treadle.slurm.submit.steps import Room, find_room, part_of_room, whole_room
 from treadle.slurm.submit.streams import redirect
 
 USAGE: Final = "srun [OPTION...] COMMAND [ARGUMENT...]"
-MPI_INIT_FAILED: Final = (14, 15, 16)
-"""How Open MPI 5, MPICH 4 and MPICH 5 exit for lack of PMI. Their own messages do not always say so."""
 
 
 def main(arguments: list[str]) -> int:
@@ -65,17 +65,15 @@ def _run(api: Api, request: Request, room: Room, command: list[str], fields: dic
     has_terminal = bool(request.pty) and os.isatty(0)
     if request.pty and not has_terminal:
         jobs.note(request, "Not using a pseudo-terminal, disregarding --pty option")
-    is_guarded = not (request.mpi or "SLURM_EXTERNAL_LAUNCHER" in os.environ) and fields["count"] != 1
+    is_guarded = not (request.mpi or "SLURM_EXTERNAL_LAUNCHER" in os.environ)
+    fields = fields | {"step": replace(fields["step"], mpi_guard=is_guarded)}
     env = exported(request.export, with_login=False, login_if_cleared=False)
-    for name, value in variables.NO_PMI.items():
-        if env.inherited.get(name) == value:
-            del env.inherited[name]
     files, input = redirect(request, room)
     spec = spec_of(
         request,
         command,
         env,
-        variables.NO_PMI if is_guarded else {},
+        {},
         **fields,
         **files,
         name=request.typed().job_name or _name(command),
@@ -86,10 +84,7 @@ def _run(api: Api, request: Request, room: Room, command: list[str], fields: dic
         if request.wait_s:
             threading.Thread(target=_stop_stragglers, args=(api.clone(), step_id, request.wait_s), daemon=True).start()
 
-    code = run_step(api, spec, label=bool(request.label), input=input, terminal=has_terminal, on_submitted=on_submitted)
-    if is_guarded and code in MPI_INIT_FAILED:
-        jobs.note(request, "if this is an MPI program, start it with mpirun: this srun has no PMI")
-    return code
+    return run_step(api, spec, label=bool(request.label), input=input, terminal=has_terminal, on_submitted=on_submitted)
 
 
 def _templates(request: Request, room: Room) -> dict[str, str]:

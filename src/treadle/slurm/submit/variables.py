@@ -49,12 +49,6 @@ OF_A_STEP: Final = _ON_A_NODE | _prefixed(
 )
 SIZE_OF_A_STEP: Final = _prefixed(NNODES="{step_nodes}", NTASKS="{step_ranks}", NPROCS="{step_ranks}")
 
-NO_PMI: Final = {
-    "PMI_PORT": "none (this srun has no PMI, so start MPI programs with mpirun)",
-    "PMIX_NAMESPACE": "no-PMI",
-}
-"""With these MPICH and Open MPI fail as they start, where each rank would run alone. mpirun replaces them."""
-
 _REQUESTED: Final = (
     *("CLUSTER_NAME", "JOB_PARTITION", "JOB_ACCOUNT", "JOB_QOS", "JOB_UID", "JOB_GID", "JOB_DEPENDENCY"),
     *("SUBMIT_DIR", "SUBMIT_HOST", "NTASKS_PER_NODE", "NTASKS_PER_GPU", "CPUS_PER_TASK", "CPUS_PER_GPU"),
@@ -79,7 +73,7 @@ def outside_any_job(env: Mapping[str, str]) -> dict[str, str]:
     """Less what describes a job that encloses this process. Slurm leaves those, and they then mislead `srun`."""
     if env.keys().isdisjoint(("SLURM_JOB_ID", "SLURM_JOBID", "SLURM_SUBMIT_DIR")):
         return dict(env)
-    return {name: value for name, value in env.items() if name not in _OF_ANY_JOB and NO_PMI.get(name) != value}
+    return {name: value for name, value in env.items() if name not in _OF_ANY_JOB}
 
 
 def requested(request: Request, partition: str, ranks: int | None) -> dict[str, str]:
