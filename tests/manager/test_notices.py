@@ -246,7 +246,8 @@ def test_a_bad_setting_is_refused_by_its_line_and_the_url_is_not_quoted(tmp_path
 
 
 @pytest.mark.parametrize("form", [[], ["--json"]])
-def test_check_hides_the_url(tmp_path, form):
-    (tmp_path / "settings.toml").write_text(f'[manager]\nwebhook = "https://chat.example.org/{SECRET}"\n')
+@pytest.mark.parametrize("line", ['webhook = "https://chat.example.org/{}"', 'store = "postgresql://a:{}@127.0.0.1/t"'])
+def test_check_hides_a_url_that_holds_a_secret(tmp_path, form, line):
+    (tmp_path / "settings.toml").write_text(f"[manager]\n{line.format(SECRET)}\n")
     shown = CliRunner().invoke(check, [str(tmp_path / "settings.toml"), *form]).output
     assert "(hidden)" in shown and SECRET not in shown

@@ -1,5 +1,6 @@
 """`treadle check`: read a queue file or a `--config` file, and show what it means."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -98,6 +99,8 @@ def _check_settings(file: Path, cluster: Resources, as_json: bool) -> None:
         raise
     values = msgspec.to_builtins(settings, enc_hook=str)
     values["manager"]["webhook"] = settings.manager.webhook and "(hidden)"
+    if re.search("@|password", settings.manager.store or ""):
+        values["manager"]["store"] = "(hidden)"
     warnings = [*(site.warnings if site else ()), *missing_units(file), *queue_warnings]
     verdict = [*findings(site, settings), *findings_in_queues(site, config)] if site else []
     verdict += [Finding("differs", text) for text in queue_warnings]
