@@ -19,7 +19,10 @@ SLOW = {"heartbeat_s": 5}
 
 
 @pytest.fixture
-def rig():
+def rig(monkeypatch):
+    monkeypatch.setattr(
+        "tests.agent.rig.PATIENCE_S", 300
+    )  # Emulated on a busy machine, an agent takes minutes to start.
     rig = Rig()
     yield rig
     rig.close()
@@ -46,6 +49,7 @@ def test_as_root(rig):
     assert hello.node.enforced == ("memory", "cpu", "cpuset", "pids", "devices")
     assert [node.cpus for node in hello.node.hardware.numa] == [(0,), (1,)]
     limits.check_memory_kill(rig)
+    limits.check_room(rig)
     limits.check_cpu_quota(rig)
     limits.check_fork_limit(rig, 20)
     limits.check_card_denial(rig)

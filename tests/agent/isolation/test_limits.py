@@ -34,6 +34,33 @@ def check_memory_kill(rig):
     assert rig.run("true", size=SMALL).cause == Cause.EXITED
 
 
+def test_ranks_share_their_allocations_limit_and_end_before_it(rig):
+    rig.start_enforcing("memory")
+    check_room(rig)
+
+
+def check_room(rig):
+    size, take = {"memory_mib": 48, "vcores": 1}, "dd if=/dev/zero bs=30M count=1 2> /dev/null"
+    host = rig.launch([], size=size, is_room=True)
+
+    def rank(command):
+        return rig.launch(command, size=size, within=host.container)
+
+    assert rig.outcome(rank(f"{take} > /dev/null")).is_success
+    # Each `dd` keeps its buffer while it waits for its reader.
+    bystander = rank("echo $$ > bystander; exec sleep 600")
+    rig.pids("bystander")
+    pair = [rank(f"{take} | sleep 600") for _ in range(2)]
+    killed = eventually(
+        lambda: next((rig.outcomes[each.container] for each in pair if each.container in rig.outcomes), None)
+    )
+    assert killed.cause == Cause.OUT_OF_MEMORY and "limit of 48 MiB" in killed.message
+    rig.stop(host)
+    assert rig.outcome(host).usage.peak_memory_mib >= 40 and not is_running(*rig.pids("bystander"))
+    assert rig.outcomes[bystander.container].cause == Cause.CANCELLED
+    assert rig.outcome(rank("true")).message == "its allocation has ended"
+
+
 def test_a_task_that_named_no_memory_may_pass_its_share(rig):
     rig.start_enforcing("memory")
     outcome = rig.run(HOG, size=SMALL, memory_is_limit=False)
