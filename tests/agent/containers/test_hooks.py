@@ -2,12 +2,14 @@
 
 import os
 import pwd
+import re
 from pathlib import Path
 
 import pytest
 
 from tests.agent.rig import NOBODY, SUPERVISOR, eventually, is_running, needs_root
 from tests.support.live import lines, until_exists
+from treadle.agent.isolation.processes import uptime_s
 from treadle.model.containers import Cause
 from treadle.protocol.agent import Acknowledged, Ended
 
@@ -116,3 +118,14 @@ def test_an_agent_refuses_settings_that_cannot_work(rig):
     assert "cannot use the scratch folder" in rig.refusal(scratch=str(rig.root / "socket"))
     if os.geteuid() == 0:
         assert "users could replace" in rig.refusal(scratch=str(rig.work))
+
+
+def test_an_allocations_time_limit_runs_during_its_prolog(rig):
+    rig.start(**hooks(rig, prolog=f"touch began; {until_exists('go')}"))
+    host = rig.launch("sleep 6000", is_room=True, time_limit_s=3000)
+    eventually((rig.work / "began").exists)
+    record = rig.directory / "containers" / host.container
+    an_hour_ago = f'"at_uptime_s":{uptime_s() - 3600}'
+    record.write_text(re.sub(r'"at_uptime_s":[\d.]+', an_hour_ago, record.read_text()))
+    (rig.work / "go").touch()
+    assert rig.outcome(host).cause is Cause.TIME_LIMIT

@@ -104,6 +104,12 @@ class Container:
                 self._started = record.get(Started)
         return self._started
 
+    def grace_s(self) -> float:
+        """That of its order to stop, if it has had one."""
+        with suppress(OSError), Record.open(self.path) as record:
+            return (record.get(Stop) or self.launch).grace_s
+        return self.launch.grace_s
+
     def parent_pid(self) -> int | None:
         """Of the task's processes, once it has any."""
         return started.parent if not self.has_ended and (started := self.started()) else None

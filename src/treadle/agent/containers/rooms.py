@@ -52,8 +52,9 @@ async def close_room(
     host.is_closing, name = True, host.launch.container
     guests = [guest.launch.container for guest in live.values() if guest.launch.within == name]
     cause = Cause.CANCELLED if outcome.cause in (Cause.EXITED, Cause.NEVER_STARTED) else outcome.cause
+    grace_s = host.grace_s()
     for guest in guests:
-        order(Stop(guest, cause, _OVER, host.launch.grace_s))
+        order(Stop(guest, cause, _OVER, grace_s))
     while any(guest in live for guest in guests):
         await asyncio.sleep(_POLL_S)
     usage, is_peak_exact = added(outcome.usage, host.used_by_guests), False

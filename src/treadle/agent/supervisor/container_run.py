@@ -123,6 +123,8 @@ class ContainerRun:
     def _start_first(self, session: Exec | None, stdout: int, stderr: int, *stdin: int) -> int:
         self._first_request = self._spawn(session, self._error_pipe[1], stdout, stderr, *stdin)
         self._started_at = time.monotonic()
+        if self._launch.is_room or self._launch.within:  # They share one limit, so a prolog or a fetch moves none.
+            self._started_at -= self._accepted.age_s() or 0.0
         if self._cgroup is None:
             self._tree.with_pid(self._first_request, self._record_first_pid)
         return self._first_request
