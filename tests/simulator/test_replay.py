@@ -123,6 +123,13 @@ def past(tmp_path):
         yield Original(tmp_path, database)
 
 
+def test_an_allocation_counts_with_all_of_its_room(past):
+    run = past.submit(ranks=2)
+    past.at(10).end(run)
+    happened, replayed = past.summaries()
+    assert happened == replayed
+
+
 def test_each_task_and_each_retry_lasts_as_it_did(past):
     sweep = past.submit(array="10-30:10", retries=1)
     past.submit(after=("1",))

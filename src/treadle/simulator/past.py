@@ -33,12 +33,10 @@ class Past(NamedTuple):
         for job in self.jobs:
             size = {VCORES: job.spec.vcores, GPUS: job.spec.gpus, FPGAS: job.spec.fpgas}
             for each in job.attempts:
-                used.enter(
-                    job.queue,
-                    each.started_s,
-                    _end_s(each),
-                    each.terms.size if each.terms else each.whole_node or each.size or size,
-                )
+                one = each.terms.size if each.terms else each.whole_node or each.size or size
+                # Only an allocation's head is recorded, so its other whole nodes count as alike.
+                held = {name: amount * job.spec.parts for name, amount in one.items()}
+                used.enter(job.queue, each.started_s, _end_s(each), held)
         taken_s = max(0.0, self.cluster.taken_s - self.began_at_s)
         end_s = max(taken_s if job.finished_s is None else job.finished_s for job in self.jobs)
         nodes = self.cluster.nodes

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from tests.manager.pages.rig import HTML, fetch, person, session, sign_in, url_of
 from tests.support.live import eventually, until_exists
-from treadle.model.job_spec import JobSpec
+from treadle.model.job_spec import JobSpec, Step
 
 pytestmark = pytest.mark.slow
 
@@ -29,6 +29,15 @@ def test_a_failed_sweep_opens_on_its_failure_and_its_tasks_are_filtered_by_state
     expect(page.locator(".log")).to_have_text("from 59")
     page.locator("#message").get_by_role("link", name="task 57").click()
     expect(page.locator(".log")).to_have_text("from 57")
+
+
+def test_a_step_has_a_page(cluster, page):
+    job = cluster.start(until_exists("end"), nodes=1)
+    eventually(lambda: cluster.api.job(job).running)
+    step = cluster.start("echo in a step", step=Step(job), memory_mib=None)
+    assert cluster.ended(step).state == "succeeded"
+    sign_in(page, cluster, f"/jobs/{step}")
+    expect(page.locator(".log")).to_have_text("in a step")
 
 
 def test_a_message_links_the_jobs_that_it_names(cluster, page):

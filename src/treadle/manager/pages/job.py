@@ -68,7 +68,8 @@ async def view(visit: Visit, query: Query, job: str) -> dict[str, Any]:
 
 async def _for_its_readers(visit: Visit, query: Query, submission: Submission, progress: Progress) -> dict[str, Any]:
     job, store = submission.id, visit.manager.store
-    spec = submission.spec if job in visit.view.jobs else await store.call(Records.whole_spec, job)
+    is_whole = job in visit.view.jobs or submission.origin is not None
+    spec = submission.spec if is_whole else await store.call(Records.whole_spec, job)
     listed = await _listed(visit, query, job)
     can_read_all = (progress.attempts if submission.application else submission.tasks) <= MOST_TASKS_READ_TOGETHER
     task = query.task if query.task != "all" else None
