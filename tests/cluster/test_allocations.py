@@ -6,6 +6,7 @@ import random
 import pytest
 
 from tests.support.clusters import cluster, fill, node, preempting, queue
+from treadle.cluster import intake
 from treadle.model.containers import Cause
 from treadle.model.errors import Forbidden, InputError, Refused
 from treadle.model.job_spec import JobSpec, Step
@@ -106,6 +107,63 @@ def test_a_lost_node_runs_it_again_even_if_the_script_goes_on_to_succeed(script_
     assert ranks.progress.state.is_final and not sim.cluster.view.ranks
 
 
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_a_script_that_fails_is_judged_only_once_its_other_nodes_have_answered(is_lost, restarts):
+    sim = cluster(3, 2)
+    fill(sim, "a", ranks=4)
+    own, other = head(sim).room
+    sim.end_container(own.container, Cause.EXITED, 9)
+    sim.cluster.step(sim.now)  # The other node does not answer its order to stop.
+    if restarts:
+        sim.restart()
+        sim.cluster.nodes.connected(node(own.node, 2), sim.now)
+        sim.join(node("n2", 2))
+    sim.end_container(own.container, Cause.EXITED, 9)
+    if is_lost:
+        sim.cluster.nodes.lose(other.node, sim.now)
+    else:
+        sim.end_container(other.container, Cause.CANCELLED)
+    sim.advance()
+    job = sim.job("a")
+    assert (job.state, job.exit_code, job.tasks.failed) == (("running", None, 0) if is_lost else ("failed", 9, 1))
+    assert free(sim) == (0 if is_lost else 6)
+
+
+def test_a_script_that_was_given_up_starts_no_step_in_its_next_attempt():
+    sim = cluster(2)
+    fill(sim, "a", nodes=1)
+    sim.cluster.nodes.lose(head(sim).node, sim.now)
+    sim.advance()
+    with pytest.raises(Refused, match="attempt 1 of job a has ended"):
+        step(sim, attempt=1)
+    assert step(sim, attempt=2).running
+
+
+def test_steps_move_with_their_job_and_with_a_renamed_node():
+    sim = cluster(0, queues=[queue("x"), queue("y")])
+    sim.cluster.nodes.connected(node("old"), sim.now, "agent")
+    fill(sim, "a", "x", nodes=1)
+    run = step(sim)
+    sim.move("a", "y")
+    sim.cluster.nodes.connected(node("new"), sim.now, "agent", containers=[head(sim).container, *run.running])
+    effects = sim.cluster.step(sim.now)
+    assert [rank.node for rank in effects.step_attempts] == ["new"]
+    assert [each.progress.queue for each in effects.steps.values()] == ["root.y"]
+
+
+def test_what_steps_carry_counts_against_their_users_limit(monkeypatch):
+    monkeypatch.setattr(intake, "MAX_CARRIED_BYTES", 1500)
+    sim = cluster()
+    fill(sim, "a", nodes=1)
+    first = step(sim, spec={"input": bytes(1000)})
+    with pytest.raises(Refused, match="would hold over"):
+        step(sim, spec={"input": bytes(1000)})
+    end_ranks(sim, first, 0)
+    sim.cluster.jobs.forget(first.id)
+    assert step(sim, spec={"input": bytes(1000)}).running
+
+
 def test_a_step_that_meets_the_allocations_time_limit_fails_the_job():
     sim = cluster()
     fill(sim, "a", nodes=1, time_limit_s=100)
@@ -177,14 +235,25 @@ def test_a_step_outlives_a_restart_and_a_lost_launch_is_sent_again(gang):
     fill(sim, "a", nodes=2)
     running, waiting = step(sim, spec={"gang": gang}), step(sim)
     kept = running.attempts()[0]
+    if gang:
+        sim.cluster.steps.set_port(running.id, 20000)
     sim.restart()
     sim.join(node("n0"))
     sim.cluster.nodes.connected(node("n1"), sim.now, containers=[head(sim).room[1].container])
     sim.advance()
     running, waiting = (sim.cluster.view.steps[run.id] for run in (running, waiting))
-    assert (nodes_of(running), kept.container in running.running) == ("n0 n1", not gang)
+    assert (nodes_of(running), kept.container in running.running) == ("n0 n1", True)
     end_ranks(sim, running, 0, 0)
     assert (running.progress.state, nodes_of(waiting), head(sim).turn.number) == ("succeeded", "n0 n1", 1)
+
+
+def test_ranks_that_await_their_port_go_again_only_together():
+    sim = cluster(2)
+    fill(sim, "a", nodes=2)
+    run = step(sim, spec={"gang": True})
+    for rank, launched in zip(reversed(run.attempts()), ([], [[0, 1]]), strict=True):
+        sim.end_container(rank.container, Cause.NEVER_STARTED)
+        assert [[each.turn.task for each in some] for some in sim.cluster.step(sim.now).step_launches] == launched
 
 
 def test_a_launch_that_a_sick_node_refused_waits_until_it_is_well():

@@ -11,6 +11,7 @@ import pytest
 import treadle
 from tests.support.live import PATIENCE_S, Site, eventually, is_alive, until_exists
 from tests.support.needs import TREADLE
+from treadle.model.job_spec import Step
 from treadle.protocol.api import Signal
 
 pytestmark = pytest.mark.slow
@@ -81,6 +82,24 @@ def test_a_step_and_its_output_outlive_the_manager_and_the_agents(lab, two_nodes
         daemon.start()
     assert lab.ended(job_id).state == "succeeded" and len(lab.written("pids")) == 2
     assert sorted(lab.written("out")) == ["0: after", "0: before", "1: after", "1: before"]
+
+
+def test_a_rank_whose_launch_is_lost_goes_again_alone_and_meets_the_others(lab, two_nodes):
+    job_id, deaf = hold(lab, "-N", 2), two_nodes.agents[1]
+    deaf.process.send_signal(signal.SIGSTOP)
+    try:
+        step = lab.start("echo $RANK/$WORLD_SIZE $MASTER_PORT >> ranks", step=Step(job_id), gang=True)
+        [first] = lab.written("ranks")
+    finally:
+        deaf.kill()
+        deaf.start()
+    assert lab.ended(step).state == "succeeded"
+    assert lab.written("ranks") == [first, first.replace("0/2", "1/2")]
+
+
+def test_only_the_present_attempts_script_starts_steps(lab):
+    script = f"{STEP} true && ! TREADLE_ATTEMPT=7 {STEP} true"
+    assert "attempt 7 of job" in lab("run", "-N", 1, "sh", "-c", script).stderr
 
 
 def test_a_cancel_gives_ranks_their_grace_and_leaves_nothing(lab):

@@ -51,8 +51,20 @@ def as_step(
         raise InputError("a step runs in an allocation: start it from a job with --nodes or --ranks, or name the job")
     task = int(own_task) if task is None and job == own_job and own_task.isdecimal() else task
     step = Step(job, task, nodes, tuple(on_nodes), max_per_node, mpi_guard=mpi_guard)
-    step = replace(step, shares_vcores=shares_vcores, overlap=overlap, kill_on_failure=not keep_going)
+    step = replace(
+        step,
+        attempt=own_attempt(job, task),
+        shares_vcores=shares_vcores,
+        overlap=overlap,
+        kill_on_failure=not keep_going,
+    )
     return replace(spec, step=step, gang=True, script=b"", script_word=None)  # Its ranks read the file itself.
+
+
+def own_attempt(job: str, task: int | None) -> int | None:
+    """Its number, if this process runs in that task."""
+    own_job, own_task, number = (os.environ.get(f"TREADLE_{name}", "") for name in ("JOB_ID", "TASK_INDEX", "ATTEMPT"))
+    return int(number) if job == own_job and (task is None or str(task) == own_task) and number.isdecimal() else None
 
 
 def run_step(

@@ -32,11 +32,7 @@ def records_for(state: State, job_id: str, spec: JobSpec, who: Principal, now: f
     if (count := state.scheduler.jobs_of(who.user)) >= state.rules.max_jobs_per_user:
         raise Refused(f"{who.user} has {count:,} jobs, which is max_jobs_per_user; an array or a sweep counts as one")
     payloads = state.jobs.payloads.get(who.user) or Payloads()
-    if payloads.bytes_with(spec := payloads.shared(spec)) > MAX_CARRIED_BYTES:
-        raise Refused(
-            f"{who.user}'s jobs would hold over {MAX_CARRIED_BYTES >> 20} MiB of input, lists and environments; "
-            "pass the names of files, or let some jobs end first"
-        )
+    check_can_carry(payloads, spec := payloads.shared(spec), who.user)
     tree = state.scheduler.tree
     path = route(tree, who, spec.queue)
     size = _size_in(state, path, spec, who)
@@ -48,6 +44,14 @@ def records_for(state: State, job_id: str, spec: JobSpec, who: Principal, now: f
     time_limit_s = validation.time_limit_in(path, settings, spec.time_limit_s)
     priority = allowed_priority(tree.config, path, settings, who.user, who, spec.priority)
     return submission, Progress(path, priority, time_limit_s, spec.throttle or array.throttle, spec.hold)
+
+
+def check_can_carry(payloads: Payloads, spec: JobSpec, user: str) -> None:
+    if payloads.bytes_with(spec) > MAX_CARRIED_BYTES:
+        raise Refused(
+            f"{user}'s jobs would hold over {MAX_CARRIED_BYTES >> 20} MiB of input, lists and environments; "
+            "pass the names of files, or let some jobs end first"
+        )
 
 
 def resized(state: State, submission: Submission, path: str, sizes: Mapping[str, float]) -> Submission:

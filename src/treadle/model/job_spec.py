@@ -94,6 +94,8 @@ class Step(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     kill_on_failure: bool = False
     input_rank: Amount | None = None
     """The only one that gets standard input."""
+    attempt: Amount | None = None
+    """It is refused in any other. A script on a node that was given up may still run, beside its successor."""
     mpi_guard: bool = True
     """With several ranks `MPI_Init` fails, where each would be a world of its own and seem to succeed."""
 

@@ -220,6 +220,8 @@ class Progress(Struct, omit_defaults=True):
     """Attempts that held room beside an allocation's head. They are not among `attempts`."""
     places: list[Place] = []
     """A step's, by rank, from its start."""
+    port: int | None = None
+    """Where a step's ranks meet. It is stored before any is launched, so one whose launch is lost can go alone."""
     cause: Cause | None = None
     """Of the end that decided a step's result."""
 
@@ -278,6 +280,8 @@ class Attempt(Struct, omit_defaults=True):
     """For an allocation's head, which runs its command on the first of these."""
     steps: int = 0
     """How many steps a head has been given."""
+    failure: Outcome | None = None
+    """How a head's command failed, kept until its other nodes have answered."""
     head: str | None = None
     """For the rest of an allocation's room: the container of its head."""
     within: str | None = None

@@ -167,6 +167,7 @@ class JobCommands:
         self._set_time_limit(run, time_limit_s, now)
         run.note(now, "moved", f"moved from {run.progress.queue} to {path}")
         run.progress.queue, run.progress.imposed = path, imposed
+        self._state.steps.follow_move(run)
         if (allowed := self._allowed(run, who, run.progress.priority)) != run.progress.priority:
             self._set_priority(run, run.progress.priority, allowed, now)
         self._jobs.advance(run, now)
@@ -230,7 +231,7 @@ class JobCommands:
 
     def forget(self, job_id: str) -> None:
         """An ended job or step, once its end is stored."""
-        self._state.steps.by_id.pop(job_id, None)
+        self._state.steps.forget(job_id)
         self._jobs.forget(job_id)
 
     def _live(self, job_id: str, advice: str = "") -> JobRun:

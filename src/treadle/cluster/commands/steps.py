@@ -5,6 +5,7 @@ from typing import Final
 from msgspec.structs import asdict
 
 from treadle.cluster import validation
+from treadle.cluster.intake import check_can_carry
 from treadle.cluster.job_view import JobView
 from treadle.cluster.state import State
 from treadle.cluster.steps.layout import ranks_and_size
@@ -30,6 +31,7 @@ class StepCommands:
         head = self._head(spec.step, who)
         if len(self._steps.of_head.get(head.container, ())) >= MAX_LIVE_STEPS:
             raise Refused(f"job {head.job} has {MAX_LIVE_STEPS:,} steps that run or wait; let some end first")
+        check_can_carry(self._jobs.payloads_of(who.user), spec, who.user)
         ranks, size = ranks_and_size(spec, spec.step, head.room)
         if spec.attach == "terminal" and ranks > 1:
             raise Refused("only a step of one rank can have a terminal")
@@ -44,6 +46,11 @@ class StepCommands:
         run = self._steps.add(submission, Progress(self._jobs.by_id[head.job].progress.queue))
         self._jobs.effects.new_steps.append(run)
         return run
+
+    def set_port(self, step_id: str, port: int) -> None:
+        """One that the node of its first rank has found free."""
+        run = self._jobs.effects.steps[step_id] = self._steps.by_id[step_id]
+        run.progress.port = port
 
     def _head(self, step: Step, who: Principal) -> Attempt:
         if (run := self._jobs.by_id.get(step.job)) is None:
@@ -62,6 +69,8 @@ class StepCommands:
                 else f"task {step.task} of job {run.id}"
             )
             raise Refused(f"{what} {'is being stopped' if heads else 'does not run'}, so no step can start in it")
+        if step.attempt not in (None, heads[0].turn.number):
+            raise Refused(f"attempt {step.attempt} of job {run.id} has ended, so no step can start in it")
         return heads[0]
 
 

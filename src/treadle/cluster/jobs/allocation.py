@@ -4,6 +4,8 @@ To `BatchRun` such a task is one attempt, its head, which runs the command. The 
 that start with the head and are stopped with it. Of those on one node, only the first is launched, as large as all.
 """
 
+from typing import Final
+
 from msgspec.structs import replace
 
 from treadle.cluster.jobs.asks import new_ask
@@ -15,6 +17,8 @@ from treadle.model.jobs import Attempt, Part, Progress, Stopping, Submission
 from treadle.model.requirements import requirements_of
 from treadle.model.resources import Resources
 from treadle.scheduling.work import Ask, Container, Job
+
+OVER: Final = Stopping(Cause.CANCELLED, "its allocation has ended")
 
 
 class AllocationRun(BatchRun):
@@ -71,9 +75,23 @@ class AllocationRun(BatchRun):
     def why_rest_stops(self, attempt: Attempt, outcome: Outcome) -> Stopping:
         """A member ends by itself only through a fault."""
         if attempt.head is None:
-            return Stopping(Cause.CANCELLED, "its allocation has ended")
+            return OVER
         cause = Cause.LOST if outcome.cause is Cause.NEVER_STARTED else outcome.cause
         return Stopping(cause, f"on {attempt.node}: {outcome.message or 'its launch failed'}")
+
+    def awaits_rest(self, attempt: Attempt, outcome: Outcome) -> bool:
+        """A command fails when a peer vanishes, and that is often heard of first. So the others must answer too."""
+        has_failed = attempt.stopping is None and outcome.cause is Cause.EXITED and not outcome.is_success
+        is_open = has_failed or (attempt.failure is not None and outcome.cause is not Cause.LOST)
+        return is_open and any(each.launched for each in self._members.get(attempt.container, {}).values())
+
+    def failure_after(self, member: Attempt, outcome: Outcome) -> tuple[Attempt, Outcome] | None:
+        """The head that has awaited this member's end, and how it would now count."""
+        if not (member.head and member.launched and (head := self.running.get(member.head)) and head.failure):
+            return None
+        why = self.why_rest_stops(member, outcome)
+        is_lost = why.cause is Cause.LOST
+        return head, replace(head.failure, cause=why.cause, message=why.message) if is_lost else head.failure
 
     def begin(self, container: Container, now: float) -> Attempt:
         """An allocation's containers come one after another, node by node."""
@@ -112,7 +130,7 @@ class AllocationRun(BatchRun):
 
     def outcome_of(self, attempt: Attempt, reported: Outcome) -> Outcome:
         """A script may go on to exit with 0 after its steps were killed, before it is stopped itself."""
-        stopping = attempt.stopping
+        stopping = None if attempt.failure else attempt.stopping
         if stopping is None or reported.cause is not Cause.EXITED or not (attempt.steps or len(attempt.room) > 1):
             return reported
         return replace(reported, cause=stopping.cause, message=stopping.message, exit_code=reported.exit_code or None)

@@ -51,13 +51,17 @@ class Payloads:
         """Its spec has been through `shared`. Returns an equal one, which shares its smaller parts too."""
         spec, last = submission.spec, self._last or submission
         self._last = replace(_with_parts_of(last, replace(submission, spec=last.spec)), spec=spec)
-        self.jobs, self.bytes = self.jobs + 1, self.bytes_with(spec)
-        for part, _ in _parts(spec):
-            self._holders[id(part)] += 1
+        self.count(spec)
         base = layers_of(spec.env)[0]
         self._recent = [spec, *(each for each in self._recent if layers_of(each.env)[0] is not base)]
         del self._recent[RECENT_ENVIRONMENTS:]
         return self._last
+
+    def count(self, spec: JobSpec) -> None:
+        """Without offering its parts to later jobs, as for a step."""
+        self.jobs, self.bytes = self.jobs + 1, self.bytes_with(spec)
+        for part, _ in _parts(spec):
+            self._holders[id(part)] += 1
 
     def remove(self, spec: JobSpec) -> None:
         self.jobs, self.bytes = self.jobs - 1, self.bytes - _own_bytes(spec)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from treadle.cluster.effects import Effects, StopOrder
 from treadle.cluster.jobs.alarms import Alarms
-from treadle.cluster.jobs.allocation import AllocationRun, batch_run
+from treadle.cluster.jobs.allocation import OVER, AllocationRun, batch_run
 from treadle.cluster.jobs.application import ApplicationRun
 from treadle.cluster.jobs.batch import BatchRun
 from treadle.cluster.jobs.dependencies import Dependencies, hear, record_awaits
@@ -97,9 +97,15 @@ class Jobs:
 
     def forget(self, job_id: str) -> None:
         if run := self.by_id.pop(job_id, None):
-            (payloads := self.payloads[run.submission.user]).remove(run.submission.spec)
-            if not payloads.jobs:
-                del self.payloads[run.submission.user]
+            self.drop_payload(run.submission)
+
+    def payloads_of(self, user: str) -> Payloads:
+        return self.payloads.get(user) or self.payloads.setdefault(user, Payloads())
+
+    def drop_payload(self, submission: Submission) -> None:
+        (payloads := self.payloads[submission.user]).remove(submission.spec)
+        if not payloads.jobs:
+            del self.payloads[submission.user]
 
     def resize(self, run: BatchRun, submission: Submission, now: float) -> None:
         """Then `advance` it."""
@@ -193,6 +199,10 @@ class Jobs:
 
     def end_attempt(self, attempt: Attempt, outcome: Outcome, now: float) -> None:
         run, outcome = self.by_id[attempt.job], as_it_counts(attempt, outcome)
+        if isinstance(run, AllocationRun) and run.awaits_rest(attempt, outcome):
+            attempt.failure = attempt.failure or outcome.timed(attempt.started_at, now)
+            self.stop(attempt, OVER)
+            return
         del self.attempts[attempt.container]
         if self._containers.get(task := (run.id, attempt.turn.task)) == attempt.container:
             del self._containers[task]
@@ -214,6 +224,8 @@ class Jobs:
             self.stop(rest[0], run.why_rest_stops(ended, outcome))
         for rider in run.riding_on(ended):
             self.end_attempt(rider, Outcome(outcome.cause, took_s=outcome.took_s), now)
+        if failure := run.failure_after(ended, outcome):
+            self.end_attempt(*failure, now)
 
     def stop(self, attempt: Attempt, stopping: Stopping) -> None:
         """The first cause stands."""
@@ -297,8 +309,7 @@ class Jobs:
 
     def _enter(self, submission: Submission, progress: Progress, now: float) -> JobRun:
         spec, job_id = submission.spec, submission.id
-        payloads = self.payloads.get(submission.user) or self.payloads.setdefault(submission.user, Payloads())
-        submission = payloads.add(submission)
+        submission = self.payloads_of(submission.user).add(submission)
         tags = tuple(dict.fromkeys(spec.job_tags))
         job = self._scheduler.add_job(
             job_id,

@@ -3,10 +3,13 @@
 import math
 from collections.abc import Iterable, Iterator
 from itertools import chain
+from operator import attrgetter
 from typing import Final
 
 from treadle.cluster.effects import StopOrder
+from treadle.cluster.jobs.allocation import OVER
 from treadle.cluster.jobs.registry import Jobs
+from treadle.cluster.jobs.run import JobRun
 from treadle.cluster.nodes import KnownNode, NodeRegistry
 from treadle.cluster.steps.layout import Free, free_in, lay_out
 from treadle.cluster.steps.run import StepRun
@@ -14,7 +17,6 @@ from treadle.model.containers import Cause, Outcome
 from treadle.model.jobs import Attempt, JobState, Progress, Stopping, Submission, Turn
 from treadle.model.nodes import NodeState
 
-OVER: Final = Stopping(Cause.CANCELLED, "its allocation has ended")
 SHORTEST_LIMIT_S: Final = 0.001
 
 
@@ -34,11 +36,16 @@ class Steps:
     def add(self, submission: Submission, progress: Progress, attempts: Iterable[Attempt] = ()) -> StepRun:
         assert submission.origin
         run = self.by_id[submission.id] = StepRun(submission, progress, self._jobs.by_id[submission.origin.job])
+        self._jobs.payloads_of(submission.user).count(submission.spec)
         self.of_head.setdefault(run.origin.head, {})[run.id] = run
         for attempt in attempts:
             run.running[attempt.container] = self.attempts[attempt.container] = attempt
         self._note_change(run)
         return run
+
+    def forget(self, step_id: str) -> None:
+        if run := self.by_id.pop(step_id, None):
+            self._jobs.drop_payload(run.submission)
 
     def advance(self, now: float) -> None:
         """Last in each step of the cluster."""
@@ -78,12 +85,20 @@ class Steps:
             self._due.add(head)
             ranks = (attempt for run in self.of_head[head].values() for attempt in run.running.values())
             for attempt in [attempt for attempt in ranks if attempt.within == host.container]:
-                attempt.node = name
+                if attempt.node != name:
+                    attempt.node = name
+                    self._jobs.effects.step_attempts.append(attempt)
                 if attempt.container in listed:
                     self._repeat_stop(attempt)
                     self._jobs.effects.retimed.append(attempt)
                 else:
                     self.end_attempt(attempt, Outcome(Cause.NEVER_STARTED, message="its launch did not arrive"), now)
+
+    def follow_move(self, job: JobRun) -> None:
+        """A step's queue says whose administrators may stop it."""
+        for run in [run for head in job.running for run in self.of_head.get(head, {}).values()]:
+            run.progress.queue = job.progress.queue
+            self._note_change(run)
 
     def node_is_well(self, name: str) -> None:
         self._due.update(host.head or host.container for host in self._jobs.attempts_on(name))
@@ -126,11 +141,11 @@ class Steps:
                     continue
                 progress.places, progress.again, free = places, list(map(Turn, range(ranks))), None
                 progress.state, progress.started_at = JobState.RUNNING, now
-            if progress.again and not progress.ending and not (progress.attempts and self._has_sick_node(head)):
+            if run.can_launch and not (progress.attempts and self._has_sick_node(head)):
                 self._launch(run, head, now)
 
     def _launch(self, run: StepRun, head: Attempt, now: float) -> None:
-        turns, run.progress.again, attempts = run.progress.again, [], []
+        turns, run.progress.again, attempts = sorted(run.progress.again, key=attrgetter("task")), [], []
         for turn in turns:
             part = head.room[run.progress.places[turn.task].part]
             attempts.append(run.begin(turn, part, self._jobs.attempts[part.container].node, now))

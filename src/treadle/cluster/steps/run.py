@@ -28,6 +28,12 @@ class StepRun:
         progress = self.progress
         return 0 if progress.ending else len(progress.again) if progress.places else self.submission.tasks
 
+    @property
+    def can_launch(self) -> bool:
+        """Ranks that have no port yet get one only all together."""
+        awaits_port = self.submission.spec.gang and self.progress.port is None and self.running
+        return bool(self.progress.again) and not (self.progress.ending or awaits_port)
+
     def attempts(self) -> list[Attempt]:
         return list(self.running.values())
 
@@ -60,10 +66,9 @@ class StepRun:
         progress.peak_memory_mib = max(progress.peak_memory_mib, outcome.usage.peak_memory_mib)
         progress.unkept_bytes += outcome.unkept_bytes
         progress.launch_failed |= outcome.cause is Cause.LAUNCH_FAILED
-        spec = self.submission.spec
-        may_go_again = outcome.cause is Cause.NEVER_STARTED and not (spec.gang and spec.attach)  # Input comes once.
-        if not progress.ending and (progress.restarting or may_go_again):
-            return self._start_again(turn)
+        if outcome.cause is Cause.NEVER_STARTED and not progress.ending:
+            progress.again.append(turn)
+            return None
         if outcome.is_success:
             progress.succeeded += 1
             return None
@@ -75,18 +80,6 @@ class StepRun:
             progress.ending = JobState.FAILED
             return Stopping(Cause.CANCELLED, f"the step was stopped, since rank {turn.task} failed")
         return None
-
-    def _start_again(self, turn: Turn) -> Stopping | None:
-        """A launch was lost on its way. A gang's ranks meet at a port that is found anew, so they all go again."""
-        progress = self.progress
-        if not self.submission.spec.gang:
-            progress.again.append(turn)
-            return None
-        progress.restarting = turn if self.running else None
-        if not self.running:
-            progress.again = [Turn(rank, turn.number + 1) for rank in range(self.submission.tasks)]
-            progress.succeeded = progress.failed = 0
-        return Stopping(Cause.CANCELLED, "the step starts again, since a rank's launch was lost")
 
     def _note_failure(self, rank: int, outcome: Outcome) -> None:
         progress, code = self.progress, outcome.exit_code or 1

@@ -1,7 +1,7 @@
 """The launches of an allocation and of its steps, and what each is told of the others."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any
 
 from msgspec.structs import replace
@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from treadle.cluster.job_view import JobView
 from treadle.cluster.views.cluster import ClusterView
 from treadle.config.settings.schema import ManagerSettings
-from treadle.manager.agents.gang_ranks import Rank
+from treadle.manager.agents.gang_ranks import Rank, Seat, ranks
 from treadle.manager.agents.launches import Identity, identity_of, in_image, launch, limited
 from treadle.manager.agents.task_options import sigterm_of
 from treadle.model.hostlists import fold, fold_counts
@@ -60,7 +60,6 @@ def step_launches(
     head: Attempt,
     cluster: ClusterView,
     settings: ManagerSettings,
-    gang: Sequence[Rank] | None,
 ) -> list[Launch]:
     """For all its ranks, or those whose launch was lost."""
     run, spec, places = cluster.jobs[head.job], step.submission.spec, step.progress.places
@@ -81,8 +80,8 @@ def step_launches(
     inherits = _inherited_by_step(step, run.submission.spec)
     env |= {"TREADLE_STEP": values["step"], "TREADLE_RANKS": values["step_ranks"]}
     env |= NO_PMI if spec.step.mpi_guard and len(places) > 1 else {}
-    found = []
-    for at, attempt in enumerate(attempts):
+    gang, found = _gang_of(step, head, cluster), []
+    for attempt in attempts:
         rank = attempt.turn.task
         part, node_rank = head.room[places[rank].part], node_ranks[places[rank].part]
         own = {"rank": str(rank), "local_rank": str(local_ranks[rank]), "node_rank": str(node_rank)}
@@ -91,8 +90,8 @@ def step_launches(
             values | _of_part(run, part, node_rank, attempt.assignment.gpus, cluster.node(attempt.node).spec) | own,
         )
         # NCCL must be able to open the cards of a node's other ranks, to use NVLink.
-        cards = Rank(gang[at].env if gang else {}, list(part.assignment.gpus))
-        peers = gang[at] if gang and spec.gpus else cards
+        cards = Rank(gang[rank].env if gang else {}, list(part.assignment.gpus))
+        peers = gang[rank] if gang and spec.gpus else cards
         made = launch(step, attempt, step.submission.size, common, identity, settings, peers)
         # Ranks share their node's room: one may be a launcher's daemon, which starts all of the work.
         room = limited(run, part.size)
@@ -105,6 +104,14 @@ def step_launches(
         made = _in_its_image(made, spec, run)
         found.append(made if spec.step.input_rank in (None, rank) else replace(made, input=b"", attach=None))
     return found
+
+
+def _gang_of(step: JobView, head: Attempt, cluster: ClusterView) -> list[Rank] | None:
+    if step.progress.port is None:
+        return None
+    nodes = [cluster.attempts[part.container].node for part in head.room]
+    seats = [Seat(nodes[place.part], place.gpus) for place in step.progress.places]
+    return ranks(step.submission.spec, seats, lambda name: cluster.node(name).spec, step.progress.port)
 
 
 def _in_its_image(made: Launch, spec: JobSpec, allocation: JobView) -> Launch:

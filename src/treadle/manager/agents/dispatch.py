@@ -10,7 +10,7 @@ from treadle.cluster.effects import Effects
 from treadle.cluster.job_view import ApplicationView, JobView
 from treadle.config.settings.schema import ManagerSettings
 from treadle.manager.agents.allocations import allocation_launches, step_launches
-from treadle.manager.agents.gang_ranks import Rank, ranks
+from treadle.manager.agents.gang_ranks import Rank, Seat, ranks
 from treadle.manager.agents.launches import launches
 from treadle.model.containers import Cause, Outcome
 from treadle.model.jobs import Attempt
@@ -26,7 +26,7 @@ class Outbox:
 
     def __init__(self) -> None:
         self.launches: list[tuple[Attempt, Launch]] = []
-        """Those that masters have ordered."""
+        """Those that masters have ordered, and those of steps that have just got their port."""
         self.acknowledged: dict[str, list[str]] = defaultdict(list)
         """The containers whose outcomes have arrived, by node."""
         self.pins: list[tuple[str, TagPinned]] = []
@@ -49,8 +49,15 @@ class Dispatcher:
     def launch_gang(self, first_container: str, port: int) -> None:
         """The node of its first task has found that port free."""
         self._drop_broken_gangs()
-        if waiting := self._awaiting_port.pop(first_container, None):
-            self._send_launches(self._launches(*waiting, port))
+        if (waiting := self._awaiting_port.pop(first_container, None)) is None:
+            return
+        run, attempts = waiting
+        if run.submission.origin:
+            self._cluster.steps.set_port(run.id, port)
+            self.outbox.launches += self._launches(run, attempts)
+            self._wake()
+        else:
+            self._send_launches(self._launches(run, attempts, port))
 
     def send(self, node: str, message: Message) -> None:
         """A node that is out of touch misses it, and is put right when it reports."""
@@ -78,7 +85,7 @@ class Dispatcher:
             self.send(node_name, Acknowledged(containers))
 
     def _launch(self, run: JobView, attempts: list[Attempt]) -> None:
-        if run.submission.spec.gang:
+        if run.submission.spec.gang and run.progress.port is None:
             self._awaiting_port[attempts[0].container] = run, attempts
             self.send(attempts[0].node, FindPort(attempts[0].container))
         else:
@@ -120,13 +127,14 @@ class Dispatcher:
 
     def _of_tasks(self, run: JobView, attempts: list[Attempt], port: int) -> list[Launch]:
         spec, origin, view, settings = run.submission.spec, run.submission.origin, self._cluster.view, self._settings
-        gang = ranks(spec, attempts, lambda name: view.node(name).spec, port) if spec.gang else None
         if not (origin or spec.is_allocation):
-            return launches(run, attempts, settings, gang or [Rank()])
+            seats = [Seat(attempt.node, attempt.assignment.gpus) for attempt in attempts]
+            gang = ranks(spec, seats, lambda name: view.node(name).spec, port) if spec.gang else [Rank()]
+            return launches(run, attempts, settings, gang)
         head = view.attempts.get(origin.head if origin else attempts[0].container)
         if head is None or any(part.container not in view.attempts for part in head.room):  # It broke in the commit.
             self._end_unlaunched(attempts, Outcome(Cause.NEVER_STARTED, message="its allocation was not whole"))
             return []
         if origin:
-            return step_launches(run, attempts, head, view, settings, gang)
+            return step_launches(run, attempts, head, view, settings)
         return allocation_launches(run, attempts, view, settings)

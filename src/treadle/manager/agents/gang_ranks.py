@@ -2,11 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Final, NamedTuple
 
 from treadle.model.job_spec import JobSpec
-from treadle.model.jobs import Attempt
 from treadle.model.nodes import NodeSpec
 from treadle.model.task_variables import RENDEZVOUS
 
@@ -19,34 +18,41 @@ class Rank(NamedTuple):
     lists_gang_gpus: bool = False
 
 
-def ranks(spec: JobSpec, attempts: list[Attempt], node_of: Callable[[str], NodeSpec], port: int) -> list[Rank]:
+class Seat(NamedTuple):
+    """Where one task runs."""
+
+    node: str
+    gpus: Collection[str]
+
+
+def ranks(spec: JobSpec, seats: list[Seat], node_of: Callable[[str], NodeSpec], port: int) -> list[Rank]:
     """The tasks on one machine are one group, in which the device `LOCAL_RANK` is each one's own.
 
     That cannot hold for a task that numbers its own cards from 0, as one with several does, or a launcher for its
     workers. Each such task is a group by itself.
     """
-    on_node: dict[str, list[Attempt]] = defaultdict(list)
-    for attempt in attempts:
-        on_node[attempt.node].append(attempt)
-    cards = {name: [uuid for each in tasks for uuid in each.assignment.gpus] for name, tasks in on_node.items()}
+    on_node: dict[str, list[int]] = defaultdict(list)
+    for rank, seat in enumerate(seats):
+        on_node[seat.node].append(rank)
+    cards = {name: [uuid for rank in tasks for uuid in seats[rank].gpus] for name, tasks in on_node.items()}
     is_by_machine = not spec.gpus or (
         spec.gpus == 1
         and not _LAUNCHER.search(" ".join(spec.command))
         and all(_can_be_listed_together(uuids, node_of(name)) for name, uuids in cards.items())
     )
-    groups = list(on_node.values()) if is_by_machine else [[attempt] for attempt in attempts]
+    groups = list(on_node.values()) if is_by_machine else [[rank] for rank in range(len(seats))]
     places = {
-        attempt.container: {"LOCAL_RANK": local, "LOCAL_WORLD_SIZE": len(group), "NODE_RANK": at, "GROUP_RANK": at}
+        rank: {"LOCAL_RANK": local, "LOCAL_WORLD_SIZE": len(group), "NODE_RANK": at, "GROUP_RANK": at}
         for at, group in enumerate(groups)
-        for local, attempt in enumerate(group)
+        for local, rank in enumerate(group)
     }
-    meeting = _meeting_place(spec, node_of(attempts[0].node).address, port)
+    meeting = _meeting_place(spec, node_of(seats[0].node).address, port)
     found = []
-    for rank, attempt in enumerate(attempts):
+    for rank, seat in enumerate(seats):
         # torchrun reads the PET_ names, and there is one of it in each task.
-        whole = {"RANK": rank, "WORLD_SIZE": len(attempts), "PET_NODE_RANK": rank, "PET_NNODES": len(attempts)}
-        env = {name: str(value) for name, value in (whole | places[attempt.container]).items()}
-        found.append(Rank(env | meeting, cards[attempt.node], is_by_machine))
+        whole = {"RANK": rank, "WORLD_SIZE": len(seats), "PET_NODE_RANK": rank, "PET_NNODES": len(seats)}
+        env = {name: str(value) for name, value in (whole | places[rank]).items()}
+        found.append(Rank(env | meeting, cards[seat.node], is_by_machine))
     return found
 
 

@@ -4,6 +4,7 @@ import os
 from typing import Any, NamedTuple
 
 from treadle.client.api import Api
+from treadle.client.step import own_attempt
 from treadle.model.errors import InputError, Refused
 from treadle.model.job_spec import Step
 from treadle.model.jobs import JobState
@@ -64,6 +65,7 @@ def part_of_room(api: Api, request: Request, room: Room) -> dict[str, Any]:
         shares_vcores=not vcores or bool(request.overcommit),
         overlap=bool(request.overlap),
         kill_on_failure=_kills(request),
+        attempt=own_attempt(room.job, room.task),
     )
     # What several ranks are to share on a node cannot be a limit for each.
     memory_mib = (typed.mem if ranks == nodes else 0) or (vcores or 1) * (typed.mem_per_cpu or 0)
