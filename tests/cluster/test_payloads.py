@@ -36,6 +36,15 @@ def test_jobs_from_two_shells_keep_two_environments():
     assert len({id(layers_of(sim.run(str(number)).submission.spec.env)[0]) for number in range(20)}) == 2
 
 
+def test_an_environment_is_shared_on_after_the_newest_job_that_had_it_has_gone():
+    sim = cluster()
+    for name in ("first", "brief"):
+        sim.submit(name, env=dict(USUAL), input=name.encode())
+    sim.cancel("brief")
+    sim.cluster.jobs.forget("brief")
+    assert sim.submit("last", env=dict(USUAL)).submission.spec.env is sim.run("first").submission.spec.env
+
+
 def test_a_grid_keeps_the_order_of_its_names():
     sim = cluster()
     sim.submit("one", grid={"a": ["1", "2"], "b": ["3"]})

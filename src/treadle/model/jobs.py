@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from enum import StrEnum
-from typing import Literal
+from typing import Final, Literal
 
 from msgspec import Struct
 from msgspec.structs import force_setattr
@@ -77,7 +77,7 @@ EventKind = Literal[
 ]
 
 
-class Event(Struct, frozen=True, omit_defaults=True):
+class Event(Struct, frozen=True, omit_defaults=True, gc=False):
     """One line of a job's timeline. `text` is for people; code reads `kind`."""
 
     at_s: float
@@ -118,6 +118,10 @@ class Place(Struct, frozen=True, array_like=True):
     part: int
     """Of its allocation's room."""
     gpus: tuple[str, ...] = ()
+
+
+_NOTHING_IMPOSED: Final[Mapping[Control, Imposed]] = {}
+"""One for all jobs."""
 
 
 class Cancellation(Struct):
@@ -195,7 +199,7 @@ class Progress(Struct, omit_defaults=True):
     """Its message and timeline may then quote its command, which is not for other users."""
     out_of_touch: "tuple[Attempt, ...]" = ()
     """Attempts that were given up with their node. They count again if it returns before their tasks begin anew."""
-    imposed: dict[Control, Imposed] = {}
+    imposed: Mapping[Control, Imposed] = {}
     rerun_as: str | None = None
     former_sizes: tuple[tuple[int, Size], ...] = ()
     """Oldest first: how many attempts had begun when its size was changed, and the size until then."""
@@ -207,6 +211,7 @@ class Progress(Struct, omit_defaults=True):
     """These two keep one spell of idle GPUs from being told of twice."""
 
     def __post_init__(self) -> None:
+        self.imposed = self.imposed or _NOTHING_IMPOSED
         if self.waiting_for:
             on: On = "end" if self.followed else "success"
             groups = [[Condition(Dependency(job_id, on))] for job_id in self.waiting_for]

@@ -25,8 +25,8 @@ class Dependencies:
         self._runs = runs
         self._waiting_on: dict[str, dict[int | str, list[JobRun]]] = {}
         """By the earlier job, and then by one task's index or else the kind of dependency."""
-        self._named: dict[tuple[str, str], OrderedDict[str, None]] = defaultdict(OrderedDict)
-        """The ids of the jobs that have not ended, oldest first, by user and name."""
+        self._named: dict[str, dict[str, OrderedDict[str, None]]] = {}
+        """The ids of the jobs that have not ended, oldest first, by user and name. Only for users of `singleton`."""
 
     def standings(self, submission: Submission, stored: Mapping[str, Standing], now: float) -> dict[str, Standing]:
         """Of the jobs that a new one depends on. `stored` has those that have left memory, and earlier terms' tasks."""
@@ -45,13 +45,19 @@ class Dependencies:
         return found
 
     def add(self, run: JobRun) -> None:
-        self._named[_name_of(run)][run.id] = None
+        if (named := self._named.get(run.submission.user)) is not None:
+            named[_name_of(run)][run.id] = None
         for each in still_awaited(run):
             topic = each.on if each.task is None else each.task
             self._waiting_on.setdefault(each.job, {}).setdefault(topic, []).append(run)
 
     def namesake_before(self, run: JobRun) -> str | None:
-        first = next(iter(self._named.get(_name_of(run), ())), None)
+        if (named := self._named.get(user := run.submission.user)) is None:
+            named = self._named[user] = defaultdict(OrderedDict)
+            for other in self._runs.values():
+                if other.submission.user == user and not other.progress.state.is_final:
+                    named[_name_of(other)][other.id] = None
+        first = next(iter(named.get(_name_of(run), ())), None)
         return None if first == run.id else first
 
     def review(self, run: JobRun, now: float) -> float | None:
@@ -98,18 +104,25 @@ class Dependencies:
         return changed
 
     def note_end(self, run: JobRun, now: float) -> list[JobRun]:
-        progress, namesakes = run.progress, self._named[name := _name_of(run)]
+        progress = run.progress
         if progress.awaits and isinstance(run, BatchRun) and progress.fresh is not None:
             progress.fresh = run.waiting.unbegun()
         progress.awaits = None
         concerned = chain.from_iterable(self._waiting_on.pop(run.id, {}).values())
-        changed = _tell(concerned, run.id, Standing(progress.state, ended_at=now), now)
-        del namesakes[run.id]
-        if not namesakes:
-            del self._named[name]
-        elif (awaits := (first := self._runs[next(iter(namesakes))]).progress.awaits) and awaits.singleton:
-            changed.append(first)
-        return changed
+        return _tell(concerned, run.id, Standing(progress.state, ended_at=now), now) + self._next_namesake(run)
+
+    def _next_namesake(self, ended: JobRun) -> list[JobRun]:
+        """If it is a singleton, which may now go on."""
+        if (named := self._named.get(ended.submission.user)) is None:
+            return []
+        del (namesakes := named[name := _name_of(ended)])[ended.id]
+        if namesakes:
+            first = self._runs[next(iter(namesakes))]
+            return [first] if first.progress.awaits and first.progress.awaits.singleton else []
+        del named[name]
+        if not named:
+            del self._named[ended.submission.user]
+        return []
 
 
 def record_awaits(submission: Submission, progress: Progress) -> None:
@@ -237,5 +250,5 @@ def _standing_in_memory(run: JobRun, stored: Standing | None, by_task: bool, now
     return standing._replace(succeeded=succeeded, unsuccessful=over - succeeded, begun=begun)
 
 
-def _name_of(run: JobRun) -> tuple[str, str]:
-    return run.submission.user, job_name(run.submission.spec.name, run.submission.spec.command)
+def _name_of(run: JobRun) -> str:
+    return job_name(run.submission.spec.name, run.submission.spec.command)

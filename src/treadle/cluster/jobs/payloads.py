@@ -70,7 +70,17 @@ class Payloads:
             if not self._holders[id(part)]:
                 del self._holders[id(part)]
                 self.bytes -= measure(part)
-                self._recent = [each for each in self._recent if all(part is not its for its, _ in _parts(each))]
+                self._forget(part)
+
+    def _forget(self, part: object) -> None:
+        """No job has it any more. The environments that came with it may still be in use."""
+        self._recent = [
+            replace(each, input=b"", script=b"", grid={})
+            if any(part is its for its in (each.input, each.script, each.grid))
+            else each
+            for each in self._recent
+            if part is not layers_of(each.env)[0]
+        ]
 
 
 def _with_parts_of(other: Record, record: Record) -> Record:

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from heapq import heappop, heappush
 from itertools import chain
+from sys import intern
 
 from msgspec.structs import replace
 
@@ -64,7 +65,7 @@ class Jobs:
         earlier = self.dependencies.standings(submission, stored, now)
         record_awaits(submission, progress)
         run = self._enter(submission, progress, now)
-        run.note(now, "submitted", f"submitted to {progress.queue}")
+        run.note(now, "submitted", intern(f"submitted to {progress.queue}"))
         if cut := priority_notice(submission.spec.priority, progress.priority, progress.queue):
             run.note(now, "changed", cut)
         self.effects.submitted.append(run)

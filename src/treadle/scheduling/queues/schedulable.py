@@ -34,6 +34,8 @@ class Scale:
 
 
 NO_SCALE: Final = Scale(Resources())
+_NO_CHILDREN: Final[Heap[Schedulable]] = Heap()
+"""These two serve all jobs, which are made with no path."""
 
 
 class Contender:
@@ -120,7 +122,7 @@ class Schedulable(Contender):
         """By key, those with an ask that is worth trying."""
         self.blocked: Heap[Contender] = Heap()
         """By key, those with an ask that lacks room."""
-        self.waiting: Heap[Schedulable] = Heap()
+        self.waiting: Heap[Schedulable] = Heap() if path else _NO_CHILDREN
         """By seniority, those with any ask that waits."""
 
     def own_usage(self) -> Resources:
