@@ -104,6 +104,13 @@ def test_a_running_script_can_be_edited_and_a_rerun_takes_the_edit(cluster):
     assert lines(cluster.folder / "log") == ["begun", "modified"]
 
 
+def test_a_script_that_may_not_be_executed_can_be_rerun(cluster):
+    cluster.write("plain.sh", "#!/bin/sh -e\necho $0 $1 >> log")
+    job = cluster.ended(cluster.api.submit(build_spec(["plain.sh", "x"], {"cwd": cluster.folder})))
+    cluster.ended(cluster.api.rerun(job.id, Rerun()))
+    assert (job.name, lines(cluster.folder / "log")) == ("plain.sh", ["./plain.sh x"] * 2)
+
+
 def test_a_script_that_is_sent_is_run_by_its_first_line_from_a_private_file(cluster):
     script = b'#!/bin/sh -e\necho "$0"; stat -c %a "$0"; printf "[%s]" "$@"; false; echo unreached'
     spec = JobSpec(["job.sh", "", "$HOME"], script=script, cwd=str(cluster.folder), output="out")

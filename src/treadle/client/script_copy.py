@@ -5,7 +5,7 @@ import stat
 
 from msgspec.structs import replace
 
-from treadle.model.job_spec import MAX_SCRIPT_BYTES, JobSpec
+from treadle.model.job_spec import MAX_SCRIPT_BYTES, JobSpec, job_name
 from treadle.model.scripts import script_word, shebang
 
 
@@ -21,7 +21,11 @@ def with_script_copy(spec: JobSpec) -> JobSpec:
         return replace(spec, script=script, script_word=word)
     if "/" in name or _is_on_path(name, spec):
         return spec
-    return replace(spec, command=[f"./{name}", *spec.command[1:]], script=script, script_word=0)
+    # A rerun has no copy, so the command must work as it stands.
+    interpreter = [] if os.access(path, os.X_OK) else shebang(script)
+    spec = replace(spec, name=job_name(spec.name, spec.command)) if interpreter else spec
+    command = [*interpreter, f"./{name}", *spec.command[1:]]
+    return replace(spec, command=command, script=script, script_word=len(interpreter))
 
 
 def _has_usable_shebang(script: bytes) -> bool:
