@@ -99,6 +99,24 @@ def test_a_job_that_may_not_be_requeued_fails_with_its_node(gang):
     assert sim.job("job").state == "failed"
 
 
+@pytest.mark.parametrize(
+    ("causes", "state"),
+    [
+        ((Cause.NEVER_STARTED, Cause.NEVER_STARTED), "running"),
+        ((Cause.NEVER_STARTED, Cause.CANCELLED), "failed"),
+        ((Cause.NEVER_STARTED, Cause.EXITED), "failed"),
+        ((Cause.EXITED, Cause.NEVER_STARTED), "failed"),
+    ],
+)
+def test_a_gang_that_may_not_be_requeued_starts_again_only_if_none_of_it_ran(causes, state):
+    sim = cluster()
+    fill(sim, "job", tasks=2, gang=True, no_requeue=True)
+    for cause in causes:
+        sim.end("job", cause=cause)
+    sim.advance()
+    assert (sim.job("job").state, sim.job("job").exit_code) == (state, None)
+
+
 @pytest.mark.parametrize("gang", [False, True])
 @pytest.mark.parametrize(
     ("delay_s", "starts"),

@@ -100,7 +100,11 @@ class BatchRun(JobRun):
         progress, verdict = self.progress, verdict_on(outcome)
         del self.running[attempt.container]
         self._count_usage(attempt, outcome)
-        if verdict is Verdict.INTERRUPTED and self.submission.spec.no_requeue:
+        if self.submission.spec.no_requeue and self._is_half_launched(attempt, verdict):
+            self.fire(Trigger.PEER_LOST)
+            progress.restarting, verdict = None, Verdict.FAILED
+            outcome = Outcome(Cause.LOST, message="only some of its gang was launched")
+        elif verdict is Verdict.INTERRUPTED and self.submission.spec.no_requeue:
             verdict = Verdict.FAILED
         elif outcome.cause in (Cause.LOST, Cause.PREEMPTED):
             self._forgive_gang(attempt)
@@ -198,6 +202,15 @@ class BatchRun(JobRun):
             progress.restarting, self.to_stop = turn, ("its gang starts again", self.attempts())
         else:
             self.waiting.put_back([turn], due_at)
+
+    def _is_half_launched(self, ended: Attempt, verdict: Verdict) -> bool:
+        """Whether this end shows that one task of a gang never started, and that another may have."""
+        progress = self.progress
+        if not self.submission.spec.gang or progress.ending:
+            return False
+        if progress.restarting is None:
+            return verdict is Verdict.UNTRIED and progress.succeeded > 0
+        return verdict is not Verdict.UNTRIED and progress.restarting.failures == ended.turn.failures
 
     def _forgive_gang(self, lost: Attempt) -> None:
         """The failure that stopped the gang was most likely caused by this loss, so it uses up no retry."""
