@@ -209,6 +209,16 @@ class Progress(Struct, omit_defaults=True):
     idle_reported_at: float | None = None
     idle_warned_at: float | None = None
     """These two keep one spell of idle GPUs from being told of twice."""
+    members: int = 0
+    """Attempts that held room beside an allocation's head. They are not among `attempts`."""
+    unjudged: dict[str, Outcome] = {}
+    """By a head's container: how its command failed, until its other nodes have answered."""
+    places: list[Place] = []
+    """A step's, by rank, from its start."""
+    port: int | None = None
+    """Where a step's ranks meet. It is stored before any is launched, so one whose launch is lost can go alone."""
+    cause: Cause | None = None
+    """Of the end that decided a step's result."""
 
     def __post_init__(self) -> None:
         self.imposed = self.imposed or _NOTHING_IMPOSED
@@ -220,15 +230,6 @@ class Progress(Struct, omit_defaults=True):
     def former_size_of(self, attempt: "Attempt") -> tuple[int, Size] | None:
         """Its entry in `former_sizes`, if it began before the job got its present size."""
         return next((former for former in self.former_sizes if 0 <= attempt.serial < former[0]), None)
-
-    members: int = 0
-    """Attempts that held room beside an allocation's head. They are not among `attempts`."""
-    places: list[Place] = []
-    """A step's, by rank, from its start."""
-    port: int | None = None
-    """Where a step's ranks meet. It is stored before any is launched, so one whose launch is lost can go alone."""
-    cause: Cause | None = None
-    """Of the end that decided a step's result."""
 
 
 MasterStop = Literal["released", "stopped"]
@@ -285,8 +286,6 @@ class Attempt(Struct, omit_defaults=True):
     """For an allocation's head, which runs its command on the first of these."""
     steps: int = 0
     """How many steps a head has been given."""
-    failure: Outcome | None = None
-    """How a head's command failed, kept until its other nodes have answered."""
     head: str | None = None
     """For the rest of an allocation's room: the container of its head."""
     within: str | None = None

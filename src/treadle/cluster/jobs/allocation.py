@@ -82,16 +82,16 @@ class AllocationRun(BatchRun):
     def awaits_rest(self, attempt: Attempt, outcome: Outcome) -> bool:
         """A command fails when a peer vanishes, and that is often heard of first. So the others must answer too."""
         has_failed = attempt.stopping is None and outcome.cause is Cause.EXITED and not outcome.is_success
-        is_open = has_failed or (attempt.failure is not None and outcome.cause is not Cause.LOST)
+        is_open = has_failed or (attempt.container in self.progress.unjudged and outcome.cause is not Cause.LOST)
         return is_open and any(each.launched for each in self._members.get(attempt.container, {}).values())
 
     def failure_after(self, member: Attempt, outcome: Outcome) -> tuple[Attempt, Outcome] | None:
         """The head that has awaited this member's end, and how it would now count."""
-        if not (member.head and member.launched and (head := self.running.get(member.head)) and head.failure):
+        if not (member.head and member.launched and (failure := self.progress.unjudged.get(member.head))):
             return None
-        why = self.why_rest_stops(member, outcome)
-        is_lost = why.cause is Cause.LOST
-        return head, replace(head.failure, cause=why.cause, message=why.message) if is_lost else head.failure
+        if (why := self.why_rest_stops(member, outcome)).cause is Cause.LOST:
+            failure = replace(failure, cause=why.cause, message=why.message)
+        return self.running[member.head], failure
 
     def begin(self, container: Container, now: float) -> Attempt:
         """An allocation's containers come one after another, node by node."""
@@ -118,6 +118,7 @@ class AllocationRun(BatchRun):
 
     def end(self, attempt: Attempt, outcome: Outcome, now: float) -> None:
         if attempt.head is None:
+            self.progress.unjudged.pop(attempt.container, None)
             super().end(attempt, outcome, now)
         else:
             self._count_usage(attempt, replace(outcome, cause=Cause.EXITED))  # Its head tells how the task ended.
@@ -130,7 +131,7 @@ class AllocationRun(BatchRun):
 
     def outcome_of(self, attempt: Attempt, reported: Outcome) -> Outcome:
         """A script may go on to exit with 0 after its steps were killed, before it is stopped itself."""
-        stopping = None if attempt.failure else attempt.stopping
+        stopping = None if attempt.container in self.progress.unjudged else attempt.stopping
         if stopping is None or reported.cause is not Cause.EXITED or not (attempt.steps or len(attempt.room) > 1):
             return reported
         return replace(reported, cause=stopping.cause, message=stopping.message, exit_code=reported.exit_code or None)

@@ -201,7 +201,8 @@ class Jobs:
     def end_attempt(self, attempt: Attempt, outcome: Outcome, now: float) -> None:
         run, outcome = self.by_id[attempt.job], as_it_counts(attempt, outcome)
         if isinstance(run, AllocationRun) and run.awaits_rest(attempt, outcome):
-            attempt.failure = attempt.failure or outcome.timed(attempt.started_at, now)
+            run.progress.unjudged.setdefault(attempt.container, outcome.timed(attempt.started_at, now))
+            self.effects.changed[run.id] = run
             self.stop(attempt, OVER)
             return
         del self.attempts[attempt.container]
