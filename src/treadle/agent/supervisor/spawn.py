@@ -103,12 +103,13 @@ class Spawn:
             self._enter_image(image)
             image = None
         self._enter_directory()
+        # Before the streams are redirected: a note about its script is for the log.
+        command = (self._session and self._session.command) or self._spec.program.command or self._own_command()
         if self._session is None:
             redirect_streams(self._launch)
         if image:
             self._enter_image(image)
         self._adapt_environment()
-        command = (self._session and self._session.command) or self._spec.program.command or self._own_command()
         for kind, limit in limits_to_set(self._launch.shell).items():  # Last, since they may leave Python no room.
             self._undo.callback(resource.setrlimit, kind, resource.prlimit(0, kind, limit))
         return _search_path(command, self._env, execute)
