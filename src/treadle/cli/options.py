@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from treadle.cli.output.printing import note
+from treadle.client.console import note
 from treadle.config.state_dir import StateDir
 from treadle.model.errors import Forbidden, InputError
 from treadle.model.units import MAX_DURATION_S, parse_duration_s, parse_memory_mib

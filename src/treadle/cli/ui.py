@@ -6,8 +6,9 @@ import webbrowser
 import click
 
 from treadle.cli.options import with_api
-from treadle.cli.output.printing import json_option, note, print_json
+from treadle.cli.output.printing import json_option, print_json
 from treadle.client.api import Api
+from treadle.client.console import note
 from treadle.model.units import format_duration
 
 # Without one of these, Python would start a text browser in this terminal, which would use the link up.

@@ -6,9 +6,10 @@ import click
 import msgspec
 
 from treadle.cli.options import DURATION, with_api
-from treadle.cli.output.printing import json_option, note, print_fields, print_json, print_table
+from treadle.cli.output.printing import json_option, print_fields, print_json, print_table
 from treadle.cli.output.tables import local_time
 from treadle.client.api import Api
+from treadle.client.console import note
 from treadle.client.locate import login_file, with_access
 from treadle.config.state_dir import write_private
 from treadle.model.errors import os_errors_as

@@ -3,8 +3,9 @@
 import click
 
 from treadle.cli.options import with_api
-from treadle.cli.output.printing import json_option, note, print_fields, print_json
+from treadle.cli.output.printing import json_option, print_fields, print_json
 from treadle.client.api import Api
+from treadle.client.console import note
 
 
 @click.group()

@@ -8,7 +8,7 @@ from click.core import ParameterSource
 
 from treadle.cli.daemons.options import store_option
 from treadle.cli.options import FILE, cluster_option, own_directory
-from treadle.cli.output.printing import note
+from treadle.client.console import note
 from treadle.config.json_file import read_json
 from treadle.config.state_dir import StateDir
 from treadle.model.errors import InputError, os_errors_as

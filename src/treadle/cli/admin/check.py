@@ -9,7 +9,8 @@ import click
 import msgspec
 
 from treadle.cli.admin.site_verdict import print_verdict, verdict_json
-from treadle.cli.output.printing import json_option, note, print_fields, print_json, print_table
+from treadle.cli.output.printing import json_option, print_fields, print_json, print_table
+from treadle.client.console import note
 from treadle.config.hadoop.client_site import client_sites
 from treadle.config.hadoop.site_security import check_clients_can_connect
 from treadle.config.hadoop.verdict import Finding, findings, findings_in_queues

@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 from treadle.cli.options import DURATION, FILE, with_api
-from treadle.cli.output.printing import note
 from treadle.client.api import Api
+from treadle.client.console import note
 from treadle.model.errors import InputError, os_errors_as
 from treadle.protocol.api import TokenRequest
 

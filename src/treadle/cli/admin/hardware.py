@@ -19,7 +19,8 @@ from treadle.agent.hardware.nvidia import offers_of, parse_nvidia_smi
 from treadle.agent.hardware.tools import read_listing
 from treadle.agent.hardware.vendors import load_vendors
 from treadle.cli.options import FILE
-from treadle.cli.output.printing import json_option, note, print_json, print_table
+from treadle.cli.output.printing import json_option, print_json, print_table
+from treadle.client.console import note
 from treadle.config.settings.schema import HardwareSettings
 from treadle.model.errors import InputError
 from treadle.model.hardware import Fpga, Gpu, Hardware, NumaNode

@@ -3,8 +3,8 @@
 import click
 
 from treadle.cli.options import with_api
-from treadle.cli.output.printing import note
 from treadle.client.api import Api
+from treadle.client.console import note
 from treadle.model.node_wording import outlook_undrained
 
 name_argument = click.argument("name")

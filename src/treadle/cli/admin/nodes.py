@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping
 import click
 
 from treadle.cli.options import PAIR, with_api
-from treadle.cli.output.printing import json_option, note, print_json, print_table
+from treadle.cli.output.printing import json_option, print_json, print_table
 from treadle.cli.output.tables import size_text, used_text
 from treadle.client.api import Api
+from treadle.client.console import note
 from treadle.client.times import zoned_time
 from treadle.model.node_wording import CardUse, card_uses, fpga_contents, kept_for, unheld
 from treadle.model.nodes import RACK_LABEL, labelled_rack

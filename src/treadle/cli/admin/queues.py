@@ -8,7 +8,7 @@ import click
 from msgspec.structs import asdict
 
 from treadle.cli.options import FILE, with_api
-from treadle.cli.output.printing import json_option, note, print_fields, print_json, print_table
+from treadle.cli.output.printing import json_option, print_fields, print_json, print_table
 from treadle.cli.output.tables import (
     local_time,
     percent,
@@ -20,6 +20,7 @@ from treadle.cli.output.tables import (
     used_text,
 )
 from treadle.client.api import Api
+from treadle.client.console import note
 from treadle.config.source import read_source
 from treadle.model.errors import InputError
 from treadle.model.queue_wording import TERMS, model_use_texts, terms_of, value_text

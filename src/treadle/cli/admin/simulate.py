@@ -9,9 +9,10 @@ import click
 from msgspec.structs import asdict
 
 from treadle.cli.options import FILE, TIMESTAMP, chosen_cluster, cluster_option
-from treadle.cli.output.printing import json_option, note, print_json, print_table
+from treadle.cli.output.printing import json_option, print_json, print_table
 from treadle.cli.output.progress import progress_bars
 from treadle.cli.output.tables import local_time, print_jobs, print_queues
+from treadle.client.console import note
 from treadle.model.errors import InputError, os_errors_as
 from treadle.model.units import MAX_DURATION_S
 from treadle.protocol.history import History

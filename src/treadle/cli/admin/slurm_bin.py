@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from treadle.cli.options import FILE, chosen_cluster, cluster_option
-from treadle.cli.output.printing import note
+from treadle.client.console import note
 from treadle.client.locate import named_cluster
 from treadle.slurm.programs import write_programs
 

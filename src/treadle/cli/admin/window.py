@@ -5,8 +5,9 @@ from collections.abc import Iterable
 import click
 
 from treadle.cli.options import Parsed, with_api
-from treadle.cli.output.printing import json_option, note, print_json, print_table
+from treadle.cli.output.printing import json_option, print_json, print_table
 from treadle.client.api import Api
+from treadle.client.console import note
 from treadle.client.times import parse_date_and_time, parse_start, zoned_time
 from treadle.model.errors import InputError
 from treadle.model.node_wording import kept_for

@@ -17,7 +17,7 @@ from treadle.cli.daemons.options import (
     store_option,
 )
 from treadle.cli.options import FILE, cluster_option, own_directory, state_directory
-from treadle.cli.output.printing import note
+from treadle.client.console import note
 from treadle.config.state_dir import StateDir
 from treadle.model.errors import InputError, TreadleError
 

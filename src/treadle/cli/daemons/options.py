@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.cli.options import AMOUNT, DURATION, FILE, MEMORY, PAIR, all_of
-from treadle.cli.output.printing import note
+from treadle.client.console import note
 from treadle.config.settings.schema import Settings, check_dedicated
 from treadle.config.state_dir import config_home
 from treadle.model.errors import InputError

@@ -9,9 +9,10 @@ import click
 
 from treadle.cli.jobs.selection import NONE_SELECTED, Chosen, note_left_alone, with_choice, with_jobs
 from treadle.cli.options import DURATION, MEMORY, TIME_LIMIT, all_of, wait_through_outages, with_api
-from treadle.cli.output.printing import json_option, note, print_json
+from treadle.cli.output.printing import json_option, print_json
 from treadle.cli.output.progress import progress_bars
 from treadle.client.api import Api
+from treadle.client.console import note
 from treadle.client.spec_builder import BadOption, Body, build_change
 from treadle.model.errors import Forbidden, InputError, NotFound
 from treadle.model.jobs import JobState

@@ -8,9 +8,9 @@ import click
 
 from treadle.cli.jobs.port_forward import PORTS, Forwarder, Ports
 from treadle.cli.options import pty_option, wait_through_outages, with_api
-from treadle.cli.output.printing import note
 from treadle.client.api import Api
 from treadle.client.attach import STDIN, attach_terminal, has_input, show
+from treadle.client.console import note
 from treadle.client.signals import exit_for, on_stop_signals
 from treadle.model.errors import Forbidden, Refused
 from treadle.protocol.session import Exec

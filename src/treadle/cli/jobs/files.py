@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from treadle.cli.output.printing import note
+from treadle.client.console import note
 from treadle.client.spec_builder import absolute_mount
 from treadle.config.source import read_source
 from treadle.model.errors import InputError, os_errors_as

@@ -6,8 +6,8 @@ import click
 
 from treadle.cli.jobs.selection import with_jobs
 from treadle.cli.options import wait_through_outages, with_api
-from treadle.cli.output.printing import note, write_bytes
 from treadle.client.api import Api
+from treadle.client.console import note, write_bytes
 from treadle.client.output import OutputCopy
 from treadle.model.containers import STREAMS, Stream
 from treadle.model.errors import TreadleError

@@ -9,7 +9,7 @@ import click
 
 from treadle.cli.jobs.files import read_job_file, read_list
 from treadle.cli.options import AMOUNT, DURATION, FILE, MEMORY, PAIR, TIME_LIMIT, Command, all_of
-from treadle.cli.output.printing import note
+from treadle.client.console import note
 from treadle.client.environment import undo_locale_coercion
 from treadle.client.spec_builder import BadOption, build_spec
 from treadle.model.errors import InputError, suggestion

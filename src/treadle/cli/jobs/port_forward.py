@@ -8,8 +8,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from treadle.cli.options import Parsed
-from treadle.cli.output.printing import note
 from treadle.client.api import Api
+from treadle.client.console import note
 from treadle.model.errors import InputError, TreadleError
 from treadle.protocol.session import Data, ForwardPort
 

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Iterator
 
-from treadle.cli.output.printing import note, write_bytes
 from treadle.client.api import Api
+from treadle.client.console import note, write_bytes
 from treadle.client.output import OutputCopy
 from treadle.model.containers import STREAMS
 from treadle.model.errors import TreadleError

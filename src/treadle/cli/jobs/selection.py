@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import click
 
 from treadle.cli.options import Command, all_of
-from treadle.cli.output.printing import note
 from treadle.client.api import Api
+from treadle.client.console import note
 from treadle.model.errors import InputError, NotFound
 from treadle.model.jobs import JobState
 from treadle.model.reports import JobReport

@@ -6,8 +6,8 @@ import click
 
 from treadle.cli.jobs.selection import with_jobs
 from treadle.cli.options import Parsed, with_api
-from treadle.cli.output.printing import note
 from treadle.client.api import Api
+from treadle.client.console import note
 from treadle.model.errors import TreadleError, Unreachable
 from treadle.model.reports import JobReport
 from treadle.model.signals import SignalName, signal_name

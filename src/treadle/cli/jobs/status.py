@@ -10,9 +10,10 @@ from msgspec.structs import asdict
 
 from treadle.cli.jobs.selection import filter_options, matching, with_jobs
 from treadle.cli.options import TIMESTAMP, with_api
-from treadle.cli.output.printing import json_option, note, print_fields, print_json, print_table
+from treadle.cli.output.printing import json_option, print_fields, print_json, print_table
 from treadle.cli.output.tables import local_time, print_jobs, size_text, why_fields
 from treadle.client.api import Api
+from treadle.client.console import note
 from treadle.model.errors import Forbidden, NotFound, suggestion
 from treadle.model.hostlists import fold
 from treadle.model.jobs import Attempt

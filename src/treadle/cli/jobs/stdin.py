@@ -11,8 +11,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from treadle.cli.output.printing import note
 from treadle.client.attach import STDIN, has_input
+from treadle.client.console import note
 from treadle.client.shared_input import caller_pid, is_shared, peek
 from treadle.model.errors import InputError
 from treadle.model.interpreters import reads_script_from_input

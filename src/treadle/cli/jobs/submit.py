@@ -16,10 +16,11 @@ from treadle.cli.jobs.port_forward import PORTS, Forwarder, Ports
 from treadle.cli.jobs.run_output import RunOutput
 from treadle.cli.jobs.stdin import with_stored_input
 from treadle.cli.options import pty_option, wait_through_outages, with_api
-from treadle.cli.output.printing import json_option, note, print_fields, print_json
+from treadle.cli.output.printing import json_option, print_fields, print_json
 from treadle.cli.output.tables import size_text, why_fields
 from treadle.client.api import Api
 from treadle.client.attach import attach_or_cancel, start_sending_input, with_attachment
+from treadle.client.console import note
 from treadle.client.reader import Reader
 from treadle.client.signals import STOP_SIGNALS, exit_for, on_stop_signals
 from treadle.model.errors import TreadleError

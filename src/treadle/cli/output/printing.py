@@ -4,8 +4,6 @@ from collections.abc import Iterable, Sequence
 
 import click
 
-from treadle.client.console import note as note
-from treadle.client.console import write_bytes as write_bytes
 from treadle.model.text import printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
