@@ -22,7 +22,7 @@ SLOW = {"heartbeat_s": 5}
 def rig(monkeypatch):
     monkeypatch.setattr(
         "tests.agent.rig.PATIENCE_S", 300
-    )  # Emulated on a busy machine, an agent takes minutes to start.
+    )  # Emulated on a busy machine, a start takes minutes.
     rig = Rig()
     yield rig
     rig.close()
