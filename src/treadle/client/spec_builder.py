@@ -22,6 +22,7 @@ from treadle.model.errors import InputError, os_errors_as, suggestion
 from treadle.model.images import is_path
 from treadle.model.job_spec import OPTIONS, JobSpec
 from treadle.model.options import Option
+from treadle.model.placeholders import fill
 from treadle.model.signals import parse_warning
 from treadle.model.sweeps import EACH, combinations
 from treadle.model.units import parse_duration_s, parse_memory_mib
@@ -66,7 +67,17 @@ def build_spec(command: Sequence[str | os.PathLike[str]], options: Mapping[str, 
         raise _in_terms_of_options(str(error)) from None
     except UnicodeEncodeError as error:
         raise InputError(f"{error.object[:200]!r} is not valid UTF-8") from None
+    _refuse_unexpanded_folders(spec)
     return spec if given.get("no_copy") or spec.script or spec.image else with_script_copy(spec)
+
+
+def _refuse_unexpanded_folders(spec: JobSpec) -> None:
+    """Missing directories are made, and one named `~` or `$HOME` hides the output and is dangerous to remove."""
+    for option, pattern in (("output", spec.output), ("error", spec.error)):
+        found = re.match(r"(~[^/]*|.*\$[A-Za-z_{(][^/]*)/", fill(pattern or "", {}))
+        if found and not os.path.isdir(Path(spec.cwd or "", found[1])):  # noqa: PTH112
+            problem = f"no shell has expanded {found[1][:200]!r}, and there is no directory of that name"
+            raise BadOption(option, f"{problem}; write the path in full")
 
 
 def build_change(kind: type[Body], fields: Mapping[str, Any]) -> Body:
