@@ -55,6 +55,13 @@ def show(frame: Data) -> None:
     write_bytes(frame.data, frame.is_stderr)
 
 
+def send_input(api: Api, job_id: str, data: bytes) -> None:
+    """All of the standard input of a job's one task, which was submitted to wait for it."""
+    session = api.session(job_id, None, AttachInput())
+    session.send(Data(data))
+    session.relay(None, show)
+
+
 def attach_terminal(api: Api, job_id: str, task: int | None, command: list[str]) -> Exited:
     """Every key goes to the task, Ctrl-C too. The terminal is put back however this ends, so signals must raise."""
     session = api.session(job_id, task, Exec(command, own_terminal()))

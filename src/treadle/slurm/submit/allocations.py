@@ -9,6 +9,7 @@ from typing import Any, Final, NamedTuple
 from msgspec.structs import replace
 
 from treadle.client.api import Api
+from treadle.client.attach import send_input
 from treadle.client.reader import Reader
 from treadle.model.errors import TreadleError
 from treadle.model.hostlists import fold, fold_counts
@@ -17,15 +18,14 @@ from treadle.model.job_spec import JobSpec
 from treadle.model.jobs import Attempt
 from treadle.model.placeholders import fill_variables
 from treadle.model.resources import VCORES
-from treadle.protocol.api import Signal
 from treadle.slurm.errors import complain
 from treadle.slurm.submit import jobs, variables
 from treadle.slurm.submit.exports import USUAL_PATH, Exported
 from treadle.slurm.submit.options import Request
 from treadle.slurm.submit.specs import spec_of
 
-HOLDER: Final = "trap 'exit 0' WINCH; trap 'exit 1' URG; trap : USR1 USR2; while :; do sleep 86400 & wait; done"
-"""The job's command. It is told how to end by signals that do nothing until it is ready for them."""
+HOLDER: Final = "trap '' USR1 USR2; read -r code; exit ${code:-1}"
+"""The job's command. When its work is done, it is sent the code to exit with."""
 STOP_SIGNALS: Final = (signal.SIGTERM, signal.SIGHUP)
 _PAUSES_S: Final = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0)
 
@@ -44,7 +44,8 @@ def holder_for(api: Api, request: Request, name: str) -> JobSpec:
         )
         if spec.image:
             jobs.dry_run(api, spec)  # For a label alone the job would wait, though no node can run an image.
-        return replace(spec, cwd="/", image=None, mounts=(), labels=spec.labels | labels_needed(spec.image))
+        labels = spec.labels | labels_needed(spec.image)
+        return replace(spec, cwd="/", attach="input", image=None, mounts=(), labels=labels)
 
     return jobs.job_for(api, request, build)
 
@@ -71,12 +72,12 @@ def allocated(api: Api, request: Request, spec: JobSpec) -> Iterator[Allocation]
         raise
 
 
-def release(api: Api, job_id: str, has_succeeded: bool) -> None:
+def release(api: Api, job_id: str, exit_code: int) -> None:
     api.connection.patience_s = 10
     with suppress(TreadleError):  # It has ended already, or will once its reader has gone.
         for pause_s in _PAUSES_S:
             with suppress(TreadleError):
-                api.signal(job_id, Signal("WINCH" if has_succeeded else "URG", "first"))
+                send_input(api, job_id, b"%d\n" % exit_code)
             if api.job(job_id, pause_s).state.is_final:
                 return
         api.cancel(job_id)

@@ -31,7 +31,7 @@ def main(arguments: list[str]) -> int:
             return 0
         code = _run(api, request, allocation, command or [os.environ.get("SHELL") or "/bin/sh"])
     _say(request, f"Relinquishing job allocation {allocation.job}")
-    release(api, allocation.job, code == 0)
+    release(api, allocation.job, code)
     return code
 
 

@@ -11,7 +11,9 @@ from treadle.client.api import Api
 from treadle.client.step import run_step
 from treadle.model.errors import InputError, TreadleError
 from treadle.model.job_spec import job_name
+from treadle.model.jobs import JobState
 from treadle.model.placeholders import literal
+from treadle.protocol.api import SomeTasks, TasksQuery
 from treadle.slurm.cluster import open_api
 from treadle.slurm.errors import UsageError
 from treadle.slurm.submit import jobs, variables
@@ -27,8 +29,11 @@ USAGE: Final = "srun [OPTION...] COMMAND [ARGUMENT...]"
 
 def main(arguments: list[str]) -> int:
     typed, command = Request("srun").command_line(USAGE, arguments)
-    if (named := Request("srun").take(typed, env={}).jobid) and named != os.environ.get("SLURM_JOB_ID"):
+    named = Request("srun").take(typed, env={}).jobid
+    if named and named != os.environ.get("SLURM_JOB_ID"):
         _leave_enclosing_job()
+    elif not named:
+        _join_native_allocation()
     request = Request("srun").take(typed)
     if not command:
         raise InputError("No command given to execute.")
@@ -47,13 +52,27 @@ def main(arguments: list[str]) -> int:
         os.environ.update(allocation.env)
         room = find_room(api, allocation.job)
         code = _run(api, request, room, command, whole_room(request, room, holder.ranks))
-    release(api, allocation.job, code == 0)
+    release(api, allocation.job, code)
     return code
 
 
 def _leave_enclosing_job() -> None:
     for name in os.environ.keys() - variables.outside_any_job(os.environ).keys():
         del os.environ[name]
+
+
+def _join_native_allocation() -> None:
+    """One that `treadle submit` made has none of Slurm's variables. A Slurm job that unsets its id wants a new job."""
+    env = os.environ
+    if {"TREADLE_JOB_ID", "TREADLE_NODES"} - env.keys() or {"SLURM_JOB_ID", "SLURM_JOBID"} & env.keys():
+        return
+    if env.get("ENVIRONMENT") == variables.OF_A_SCRIPT["ENVIRONMENT"]:
+        return
+    own = SomeTasks(env["TREADLE_JOB_ID"], env.get("TREADLE_TASK_INDEX"))
+    for job in open_api().tasks(TasksQuery(jobs=(own,), states=(JobState.RUNNING,))).jobs:
+        if not job.spec.ends_with_reader:
+            env["SLURM_JOB_ID"] = job.tasks[0].id
+            env.setdefault("SLURM_NTASKS", str(job.spec.ranks or job.spec.nodes))
 
 
 def _name(command: list[str]) -> str:
