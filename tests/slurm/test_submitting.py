@@ -119,6 +119,44 @@ def test_an_allocation_ends_with_its_command(lab, command):
     lab.release("go")
 
 
+@pytest.mark.parametrize("command", ["srun -N 2", "salloc"])
+def test_an_allocation_has_the_exit_code_of_its_command(lab, bash, command):
+    bash(f"{command} sh -c 'exit 7'", code=7)
+    assert bash(f"sacct -nPX -j {last_job(lab).id} -o State,ExitCode").stdout == "FAILED|7:0\n"
+
+
+def test_a_death_by_a_signal_is_reported(bash):
+    assert "(SIGSEGV)" in bash("ulimit -c 0; srun sh -c 'kill -SEGV $$'", code=139).stderr
+
+
+def test_the_jobs_file_says_why_it_ended(lab, bash):
+    job_id = bash("sbatch --parsable -o out -e err --wrap 'echo begun; exec sleep 1000'").stdout.strip()
+    lab.written("out")
+    lab("cancel", job_id)
+    assert (lab.written("out"), lab.written("err")[0].rpartition(" ")[0]) == (["begun"], "treadle: cancelled by")
+    lab.write("job.sh", "#!/no/such/shell\n")
+    assert "/no/such/shell" in bash("sbatch -W -o both job.sh || cat both").stdout
+
+
+def test_a_script_can_look_up_its_own_path(lab, bash):
+    lab.write("job.sh", "#!/bin/sh\nscontrol show job $SLURM_JOB_ID | awk -F= '/Command=/ {print $2}'\n")
+    assert bash("mkdir sub; sbatch -QW -D sub -o out job.sh; cat sub/out").stdout == f"{lab.folder / 'job.sh'}\n"
+
+
+def test_srun_joins_an_allocation_that_treadle_made(lab, bash):
+    options = "--array", "4-4", "--nodes", 2, "--ranks", 3
+    assert lab("run", *options, "--", "srun", "printenv", "SLURM_STEP_NODELIST").stdout.count("[") == 3
+    line = "unset SLURM_JOB_ID SLURM_JOBID; srun printenv TREADLE_JOB_ID; echo $TREADLE_JOB_ID"
+    assert len(set(ran(bash, "", line).split())) == 2
+
+
+def test_no_directory_is_named_after_an_unexpanded_home(lab, bash):
+    for words in ("sbatch -o '~/x' --wrap", "sbatch -e '/a/$USER/%j' --wrap"):
+        assert "no shell has expanded" in bash(f"! {words} true").stderr
+    assert "no shell has expanded" in lab("submit", "--output=${HOME}/x", "true", code=2).stderr
+    bash("mkdir '$A'; sbatch --test-only -o '$A/$B.out' -e '~x' --wrap true")
+
+
 def test_a_lone_srun_passes_a_signal_on(lab):
     script = f"trap 'exit 5' USR1; echo > begun; {until_exists('go')}"
     process = lab.popen("sh", "-c", f"echo said; {script}", program="srun", stdin=subprocess.DEVNULL)
@@ -156,11 +194,12 @@ def test_cards_go_by_number_to_the_script_and_to_each_rank(site):
     site.up()
     show = "printenv CUDA_VISIBLE_DEVICES SLURM_GPUS_ON_NODE | paste -s -d ' '"
     each = "printenv CUDA_VISIBLE_DEVICES | paste -s -d ' '"
-    steps = f"{show}; srun {each}; srun --gpus-per-task=1 {each}"
+    count = "printenv SLURM_GPUS_ON_NODE | paste -s -d ' '"
+    steps = f"{show}; srun {each}; srun --gpus-per-task=1 {each}; srun --gpus-per-task=1 {count}"
     options = "-W", "-o", "out", "-n", 2, "--gres=gpu:a100:2", "--wrap", steps
     assert with_slurm(site).popen(*options, program="sbatch").wait(PATIENCE_S) == 0
-    script, shared, own = site.written("out", 3)
-    assert (script, shared) == ("0,1 2", "0,1 0,1")
+    script, shared, own, on_node = site.written("out", 4)
+    assert (script, shared, on_node) == ("0,1 2", "0,1 0,1", "2 2")
     assert [cards.isdigit() for cards in own.split()] == [True, True]
 
 

@@ -18,7 +18,7 @@ from treadle.client.output import OutputCopy
 from treadle.client.reader import Reader
 from treadle.client.signals import STOP_SIGNALS, on_stop_signals
 from treadle.client.step_input import start_feeding, with_input
-from treadle.model.containers import Cause
+from treadle.model.containers import Cause, Outcome
 from treadle.model.errors import InputError, TreadleError
 from treadle.model.job_spec import JobSpec, Step
 from treadle.model.jobs import JobState
@@ -123,11 +123,15 @@ def _exit_code(api: Api, step: JobReport, lacks_output: bool, stopped_by: int | 
             raise TreadleError("the step succeeded, but this copy of its output is not whole")
         return 0
     outcomes = [attempt.outcome for attempt in api.attempts(step.id) if attempt.outcome]
-    # A supervisor writes its own reasons into the rank's output.
-    if step.tasks.total > 1 or not outcomes or outcomes[-1].cause is Cause.LOST:
+    if step.tasks.total > 1 or not outcomes or _is_unexplained(outcomes[-1]):
         with suppress(OSError):
             note(f"the step {'was cancelled' if step.state is JobState.CANCELLED else 'failed'}: {step.message}")
     return step.exit_code or (128 + stopped_by if stopped_by else 1)
+
+
+def _is_unexplained(outcome: Outcome) -> bool:
+    """A supervisor writes its own reasons into the rank's output, and so does a program, unless a signal ends it."""
+    return outcome.cause is Cause.LOST or (outcome.cause is Cause.EXITED and (outcome.exit_code or 0) > 128)
 
 
 def _is_for_whole_job(sender: int) -> bool:

@@ -159,6 +159,8 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
         bool, PRIVATE, Option("--truncate-output", "flag", "Empty the output and error files first.")
     ] = False
     """At each attempt. A file that several tasks share is emptied once."""
+    notes_stop: Annotated[bool, PRIVATE] = False
+    """Why a task was stopped, or could not start, is also written to the file for its standard error."""
     input_file: Annotated[
         OutputPattern | None,
         PRIVATE,

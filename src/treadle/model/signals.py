@@ -69,3 +69,9 @@ def allowed_grace_s(asked_s: float | None, max_grace_s: float | None, usual_s: f
     if max_grace_s is None:
         max_grace_s = usual_s if is_preempted else max(usual_s, USUAL_MAX_GRACE_S)
     return min(usual_s if asked_s is None else asked_s, max_grace_s)
+
+
+def exit_text(code: int) -> str:
+    """As in a shell, a death by a signal cannot be told from an exit with 128 more than its number."""
+    is_signal = 128 < code <= 128 + len(SIGNAL_NAMES)
+    return f"exited with code {code}" + (f" (SIG{SIGNAL_NAMES[code - 129]})" if is_signal else "")

@@ -146,12 +146,13 @@ class Launch(Message, frozen=True):
     """A file for standard error alone."""
     truncate: dict[str, str] = {}
     """The files to empty first. For one that tasks share, a name that they share too: only the first empties it."""
+    notes_stop: bool = False
     input_file: str | None = None
     script: bytes = b""
     script_word: int | None = None
     warning: WarningSignal | None = None
     sigterm: Sigterm = "all"
-    """This field and the four above are as in `JobSpec`."""
+    """This field and the five above are as in `JobSpec`."""
     is_room: bool = False
     """Steps may run within it, under its limits. With no `command` it runs nothing itself, and lasts until a stop."""
     within: str | None = None

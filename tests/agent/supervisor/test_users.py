@@ -35,6 +35,17 @@ def test_a_task_keeps_nothing_of_the_shims_way_back_to_root(rig):
         assert "Permission denied" in rig.output(f"! head -c 1 /proc/$PPID/{secret} 2>&1", user="nobody")
 
 
+def test_why_a_task_was_stopped_is_written_only_where_its_user_may_write(rig):
+    rig.start()
+    for name, mode in (("open", 0o666), ("roots", 0o664)):
+        (rig.work / name).touch()
+        (rig.work / name).chmod(mode)
+        outcome = rig.run(["/no/such"], user="nobody", output=name, notes_stop=True)
+        assert outcome.cause is Cause.LAUNCH_FAILED
+    assert (rig.work / "open").read_text() == "treadle: cannot run '/no/such': no such program\n"
+    assert (rig.work / "roots").read_text() == ""
+
+
 def test_a_shim_serves_one_user(rig):
     rig.start()
     first, second, other = (rig.output("echo $PPID", user=user) for user in ("nobody", "nobody", "root"))

@@ -20,6 +20,7 @@ from treadle.agent.logs.capture import Capture
 from treadle.agent.supervisor.control_socket import ControlSocket
 from treadle.agent.supervisor.process_tree import Exit, ProcessTree
 from treadle.agent.supervisor.spec import ContainerSpec
+from treadle.agent.supervisor.stop_note import note_stop
 from treadle.agent.supervisor.termination import Termination
 from treadle.model.containers import Cause, Outcome, Usage
 from treadle.model.signals import SignalName, SignalTarget
@@ -73,6 +74,8 @@ class ContainerRun:
                 if has_begun:
                     self._watch()
                     self._explain_exit()
+                    if self._end.stop_reason and self._end.stop_reason[0] is not Cause.NEVER_STARTED:
+                        note_stop(self._launch, self._spec.account, self._end.stop_reason[1])
             return self._outcome()
 
     def _begin(self) -> bool:

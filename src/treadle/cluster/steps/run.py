@@ -5,6 +5,7 @@ from treadle.model.containers import Cause, Outcome
 from treadle.model.hardware import Assignment
 from treadle.model.jobs import Attempt, JobState, Part, Progress, Stopping, Submission, Turn
 from treadle.model.resources import MILLI, Size
+from treadle.model.signals import exit_text
 from treadle.model.task_sets import TaskSet
 
 
@@ -87,4 +88,4 @@ class StepRun:
             progress.exit_code, progress.cause = code, outcome.cause
             if not progress.ending:
                 progress.first_failed_task = rank
-                progress.message = f"rank {rank}: {outcome.message or f'exited with code {code}'}"
+                progress.message = f"rank {rank}: {outcome.message or exit_text(code)}"

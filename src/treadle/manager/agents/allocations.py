@@ -69,6 +69,7 @@ def step_launches(
     for place in places:
         local_ranks.append(ranks_in[place.part])
         ranks_in[place.part] += 1
+    gpus_in = Counter(part for part, _ in {(place.part, uuid) for place in places for uuid in place.gpus})
     node_ranks = {part: at for at, part in enumerate(sorted(ranks_in))}
     values |= {
         "step": str(step.submission.origin.number),
@@ -85,9 +86,12 @@ def step_launches(
         rank = attempt.turn.task
         part, node_rank = head.room[places[rank].part], node_ranks[places[rank].part]
         own = {"rank": str(rank), "local_rank": str(local_ranks[rank]), "node_rank": str(node_rank)}
+        of_part = _of_part(run, part, node_rank, attempt.assignment.gpus, cluster.node(attempt.node).spec)
+        if node_gpus := gpus_in[places[rank].part]:  # Those of all its ranks there, where each has its own.
+            of_part["node_gpus"] = str(node_gpus)
         identity = Identity(
             env | {f"TREADLE_{name.upper()}": value for name, value in own.items()} | {"TREADLE_NODE": attempt.node},
-            values | _of_part(run, part, node_rank, attempt.assignment.gpus, cluster.node(attempt.node).spec) | own,
+            values | of_part | own,
         )
         # NCCL must be able to open the cards of a node's other ranks, to use NVLink.
         cards = Rank(gang[rank].env if gang else {}, list(part.assignment.gpus))

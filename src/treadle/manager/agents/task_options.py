@@ -25,6 +25,7 @@ def task_options(run: JobView, usual_grace_s: float, fill: Callable[[str], str])
         "error": spec.error and fill(spec.error),
         "input_file": spec.input_file and fill(spec.input_file),
         "truncate": truncate,
+        "notes_stop": spec.notes_stop,
         "script": spec.script,
         "script_word": spec.script_word,
         "warning": spec.warning,

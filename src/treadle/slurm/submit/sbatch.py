@@ -1,10 +1,11 @@
 """`sbatch`: submit a script."""
 
 import math
+from pathlib import Path
 from typing import Any
 
 from treadle.client.api import Api
-from treadle.model.errors import InputError
+from treadle.model.errors import InputError, os_errors_as
 from treadle.model.job_spec import JobSpec
 from treadle.model.jobs import JobState
 from treadle.slurm.cluster import open_api
@@ -34,7 +35,10 @@ def main(arguments: list[str]) -> int:
         for warning in script.warnings():
             jobs.note(request, warning)
     api = open_api()
-    spec = _job(api, request, words or ["wrap" if line else "sbatch"], script.content)
+    # Scripts read their own path from `scontrol show job`, since `$0` is a copy's.
+    with os_errors_as("cannot find the current directory"):
+        command = [str(Path(words[0]).absolute()), *words[1:]] if words else ["wrap" if line else "sbatch"]
+    spec = _job(api, request, command, script.content)
     if request.test_only:
         return jobs.test(api, request, spec)
     job_id = jobs.submit(api, request, spec)
@@ -67,6 +71,7 @@ def _job(api: Api, request: Request, command: list[str], script: bytes) -> JobSp
             error=file(request.error),
             input_file=file(request.input),
             truncate_output=not request.append,
+            notes_stop=True,
             no_requeue=request.no_requeue,
             keep_if_unsatisfiable=bool(fields["depends"]) and request.kill_on_invalid_dep != "yes",
         )
