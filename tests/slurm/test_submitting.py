@@ -10,6 +10,7 @@ from tests.agent.hardware.conftest import Bench
 from tests.agent.hardware.stand_ins import gpu_xml
 from tests.slurm.conftest import with_slurm
 from tests.support.live import PATIENCE_S, eventually, until_exists
+from tests.support.needs import TREADLE
 from tests.support.terminal import Terminal
 from treadle.model.jobs import JobState
 from treadle.protocol.api import JobsQuery
@@ -183,6 +184,12 @@ def test_treadle_says_that_it_reads_no_directives(lab):
         assert "the #SBATCH lines in" in lab("submit", *words).stderr
     with (lab.folder / "job.sh").open() as script:
         assert "#SBATCH lines in standard input" in lab.popen("run", "sh", stdin=script).communicate()[1]
+
+
+def test_a_job_that_treadle_submits_from_a_slurm_job_is_not_told_that_it_is_that_one(lab):
+    inner = f"{TREADLE} run -- sh -c 'echo ${{SLURM_JOB_ID-none}} ${{SLURM_NTASKS-none}}'"
+    assert lab.popen("-W", "-n", 1, "-o", "out", "--wrap", f"{inner}; srun {inner}", program="sbatch").wait() == 0
+    assert lab.written("out") == ["none none"] * 2
 
 
 def test_cards_go_by_number_to_the_script_and_to_each_rank(site):

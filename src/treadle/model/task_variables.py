@@ -41,6 +41,8 @@ OTHER_POOLS: Final = (
 )
 SIZED_POOLS: Final = "TREADLE_SIZED_POOLS"
 """Lists those that Treadle set, so that a job submitted from the task does not take them for its user's choice."""
+OF_THIS_JOB: Final = "TREADLE_JOB_VARIABLES"
+"""Lists more that describe one job, as Slurm's do, and so pass only to its steps. Those from templates are added."""
 
 
 def reserved_names(spec: JobSpec) -> set[str]:
@@ -65,11 +67,17 @@ def inherited(spec: JobSpec) -> dict[str, str]:
     stale = {*IDENTITY, *CARDS, SIZED_POOLS}
     if "TREADLE_JOB_ID" in env:
         stale |= {*ENDED_JOB, *sized_pools(env), *(name for name in env if name.startswith(variable_for(EACH)))}
+        stale |= set() if spec.step else {OF_THIS_JOB, *env.get(OF_THIS_JOB, "").split(",")}
         stale |= RANKS | RENDEZVOUS if "PET_NNODES" in env else set()
         stale |= {name for name, value in NO_PMI.items() if env.get(name) == value}
     stale.difference_update(spec.explicit_env)
     stale.update(spec.env_templates)
     return {name: value for name, value in env.items() if name not in stale}
+
+
+def with_their_list(filled_in: dict[str, str], env: Mapping[str, str]) -> dict[str, str]:
+    earlier = filter(None, env.get(OF_THIS_JOB, "").split(","))
+    return filled_in | {OF_THIS_JOB: ",".join(dict.fromkeys((*earlier, *filled_in)))}
 
 
 def size_variables(vcores: float, env: Mapping[str, str]) -> dict[str, str]:

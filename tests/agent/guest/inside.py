@@ -20,9 +20,7 @@ SLOW = {"heartbeat_s": 5}
 
 @pytest.fixture
 def rig(monkeypatch):
-    monkeypatch.setattr(
-        "tests.agent.rig.PATIENCE_S", 300
-    )  # Emulated on a busy machine, a start takes minutes.
+    monkeypatch.setattr("tests.agent.rig.PATIENCE_S", 300)  # Emulated on a busy machine, a start takes minutes.
     rig = Rig()
     yield rig
     rig.close()

@@ -16,7 +16,7 @@ from treadle.model.jobs import Attempt
 from treadle.model.placeholders import fill, fill_variables
 from treadle.model.resources import MEMORY, VCORES, Size
 from treadle.model.sweeps import command_for, values_at, variable_for
-from treadle.model.task_variables import inherited, size_variables, sized_pools
+from treadle.model.task_variables import inherited, size_variables, sized_pools, with_their_list
 from treadle.protocol.agent import Launch, LaunchImage, LiveApplications
 
 
@@ -73,7 +73,8 @@ def launch(
     submission, spec, turn = run.submission, run.submission.spec, attempt.turn
     # A master says how many threads its containers have.
     pools = {} if submission.application else size_variables(size[VCORES], common)
-    filled_in = fill_variables(spec.env_templates, identity.values) if spec.env_templates else {}
+    templates = spec.env_templates
+    filled_in = with_their_list(fill_variables(templates, identity.values), common) if templates else {}
     made = Launch(
         container=attempt.container,
         job=run.id,

@@ -8,6 +8,7 @@ from treadle.client.api import Api
 from treadle.model.errors import InputError, os_errors_as
 from treadle.model.job_spec import JobSpec
 from treadle.model.jobs import JobState
+from treadle.model.task_variables import OF_THIS_JOB
 from treadle.slurm.cluster import open_api
 from treadle.slurm.submit import jobs, patterns, variables
 from treadle.slurm.submit.exports import exported
@@ -61,7 +62,7 @@ def _job(api: Api, request: Request, command: list[str], script: bytes) -> JobSp
             request,
             command,
             env,
-            own,
+            own | {OF_THIS_JOB: ",".join(own)},
             **fields,
             name=request.job_name or command[0].rpartition("/")[2],
             script=script,
