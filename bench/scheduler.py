@@ -3,9 +3,10 @@
 import argparse
 import gc
 import itertools
+import math
 import time
 import tracemalloc
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from functools import cache
 from heapq import heappop, heappush
@@ -15,10 +16,13 @@ from typing import Any
 
 import msgspec
 
+from treadle.cluster.cluster import NOMINATIONS_IN_A_ROUND
+from treadle.manager.leadership.term import PREEMPTION_INTERVAL_S
 from treadle.model.constraints import parse_constraint
 from treadle.model.nodes import NodeSpec
 from treadle.model.queues import Bound, Defaults, QueueConfig, QueueSpec, UserSpec, lineage
 from treadle.model.resources import MEMORY, VCORES, Resources
+from treadle.model.rules import DEFAULT_RULES
 from treadle.model.version import build_name
 from treadle.scheduling.garbage_collection import collect_rarely
 from treadle.scheduling.scheduler import Scheduler
@@ -31,6 +35,10 @@ SIZES = {"S": (100, 1, 113_000), "M": (1_000, 2, 84_000), "L": (10_000, 3, 38_00
 TASKS_PER_NODE = 64
 TASK = Shape(Resources(2048, 1000))
 NODES_PER_RACK = 40
+POOLS = 20
+DRF = Defaults(policy="drf")
+STARVING = Defaults(policy="drf", fair_share_timeout_s=10, fair_share_threshold=0.5)
+MEAN_TASK_LENGTH_S = 300
 
 Row = tuple[str, str, str]
 
@@ -44,25 +52,32 @@ def cpu_seconds(work: Callable[[], object]) -> float:
 
 def tree_of(leaves: list[str], settings: dict[str, QueueSpec] | None = None, **rest: Any) -> QueueConfig:
     queues = {step: QueueSpec(is_parent=step != leaf) for leaf in ["root.default", *leaves] for step in lineage(leaf)}
-    return QueueConfig(queues | (settings or {}), **{"defaults": Defaults(policy="drf"), **rest})
+    return QueueConfig(queues | (settings or {}), **{"defaults": DRF, **rest})
 
 
 class Site:
     """A scheduler alone, on nodes of 128 GiB and 64 vcores."""
 
-    def __init__(self, nodes: int, levels: int) -> None:
+    def __init__(self, nodes: int, levels: int, preemption: bool = False) -> None:
         self.nodes = nodes
         self.leaves = [".".join(["root", *path]) for path in itertools.product("abcdefghij", repeat=levels)]
-        self.scheduler = Scheduler(tree_of(self.leaves))
+        self.scheduler = Scheduler(
+            tree_of(self.leaves, defaults=STARVING if preemption else DRF), preemption=preemption
+        )
         for n in range(self.nodes):
-            size, labels = {MEMORY: 128 * 1024, VCORES: 64}, {"disk": "ssd" if n % 2 else "hdd"}
+            size, labels = (
+                {MEMORY: 128 * 1024, VCORES: 64},
+                {"disk": "ssd" if n % 2 else "hdd", "pool": f"p{n % POOLS}"},
+            )
             self.scheduler.put_node(NodeSpec(f"n{n}", size, f"/r{n // NODES_PER_RACK}", labels))
         self.scheduler.settle()
 
-    def submit(self, tasks: int, constraint: str | None = None, shape: Shape = TASK, priority: int = 0) -> None:
-        """A job with a constraint tags its tasks `web`."""
+    def submit(
+        self, tasks: int, constraint: str | None = None, shape: Shape = TASK, priority: int = 0, leaf: str | None = None
+    ) -> None:
+        """A job with a constraint tags its tasks `web`. The leaves take turns, unless one is named."""
         number = len(self.scheduler.jobs)
-        leaf = self.leaves[number % len(self.leaves)]
+        leaf = leaf or self.leaves[number % len(self.leaves)]
         job = self.scheduler.add_job(f"j{number}", leaf, f"u{number % 100}", 0, priority=priority)
         self.scheduler.offer(job)
         ask = Ask(job, shape, tags=("web",), constraint=parse_constraint(constraint)) if constraint else Ask(job, shape)
@@ -103,49 +118,84 @@ def filling(quick: bool) -> Iterator[Row]:
     )
 
 
-def churning_site(size: str) -> tuple[Site, list[Container]]:
-    """Full, and every job wants more. Of the 50 shapes, five need a label and five take a node once."""
-    site, random = Site(*SIZES[size][:2]), Random(1)
+def fifty_shapes() -> list[tuple[str | None, Shape]]:
+    """Five need a label, and five take a node once."""
     sizes = itertools.product((1, 2, 3, 4, 5, 6, 8, 10, 12, 16), (1, 2, 3, 4, 6))
-    kinds = [
+    return [
         (
             "NOTIN,NODE,web" if n % 11 == 0 else None,
             Shape(Resources(gib * 1024, cores * 1000), {"disk": "ssd"} if n % 11 == 2 else {}),
         )
         for n, (gib, cores) in enumerate(sizes)
     ]
-    for _ in range(site.nodes):
-        site.submit(10**6, *random.choice(kinds))
-    return site, site.scheduler.schedule(0)
 
 
-def churn_rate(site: Site, running: list[Container], ends_per_pass: int, ends: int) -> float:
-    """Releases are timed too."""
-    scheduler, random = site.scheduler, Random(len(running))
-    kept = len(running) - ends
+class Churn:
+    """A full cluster in which every job wants more, and tasks end at random. The rules are a manager's defaults."""
 
-    def play() -> None:
+    def __init__(self, size: str, kinds: list[tuple[str | None, Shape]], on_pools: bool = False) -> None:
+        """`on_pools` confines each leaf's jobs to one pool, and turns preemption on."""
+        site, self.random = Site(*SIZES[size][:2], preemption=on_pools), Random(1)
+        pools = [self.random.randrange(POOLS) for _ in site.leaves]
+        for number in range(site.nodes):
+            constraint, shape = self.random.choice(kinds)
+            if on_pools:
+                shape = Shape(shape.size, {"pool": f"p{pools[number % len(pools)]}"})
+            site.submit(10**6, constraint, shape)
+        self.scheduler, self.now = site.scheduler, 0.0
+        self.running = self.scheduler.schedule(0)
+        self.gap_s = MEAN_TASK_LENGTH_S / len(self.running)
+        self.next_round_s = 0.0 if on_pools else math.inf
+        self.victims: deque[Container] = deque()
+        self.play(site.nodes, 5 * site.nodes)  # Filling leaves no gaps; a cluster in use has them.
+
+    def play(self, ends_per_pass: int, ends: int) -> int:
+        """Returns how many tasks started."""
+        scheduler, running, started = self.scheduler, self.running, 0
         for _ in range(ends // ends_per_pass):
-            now = running[-1].started_at + 1
+            self.now = now = self.now + ends_per_pass * self.gap_s
             for _ in range(ends_per_pass):
-                at = int(random.random() * len(running))
+                at = int(self.random.random() * len(running))
                 running[at], running[-1] = running[-1], running[at]
                 scheduler.release(running.pop(), now)
-            running.extend(scheduler.schedule(now))
+            while self.victims and self.victims[0].ends_by <= now:
+                scheduler.release(self.victims.popleft(), now)
+            new = scheduler.schedule(now)
+            running += new
+            started += len(new)
+            if self.next_round_s <= now:
+                self.next_round_s = now + PREEMPTION_INTERVAL_S
+                self.victims += scheduler.preempt(
+                    now, lambda _: DEFAULT_RULES.preemption_grace_s, NOMINATIONS_IN_A_ROUND
+                ).evicted_for
+        return started
 
-    seconds = cpu_seconds(play)
-    return (len(running) - kept) / seconds
+    def rate(self, ends_per_pass: int, seconds: float) -> float:
+        """Releases and rounds of preemption are timed too. It goes on for whole intervals between such rounds."""
+        ends = max(1, round(PREEMPTION_INTERVAL_S / self.gap_s / ends_per_pass)) * ends_per_pass
+        gc.collect()
+        began_s, started = time.process_time(), 0
+        while (took_s := time.process_time() - began_s) < seconds:
+            started += self.play(ends_per_pass, ends)
+        return started / took_s
 
 
 def churn(quick: bool) -> Iterator[Row]:
-    size, runs = ("M", 1) if quick else ("L", 3)
-    plain = filling_rate(size, runs)
-    site, running = churning_site(size)
-    churn_rate(site, running, site.nodes, 5 * site.nodes)  # Filling leaves no gaps; a cluster in use has them.
-    for ends_per_pass, ends in ((1000, 20_000), (100, 5_000), (1, 300)):
-        rate = churn_rate(site, running, ends_per_pass, ends)
-        what = f"Placements/s on a full {size}, 50 shapes, a pass for each {ends_per_pass:,} ends"
-        yield what, f"{rate:,.0f}", f"{rate / plain:.3f} of filling"
+    size, runs, seconds = ("M", 1, 0.5) if quick else ("L", 3, 2.0)
+    cases = {
+        "one shape": ([(None, TASK)], False),
+        "50 shapes": (fifty_shapes(), False),
+        f"50 shapes on {POOLS} pools, preempting": (fifty_shapes(), True),
+    }
+    bases = dict.fromkeys((1000, 100, 1), (filling_rate(size, runs), "filling"))
+    for name, (kinds, on_pools) in cases.items():
+        full = Churn(size, kinds, on_pools)
+        for ends_per_pass, (base, base_is) in bases.items():
+            rate = full.rate(ends_per_pass, seconds)
+            what = f"Placements/s on a full {size}, {name}, {ends_per_pass:,} ends a pass"
+            yield what, f"{rate:,.0f}", f"{rate / base:.3f} of {base_is}"
+            if len(kinds) == 1:
+                bases[ends_per_pass] = rate, name
 
 
 def memory(quick: bool) -> Iterator[Row]:
@@ -253,7 +303,23 @@ def taking_back_s(nodes: int) -> float:
     )
 
 
+def starved_leaves_s(size: str) -> tuple[int, int, float]:
+    """A third of the leaves find their pools full. Returns how many, how many tasks a round evicts, and its time."""
+    site = Site(*SIZES[size][:2], preemption=True)
+    scheduler, late = site.scheduler, site.leaves[::3]
+    shapes = {leaf: Shape(TASK.size, {"pool": f"p{n // 3 % POOLS}"}) for n, leaf in enumerate(site.leaves)}
+    for leaves in ([leaf for leaf in site.leaves if leaf not in late], late):
+        for leaf in leaves:
+            site.submit(10**6, shape=shapes[leaf], leaf=leaf)
+        scheduler.schedule(0)
+    scheduler.preempt(0, lambda _: 0)
+    seconds = cpu_seconds(lambda: scheduler.preempt(60, lambda _: 0, NOMINATIONS_IN_A_ROUND))
+    return len(late), len(scheduler.ledger.evicting), seconds
+
+
 def preemption(quick: bool) -> Iterator[Row]:
+    leaves, victims, seconds = starved_leaves_s(size := "M" if quick else "L")
+    yield f"A manager's round on {size}, for {leaves} starved leaves: {victims} victims", f"{seconds:.2f} s", ""
     nodes = 24 if quick else 100
     few, many = taking_back_s(nodes // 4), taking_back_s(nodes)
     victims = nodes * TASKS_PER_NODE // 2
@@ -318,7 +384,7 @@ def main(arguments: list[str] | None = None) -> None:
     print(f"Build: {build_name()}")
     for name in options.sections or SECTIONS:
         for what, measured, beside in SECTIONS[name](options.quick):
-            print(f"{what:<70}{measured:>10}   {beside}", flush=True)
+            print(f"{what:<80}{measured:>10}   {beside}", flush=True)
 
 
 if __name__ == "__main__":
