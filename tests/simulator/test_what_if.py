@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.needs import TREADLE, public_data
 from treadle.model.errors import InputError
+from treadle.simulator.simulation import set_up
 from treadle.simulator.summary import Stretch, means
 from treadle.simulator.swf import read_swf
 
@@ -112,6 +113,20 @@ def test_what_a_log_does_not_say(tmp_path):
     scenario, warnings = read_swf(tmp_path / "log.swf")
     assert [(job.id, job.user, job.time_limit_s, job.queue) for job in scenario.jobs] == [("1", "u7", 90, None)]
     assert (scenario.nodes[0].vcores, len(warnings)) == (8, 2)
+
+
+def test_a_logs_jobs_fare_alike_if_they_leave_memory_as_they_end(tmp_path):
+    lines = [line(n, n * 37 % 200, 10 + n % 7 * 9, 1 + n % 4, asked_s=100, user=n % 3) for n in range(60)]
+    (tmp_path / "log.swf").write_text("".join(lines))
+    scenario, _ = read_swf(tmp_path / "log.swf")
+    keeping, forgetting = set_up(scenario, tmp_path), set_up(scenario, tmp_path)
+    forgetting.keeps_ended = False
+    for simulation in (keeping, forgetting):
+        simulation.run_until(None)
+    kept, left = (simulation.course(simulation.result()) for simulation in (keeping, forgetting))
+    assert (kept.jobs, kept.summary()) == (left.jobs, left.summary())
+    assert keeping.kinds_of_jobs() == forgetting.kinds_of_jobs()
+    assert (len(kept.jobs), len(forgetting.cluster.view.jobs)) == (60, 0)
 
 
 def test_a_job_with_only_part_lines_runs_for_their_sum_or_is_counted_as_left_out(tmp_path):

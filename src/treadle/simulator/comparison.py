@@ -131,12 +131,14 @@ class Comparison:
 def _aligned(runs: Mapping[str, Course]) -> dict[str, Course]:
     """Both runs get one horizon, lest one gain by stalling early. A rejected job counts in the other run's queue."""
     horizon_s = max(course.end_s for course in runs.values())
-    homes = {job.id: job.queue for run in runs.values() for job in run.jobs if job.state is not JobState.REJECTED}
+    rejected = {job.id for run in runs.values() for job in run.jobs if job.state is JobState.REJECTED}
+    others = (job for run in runs.values() for job in run.jobs if job.state is not JobState.REJECTED)
+    homes = {job.id: job.queue for job in others if job.id in rejected}
 
     def aligned(job: Fate, run: Course) -> Fate:
         if job.state is JobState.REJECTED:
-            return job._replace(queue=homes.get(job.id, job.queue))
-        return job._replace(ran_s=job.ran_s + job.running * (horizon_s - run.end_s)) if job.running else job
+            return replace(job, queue=homes.get(job.id, job.queue))
+        return replace(job, ran_s=job.ran_s + job.running * (horizon_s - run.end_s)) if job.running else job
 
     return {
         name: replace(run, horizon_s=horizon_s, jobs=[aligned(job, run) for job in run.jobs])

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from itertools import zip_longest
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from treadle.model.jobs import JobState
 
 
@@ -19,20 +21,20 @@ class TaskRun(NamedTuple):
     """It was preempted, lost or stopped, and did not end by itself."""
 
 
-class Wait(NamedTuple):
+class Wait(Struct, frozen=True, gc=False):
     """A time during which some tasks waited. If they never started, it ends at infinity."""
 
-    spells: list[tuple[float, float]]
+    spells: tuple[tuple[float, float], ...]
     tasks: int = 1
 
 
-class Work(NamedTuple):
-    waits: list[Wait]
+class Work(Struct, frozen=True, gc=False):
+    waits: tuple[Wait, ...]
     length_s: float | None
     """How long the job takes with nothing in its way, as far as it has run."""
 
 
-class Fate(NamedTuple):
+class Fate(Struct, frozen=True, gc=False):
     id: str
     queue: str
     """Of a rejected job: the one that it was meant for, or else `root`."""
@@ -63,20 +65,31 @@ def work_of_tasks(count: int, submitted_s: float, finished_s: float | None, runs
         last = own[-1]
         ready = [submitted_s, *(run.end_s for run in own)]
         starts = [*(run.start_s for run in own), over_s if last.interrupted else last.end_s]
-        waits.append(Wait([(from_s, to_s) for from_s, to_s in zip(ready, starts, strict=True) if from_s < to_s]))
+        waits.append(Wait(tuple(spell for spell in zip(ready, starts, strict=True) if spell[0] < spell[1])))
         lengths_s.append(sum(run.end_s - run.start_s for run in own if run is last or not run.interrupted))
     if count > len(by_task):
-        waits.append(Wait([(submitted_s, over_s)], count - len(by_task)))
-    return Work(waits, max(lengths_s, default=None))
+        waits.append(Wait(((submitted_s, over_s),), count - len(by_task)))
+    return Work(tuple(waits), max(lengths_s, default=None))
 
 
 def waits_of_application(
     submitted_s: float, started_s: float | None, finished_s: float | None, asked_s: list[float], granted_s: list[float]
-) -> list[Wait]:
+) -> tuple[Wait, ...]:
     """Its master's, then its containers'. `asked_s` count from its start, and asks are taken to be met in order."""
     over_s = math.inf if finished_s is None else finished_s
     if started_s is None:
-        return [Wait([(submitted_s, over_s)]), Wait([], len(asked_s))]
+        return Wait(((submitted_s, over_s),)), Wait((), len(asked_s))
     pairs = zip_longest(sorted(asked_s), sorted(granted_s)[: len(asked_s)], fillvalue=over_s)
     spells = [(submitted_s, started_s), *((min(started_s + after_s, at_s), at_s) for after_s, at_s in pairs)]
-    return [Wait([spell]) for spell in spells]
+    return tuple(Wait((spell,)) for spell in spells)
+
+
+class JobKind(NamedTuple):
+    """What decides whether a queue's setting can have a bearing on a job."""
+
+    queue: str
+    user: str
+    groups: tuple[str, ...]
+    priority: int
+    has_master: bool
+    has_time_limit: bool

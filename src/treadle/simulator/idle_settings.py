@@ -59,8 +59,8 @@ class _Trial:
 
     def __init__(self, before: Simulation, after: Simulation) -> None:
         self._before, self._after = before, after
-        self._jobs = [run for each in (before, after) for run in each.cluster.view.jobs.values()]
-        leaves = {run.progress.queue for run in self._jobs}
+        self._jobs = before.kinds_of_jobs() | after.kinds_of_jobs()
+        leaves = {job.queue for job in self._jobs}
         self._busy = {path for leaf in leaves for path in lineage(leaf)}
 
     def why_idle(self, path: str, field: str, values: list[object]) -> str | None:
@@ -78,11 +78,11 @@ class _Trial:
             return "no queue with jobs has a timeout after which it preempts"
         if path not in self._busy:
             return f"no job runs in {path}"
-        inside = (run.submission for run in self._jobs if path in lineage(run.progress.queue))
+        inside = [job for job in self._jobs if path in lineage(job.queue)]
         siblings = (each for each in self._busy - {path} if parent_path(each) == parent_path(path))
         if field == "weight" and all(values) and not any(siblings):
             return "no queue beside it has jobs"
-        if field == "max_master_share" and not any(job.application and not job.application.unmanaged for job in inside):
+        if field == "max_master_share" and not any(job.has_master for job in inside):
             return "no job there has a master"
         if field == "in_partition" and not any(
             PARTITION_LABEL in n.spec.labels for n in after.cluster.view.nodes.values()
@@ -90,9 +90,9 @@ class _Trial:
             return "no node is in a partition"
         if field == "share_among" and len({job.user for job in inside}) == 1:
             return "one user has all the jobs there"
-        if field == "preempt_by_priority" and len({job.spec.priority for job in inside}) == 1:
+        if field == "preempt_by_priority" and len({job.priority for job in inside}) == 1:
             return "all jobs there have one priority"
-        if field == "default_run_time_s" and all(job.spec.time_limit_s for job in inside):
+        if field == "default_run_time_s" and all(job.has_time_limit for job in inside):
             return "every job there has its own time limit"
         if field == "maximum" and not any(_can_bind(each, values) for each in (self._before, after)):
             return "it is no less than the whole cluster"
@@ -100,8 +100,8 @@ class _Trial:
 
     def other_remarks(self) -> Iterator[str]:
         old, new = self._before.config, self._after.config
-        groups = {GROUP_MARK + group for run in self._jobs for group in run.submission.groups}
-        users = {run.submission.user for run in self._jobs}
+        groups = {GROUP_MARK + group for job in self._jobs for group in job.groups}
+        users = {job.user for job in self._jobs}
         for name in sorted((old.users.keys() | new.users.keys()) - users - groups):
             if old.users.get(name, UserSpec()) != new.users.get(name, UserSpec()):
                 why = "no member runs a job" if name.startswith(GROUP_MARK) else "that user runs no job"

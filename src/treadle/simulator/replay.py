@@ -120,7 +120,7 @@ class Replay(Simulation):
         self._usual_grace_s = usual_grace_used_s(attempts, cluster.preemption_grace_s)
         self._tasks: dict[str, _Tasks] = {}
         self._past_jobs = {job.id: job for job in past.jobs}
-        self._job_ids = list(self._past_jobs)
+        self._places = {job_id: place for place, job_id in enumerate(self._past_jobs)}
         for job in past.jobs:
             self.agenda.add(job.submitted_s, Phase.JOB_ARRIVES, partial(self._submit_again, job))
         for each in past.windows:

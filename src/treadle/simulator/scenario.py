@@ -1,6 +1,7 @@
 """A scenario file: nodes, jobs, windows and events on a timeline."""
 
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Final
 
@@ -133,7 +134,7 @@ class Scenario(Part, frozen=True, kw_only=True):
     until_s: Instant | None
     """`None` is until nothing more can happen."""
     nodes: tuple[NodeGroup, ...] = ()
-    jobs: tuple[ScenarioJob, ...] = ()
+    jobs: Sequence[ScenarioJob] = ()
     events: tuple[ScenarioEvent, ...] = ()
     windows: Annotated[tuple[ScenarioWindow, ...], Meta(max_length=MAX_WINDOWS)] = ()
     queues: str | None = None

@@ -1,16 +1,19 @@
 """Drives the same `Cluster` as the manager does, with a list of things to come in place of clocks and agents."""
 
 import math
+from array import array
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain, pairwise
 from pathlib import Path
+from sys import intern
 
 from msgspec import Struct
 
 from treadle.cluster.cluster import Cluster
 from treadle.cluster.effects import Effects, StopOrder
+from treadle.cluster.job_view import JobView
 from treadle.cluster.jobs.lifecycle import Verdict, verdict_on
 from treadle.cluster.views.job_reports import job_report
 from treadle.config.queues.file import read_queue_file
@@ -28,7 +31,7 @@ from treadle.model.standing import Standing
 from treadle.model.units import MAX_DURATION_S
 from treadle.model.windows import Window
 from treadle.simulator.agenda import Agenda, Phase
-from treadle.simulator.fates import Fate, TaskRun, Work, work_of_tasks
+from treadle.simulator.fates import Fate, JobKind, TaskRun, Work, work_of_tasks
 from treadle.simulator.nodes import Joining, joinings
 from treadle.simulator.scenario import Scenario, ScenarioEvent, ScenarioJob
 from treadle.simulator.stand_in_master import OVERRAN, StandInMaster, end_of_task, submit_with_master, tell_masters
@@ -62,20 +65,30 @@ class Simulation:
         self.agenda = Agenda()
         self.warnings: list[str] = []
         self._folder = folder
-        self._jobs = {job.id: job for job in scenario.jobs}
-        self._job_ids = list(self._jobs)
+        self._scenario_jobs = scenario.jobs
+        self._jobs: dict[str, ScenarioJob] = {}
+        """Those that have arrived."""
+        self._places: dict[str, int] = {}
+        """The order in which jobs are reported."""
+        self.keeps_ended = True
+        """If not, a job that ends leaves only its fate, and is not in the result. Then no other may refer to it."""
+        self._fates: list[Fate | None] = [None] * len(scenario.jobs)
+        self._kinds: set[JobKind] = set()
+        self._used = Use()
+        """These three are of the jobs that have left."""
         self._rejected: dict[str, JobReport] = {}
         self._refused_reloads = 0
         self._masters: dict[str, StandInMaster] = {}
         self._masters_awaited: set[str] = set()
         """The scenario's jobs whose masters have yet to start."""
-        self._ended: list[Attempt] = []
+        self._ended: dict[str, list[Attempt]] = defaultdict(list)
         self._capacities = [(0.0, [0] * len(TRACKED))]
         """From each time on, what the cluster has of each tracked resource."""
         for at_s, spec in joinings(scenario.nodes) if nodes is None else nodes:
             self.agenda.add(at_s, Phase.NODE_JOINS, partial(self._join, spec))
-        for job in scenario.jobs:
-            self.agenda.add(job.submit_s, Phase.JOB_ARRIVES, partial(self._submit, job))
+        times_s = array("d", (job.submit_s for job in scenario.jobs))
+        self._arrivals = iter(array("q", sorted(range(len(times_s)), key=times_s.__getitem__)))
+        self._plan_arrival()
         for event in scenario.events:
             self.agenda.add(event.at_s, Phase.EVENT, partial(self._happen, event))
         windows = (
@@ -108,27 +121,33 @@ class Simulation:
         reports = {job.id: live.of(job.submission, job.progress) for job in view.jobs.values()} | self._rejected
         for job_id in self._masters.keys() & self._jobs.keys():
             _show_as_tasks(reports[job_id], self._jobs[job_id].count, view.size_of(self._jobs[job_id].spec()))
-        preempted = sum(report.preempted for report in reports.values())
+        preempted = sum(job.preempted for job in chain[JobReport | Fate](reports.values(), filter(None, self._fates)))
         return Result(
             queues=view.queue_reports(self.now),
-            jobs={job_id: reports[job_id] for job_id in self._job_ids if job_id in reports},
+            jobs={job_id: reports[job_id] for job_id in sorted(reports, key=self._places.__getitem__)},
             totals=Totals(preempted, view.cards_programmed(), self._refused_reloads),
             warnings=self.warnings,
         )
 
     def course(self, result: Result) -> Course:
-        used, attempts = Use(), defaultdict(list)
-        for attempt in chain(self._ended, self.cluster.view.attempts.values()):
-            run = self.cluster.view.jobs[attempt.job]
-            used.enter(run.progress.queue, attempt.started_at, self._end_of(attempt), run.size_of(attempt))
-            if attempt.head is None:
-                attempts[attempt.job].append(attempt)
+        view, used = self.cluster.view, self._used.copy()
+        attempts = defaultdict(list, {job_id: list(ended) for job_id, ended in self._ended.items()})
+        for attempt in view.attempts.values():
+            attempts[attempt.job].append(attempt)
+        for job_id, own in attempts.items():
+            self._enter_use(used, view.jobs[job_id], own)
+        fates = self._fates + [None] * (len(self._places) - len(self._fates))
+        for job in result.jobs.values():
+            fates[self._places[job.id]] = self._fate(job, attempts[job.id])
         changes = list(pairwise([*self._capacities, (self.now, [])]))
         capacity = {
             name: [Stretch(start_s, end_s, in_user_units(name, has[index])) for (start_s, has), (end_s, _) in changes]
             for index, name in enumerate(TRACKED)
         }
-        return Course(self.now, capacity, used, [self._fate(job, attempts[job.id]) for job in result.jobs.values()])
+        return Course(self.now, capacity, used, list(filter(None, fates)))
+
+    def kinds_of_jobs(self) -> set[JobKind]:
+        return self._kinds | set(map(_kind_of, self.cluster.view.jobs.values()))
 
     def end_after(self, lasts_s: float, attempt: Attempt, outcome: Outcome) -> None:
         self.agenda.add(
@@ -148,24 +167,41 @@ class Simulation:
         return all(job.progress.state.is_final for job in view.jobs.values())
 
     def _record(self, effects: Effects) -> None:
-        self._ended += effects.ended
+        for attempt in effects.ended:
+            self._ended[attempt.job].append(attempt)
+        for run in () if self.keeps_ended else effects.changed.values():
+            if run.progress.state.is_final:
+                self._let_go(run)
         capacity = self.cluster.view.total_capacity()
         if (amounts := [capacity.get(name) for name in TRACKED]) != self._capacities[-1][1]:
             self._capacities.append((self.now, amounts))
 
+    def _let_go(self, run: JobView) -> None:
+        attempts = self._ended.pop(run.id, [])
+        self._enter_use(self._used, run, attempts)
+        self._kinds.add(_kind_of(run))
+        self._fates[self._places.pop(run.id)] = self._fate(job_report(run.submission, run.progress), attempts)
+        del self._jobs[run.id]
+        self.cluster.jobs.forget(run.id)
+
+    def _enter_use(self, used: Use, run: JobView, attempts: list[Attempt]) -> None:
+        for attempt in attempts:
+            used.enter(run.progress.queue, attempt.started_at, self._end_of(attempt), run.size_of(attempt))
+
     def _fate(self, job: JobReport, attempts: list[Attempt]) -> Fate:
         is_rejected = job.state is JobState.REJECTED
+        attempts = [attempt for attempt in attempts if attempt.head is None]
         tasks = [attempt for attempt in attempts if not attempt.is_master]
         kept = (task for task in tasks if not (task.outcome and task.outcome.cause in (Cause.PREEMPTED, Cause.LOST)))
         return Fate(
             job.id,
-            self._meant_for(job) if is_rejected else job.queue,
+            self._meant_for(job) if is_rejected else intern(job.queue),
             job.state,
             job.submitted_s,
             job.started_s,
             job.finished_s,
             job.preempted,
-            Work([], None) if is_rejected else self._work(job, attempts),
+            Work((), None) if is_rejected else self._work(job, attempts),
             any(attempt.outcome and attempt.outcome.cause is Cause.TIME_LIMIT for attempt in attempts),
             job.why.message if job.why else job.message,
             math.fsum(self._end_of(task) - task.started_at for task in kept),
@@ -237,7 +273,15 @@ class Simulation:
     def _join(self, spec: NodeSpec) -> None:
         self.cluster.nodes.connected(spec, self.now)
 
-    def _submit(self, job: ScenarioJob) -> None:
+    def _plan_arrival(self) -> None:
+        """One at a time, since a log may have a million."""
+        if (place := next(self._arrivals, None)) is not None:
+            job = self._scenario_jobs[place]
+            self.agenda.add(job.submit_s, Phase.JOB_ARRIVES, partial(self._submit, job, place))
+
+    def _submit(self, job: ScenarioJob, place: int) -> None:
+        self._plan_arrival()
+        self._jobs[job.id], self._places[job.id] = job, place
         spec, who = job.spec(), Principal(job.user, job.groups, is_admin=True)
         stored = self._rejected_before(spec)
         try:
@@ -277,6 +321,12 @@ class Simulation:
         else:
             self.warnings.append(f"at {self.now:g} s, {event.lose_node or event.cancel} was not there")
         self._stop_at_once()
+
+
+def _kind_of(run: JobView) -> JobKind:
+    job, spec = run.submission, run.submission.spec
+    has_master = job.application is not None and not job.application.unmanaged
+    return JobKind(run.progress.queue, job.user, job.groups, spec.priority, has_master, bool(spec.time_limit_s))
 
 
 def _length_s(job: ScenarioJob) -> float:

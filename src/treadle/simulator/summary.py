@@ -53,6 +53,12 @@ class Use:
     def __init__(self) -> None:
         self.of: dict[str, dict[str, list[Stretch]]] = {name: defaultdict(list) for name in TRACKED}
 
+    def copy(self) -> "Use":
+        copy = Use()
+        for name, leaves in self.of.items():
+            copy.of[name].update({leaf: list(stretches) for leaf, stretches in leaves.items()})
+        return copy
+
     def enter(self, leaf: str, start_s: float, end_s: float, size: Size) -> None:
         for name, leaves in self.of.items():
             if amount := size.get(name):

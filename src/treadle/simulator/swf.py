@@ -5,9 +5,11 @@ import io
 import math
 import re
 import zlib
+from array import array
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Final, NamedTuple
+from typing import Final, NamedTuple, overload
 
 import msgspec
 
@@ -19,6 +21,7 @@ from treadle.simulator.scenario import NodeGroup, Scenario, ScenarioJob
 
 MAX_LOG_MIB: Final = 128
 MIB_PER_PROCESSOR: Final = 1024
+_LINE: Final = re.compile(r"[^\r\n]*(?:\r\n?|\n|$)")
 PARTS_OF_A_JOB: Final = (2, 3, 4)
 """The statuses of lines that repeat one stretch of a job, which should have a line of its own too."""
 
@@ -46,15 +49,64 @@ class _Record(NamedTuple):
     think_s: float
 
 
+class _Jobs(Sequence[ScenarioJob]):
+    """A log may have a million, so each is kept as a few numbers, and made when it is asked for."""
+
+    _KEPT: Final = (
+        "number",
+        "submit_s",
+        "run_s",
+        "processors",
+        "asked_processors",
+        "asked_s",
+        "user",
+        "group",
+        "queue",
+    )
+    _UNKNOWN: Final = _Record._make([-1.0] * len(_Record._fields))
+
+    def __init__(self) -> None:
+        self._columns = {name: array("d") for name in self._KEPT}
+        self.ids: set[str] = set()
+        """Only while the log is read."""
+        self.largest = 0
+
+    def add(self, line: _Record) -> bool:
+        """Returns whether it says enough to be run."""
+        if (job := _job(line)) is None:
+            return False
+        if job.id in self.ids:
+            raise InputError(f"there is already a job {job.id}")
+        self.ids.add(job.id)
+        self.largest = max(self.largest, int(job.vcores))
+        for name, column in self._columns.items():
+            column.append(getattr(line, name))
+        return True
+
+    def __len__(self) -> int:
+        return len(self._columns["number"])
+
+    @overload
+    def __getitem__(self, index: int) -> ScenarioJob: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[ScenarioJob]: ...
+    def __getitem__(self, index: int | slice) -> ScenarioJob | list[ScenarioJob]:
+        if isinstance(index, slice):
+            return [self[each] for each in range(len(self))[index]]
+        job = _job(self._UNKNOWN._replace(**{name: column[index] for name, column in self._columns.items()}))
+        assert job is not None
+        return job
+
+
 def read_swf(path: Path) -> tuple[Scenario, list[str]]:
     """Returns the scenario, and warnings."""
     text = _text(path)
-    jobs: dict[str, ScenarioJob] = {}
+    jobs = _Jobs()
     parts: dict[float, list[tuple[int, _Record]]] = defaultdict(list)
     whole: set[float] = set()
     left_out = 0
-    for number, written in enumerate(io.StringIO(text, newline=None), 1):
-        if not (fields := written.partition(";")[0].split()):
+    for number, written in enumerate(_LINE.finditer(text), 1):
+        if not (fields := written[0].partition(";")[0].split()):
             continue
         with Place(path, number).in_errors():
             line = _parse(fields)
@@ -62,16 +114,13 @@ def read_swf(path: Path) -> tuple[Scenario, list[str]]:
                 parts[line.number].append((number, line))
                 continue
             whole.add(line.number)
-            if (job := _job(line)) is None:
-                left_out += 1
-            elif jobs.setdefault(job.id, job) is not job:
-                raise InputError(f"there is already a job {job.id}")
+            left_out += not jobs.add(line)
     joined = 0
     for own in (own for job_number, own in parts.items() if job_number not in whole):
         with Place(path, own[0][0]).in_errors():
-            if job := _job(_joined([line for _, line in own])):
-                jobs[job.id] = job
-            joined, left_out = joined + bool(job), left_out + (not job)
+            is_added = jobs.add(_joined([line for _, line in own]))
+            joined, left_out = joined + is_added, left_out + (not is_added)
+    jobs.ids.clear()
     if not jobs:
         raise InputError(f"{path} has no job with a submit time, a run time and processors")
     counts = {
@@ -79,13 +128,13 @@ def read_swf(path: Path) -> tuple[Scenario, list[str]]:
         "jobs with lines only for their parts, each run as one of their summed length": joined,
     }
     warnings = [f"{what}: {count:,}" for what, count in counts.items() if count]
-    largest = int(max(job.vcores for job in jobs.values()))
+    largest = jobs.largest
     stated = _header(text, "MaxProcs") or _header(text, "MaxNodes")
     if stated < largest:
         warnings.append(f"no MaxProcs line covers the largest job, so the machine has that job's {largest} processors")
     processors = max(stated, largest)
     machine = NodeGroup(name="machine", memory_mib=processors * MIB_PER_PROCESSOR, vcores=processors)
-    return Scenario(until_s=None, nodes=(machine,), jobs=tuple(jobs.values())), warnings
+    return Scenario(until_s=None, nodes=(machine,), jobs=jobs), warnings
 
 
 def _text(path: Path) -> str:

@@ -75,6 +75,8 @@ def simulate(
     if compare or compare_nodes:
         other_nodes = read_nodes(compare_nodes, first_nodes) if compare_nodes else first_nodes
         simulations[f"{_named([compare, compare_nodes])} (compared)"] = workload.set_up(compare or queues, other_nodes)
+    for simulation in simulations.values():
+        simulation.keeps_ended = as_json or not (file and is_log(file))  # Nothing else shows a log's jobs one by one.
     runs = {name: _run(simulation, workload) for name, simulation in simulations.items()}
     result, _ = next(iter(runs.values()))
     warnings = [*workload.warnings, *(text for each, _ in runs.values() for text in each.warnings)]
