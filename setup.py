@@ -18,7 +18,7 @@ from setuptools.errors import CCompilerError, ExecError, PlatformError
 
 HOT_MODULES = [
     "model/resources",
-    *(f"scheduling/{name}" for name in ("scheduler", "sparse", "tags", "work")),
+    *(f"scheduling/{name}" for name in ("passes", "scheduler", "sparse", "tags", "work")),
     *(f"scheduling/queues/{name}" for name in ("heap", "order", "schedulable", "tree")),
     *(f"scheduling/nodes/{name}" for name in ("index", "node")),
     *(
@@ -38,12 +38,16 @@ HOT_MODULES = [
             "vacancies",
         )
     ),
-    *(f"scheduling/backlog/{name}" for name in ("backlog", "entry", "limits")),
+    *(f"scheduling/backlog/{name}" for name in ("admission", "backlog", "entry", "limits", "locality", "shape_groups")),
     *(
         f"scheduling/backfill/{name}"
-        for name in ("choice", "earliest_start", "line", "overtaking", "reservation", "reservations")
+        for name in ("choice", "contests", "earliest_start", "line", "overtaking", "reservation", "reservations")
     ),
-    "scheduling/shares/demand",
+    *(
+        f"scheduling/preemption/{name}"
+        for name in ("nominations", "policies", "policy", "preemptor", "ranking", "standing", "victims")
+    ),
+    *(f"scheduling/shares/{name}" for name in ("demand", "pools", "scales", "shares")),
 ]
 
 

@@ -63,9 +63,12 @@ def test_an_operator_may_let_anyone_make_queues_by_saying_so():
 
 
 def test_a_user_is_told_of_a_job_that_went_to_another_queue():
-    said = routing_notice(config(queue("adhoc")), "job 7 is", "Adhoc", "root.ann")
+    many = QueueTree(config(*(queue(f"team{number}-batch") for number in range(300))))
+    for slip in ("team123-btach", "taem123-batch"):
+        assert routing_notice(many, "job 7 is", slip, "root.ann").endswith("did you mean 'team123-batch'?")
+    said = routing_notice(QueueTree(config(queue("adhoc"))), "job 7 is", "Adhoc", "root.ann")
     assert said == "job 7 is in root.ann, since the queue file has no queue Adhoc; did you mean 'adhoc'?"
-    assert routing_notice(config(queue("adhoc")), "job 7 is", "root.adhoc", "root.adhoc") is None
+    assert routing_notice(QueueTree(config(queue("adhoc"))), "job 7 is", "root.adhoc", "root.adhoc") is None
 
 
 def test_a_restriction_is_not_lifted_by_moving_the_job_to_a_queue_that_its_owner_administers():

@@ -30,6 +30,11 @@ CACHES = {
     "_known",
     "_by_value",
     "_reaches",
+    "_divisions",
+    "_plain",
+    "_reclaiming",
+    "_reservable",
+    "trials",
 }
 
 

@@ -58,7 +58,7 @@ class Recorder(Sim):
         schedule = self.cluster._schedule
 
         def watched(now, budget):
-            goes_on = self.scheduler.unfinished and self._layouts
+            goes_on = self.scheduler.passes.unfinished and self._layouts
             schedule(now, budget)
             if not goes_on:
                 self._layouts.append((layouts_of(self.scheduler), in_front_of(self.scheduler)))

@@ -65,7 +65,12 @@ def test_nothing_is_left_once_every_job_has_gone(seed):
         sim.cancel(name)
     sim.advance(10)
     scheduler = sim.scheduler
-    assert not (scheduler.jobs or scheduler.nominations.all or scheduler.ledger.evicting or scheduler.backlog._groups)
+    assert not (
+        scheduler.jobs
+        or scheduler.preemptor.nominations.all
+        or scheduler.ledger.evicting
+        or scheduler.backlog.groups.all()
+    )
     assert not (scheduler.backlog._classes or scheduler.backlog._wait_lists or scheduler.ledger.tags._tallies)
     assert set(scheduler.tree.by_path) == set(sim.config.queues)
 

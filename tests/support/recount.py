@@ -1,9 +1,12 @@
 """Every total, set and heap that the scheduler caches, worked out again from its containers and asks."""
 
 from collections import Counter, defaultdict
+from functools import reduce
+from operator import or_
 
 from treadle.model.resources import Resources
 from treadle.scheduling.backlog.entry import State
+from treadle.scheduling.nodes.index import bits_of
 from treadle.scheduling.nodes.node import Node
 from treadle.scheduling.placement.feasibility import shortage
 from treadle.scheduling.placement.footprints import held_in
@@ -18,8 +21,12 @@ def check_cluster(cluster):
     assert {container.id: container.node.name for container in containers} == {
         attempt.container: attempt.node for attempt in cluster.jobs.attempts.values()
     }
-    placeholders = [placeholder for nomination in scheduler.nominations.all for placeholder in nomination.placeholders]
-    nominated = [(nomination.ask, node) for nomination in scheduler.nominations.all for node in nomination.nodes]
+    placeholders = [
+        placeholder for nomination in scheduler.preemptor.nominations.all for placeholder in nomination.placeholders
+    ]
+    nominated = [
+        (nomination.ask, node) for nomination in scheduler.preemptor.nominations.all for node in nomination.nodes
+    ]
     assert nominated == [(placeholder.ask, placeholder.node) for placeholder in placeholders]
     assert scheduler.ledger.nominated == Counter(ask for ask, _ in nominated)
     booked = containers + placeholders
@@ -66,7 +73,7 @@ def check_usage(scheduler, booked):
 
 def check_nodes(scheduler, containers, booked):
     ledger, index, nodes = scheduler.ledger, scheduler.index, scheduler.index.by_name.values()
-    nominations = scheduler.nominations.all
+    nominations = scheduler.preemptor.nominations.all
     assert as_counts(ledger.placeholders) == Counter((p.node, p) for one in nominations for p in one.placeholders)
     assert as_counts(ledger.fences) == Counter(
         {(node, one.placeholders[0]) for one in nominations for node in one.fenced}
@@ -90,17 +97,27 @@ def check_nodes(scheduler, containers, booked):
 
 
 def check_vacancies(scheduler):
-    index, nodes, idle = scheduler.index, scheduler.index.by_name.values(), scheduler.backlog._idle
-    in_use = [group.vacancies for group in scheduler.backlog._groups.values()]
+    index, nodes, idle = scheduler.index, scheduler.index.by_name.values(), scheduler.backlog.groups._idle
+    groups = scheduler.backlog.groups
+    in_use = [group.vacancies for group in groups.all()]
     for vacancies in [*in_use, *idle._by_shape.values()]:
-        untold = index.freed | (0 if vacancies in in_use else idle._freed)
+        untold = bits_of(index.freed) | (0 if vacancies in in_use else idle._freed)
         shape = vacancies.shape
         labelled = [node for node in nodes if node.usable and shape.labels.items() <= node.labels.items()]
         labelled = [node for node in labelled if shape.labels.keys() >= set(node.dedicated)]
         assert vacancies.capable == sum(node.bit for node in labelled if shortage(Node(node.spec), shape) is None)
         roomy = sum(node.bit for node in labelled if shortage(node, shape) is None) & vacancies.capable
         assert not roomy & ~(vacancies.candidates | untold), "a node with room is no candidate"
-        assert vacancies.first is None or vacancies.first is next(index.nodes(vacancies.candidates))
+        listed = [node.slot for node in vacancies._lowest]
+        assert listed == sorted(set(listed)) and all(slot < vacancies._horizon for slot in listed)
+        assert {node.slot for node in index.nodes(vacancies.candidates) if node.slot < vacancies._horizon} <= set(
+            listed
+        )
+    assert all(group in groups._open for group in groups.all() if group.vacancies.candidates)
+    by_capable = {nodes: kin.groups for nodes, kin in groups._by_capable.items()}
+    assert as_counts(by_capable) == Counter((group.vacancies.capable, group) for group in groups.all())
+    blocked = [entry for entry in scheduler.backlog.entries.values() if entry.state is State.BLOCKED]
+    assert groups.reservable() == reduce(or_, [entry.group.vacancies.capable for entry in blocked], 0)
 
 
 def as_counts(lists):
@@ -144,11 +161,13 @@ def check_backlog(scheduler):
     assert set(backlog.entries) == {ask for ask, count in room_left.items() if count and ask.job.admitted}
     assert as_counts(backlog._wait_lists) == Counter((key, entry) for entry in entries for key in entry.awaits)
     assert not any(entry.awaits for entry in entries if entry.state in (State.READY, State.FOLLOWING))
-    assert backlog._groups == {entry.ask.shape.key: entry.group for entry in entries}
-    for group in backlog._groups.values():
+    assert backlog.groups._by_shape == {entry.ask.shape.key: entry.group for entry in entries}
+    for group in backlog.groups.all():
         alike = [entry for entry in entries if entry.group is group]
         assert group.ready == sum(entry.state is State.READY for entry in alike)
-        assert group.time_limits == Counter(entry.ask.time_limit_s for entry in alike)
+        contenders = [entry for entry in alike if entry.state is not State.FOLLOWING]
+        assert as_counts(group.by_time_limit) == Counter((entry.ask.time_limit_s, entry) for entry in contenders)
+        assert group.time_limits == sorted({entry.ask.time_limit_s for entry in alike})
         assert group.queues == Counter(queue for entry in alike for queue in entry.ask.job.leaf.lineage)
     following = {entry for entry in entries if entry.state is State.FOLLOWING}
     assert following <= {entry for members in backlog._classes.values() for entry in list(members)[1:]}
@@ -241,4 +260,4 @@ def check_caps(scheduler, booked):
 def check_heap(heap, keys):
     assert {member: (item.rank, item.amount, item.seniority) for member, item in heap.items.items()} == keys
     assert heap.first is min(keys, key=keys.get, default=None)
-    assert list(heap.in_order()) == sorted(keys, key=keys.get)
+    assert heap.lowest(len(keys)) == sorted(keys, key=keys.get)

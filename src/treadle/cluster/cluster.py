@@ -5,7 +5,7 @@ The manager and the simulator both drive this class, so a simulation is the real
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from treadle.cluster.commands.idle_gpus import IdleGpuCommands
 from treadle.cluster.commands.images import ImageCommands
@@ -31,6 +31,9 @@ from treadle.model.units import format_duration
 from treadle.model.windows import WindowRecord
 from treadle.scheduling.queues.decayed_usage import DecayedUsage
 from treadle.scheduling.scheduler import Scheduler
+
+NOMINATIONS_IN_A_ROUND: Final = 128
+"""In a step that has a budget. To find victims takes milliseconds, and thousands of tasks may be owed room at once."""
 
 
 class Snapshot(NamedTuple):
@@ -161,7 +164,7 @@ class Cluster:
         self._jobs.end_unused_grants(now)
         started = self._scheduler.schedule(now, budget)
         asks_anew = self._jobs.begin(started, now)
-        self._is_behind = asks_anew or self._scheduler.unfinished or 0 < budget <= len(started)
+        self._is_behind = asks_anew or self._scheduler.passes.unfinished or 0 < budget <= len(started)
 
     def _fail_overdue(self, now: float) -> None:
         reasons = Reasons(self._state, now, detailed=False)
@@ -176,11 +179,12 @@ class Cluster:
             self._next_preemption = self._last_preemption + self.rules.preemption_interval_s
             return
         runs, usual_s = self._jobs.by_id, self.rules.preemption_grace_s
-        preemption = self._scheduler.preempt(now, lambda job: runs[job.id].grace_s(usual_s, is_preempted=True))
+        most = math.inf if budget == math.inf else NOMINATIONS_IN_A_ROUND
+        preemption = self._scheduler.preempt(now, lambda job: runs[job.id].grace_s(usual_s, is_preempted=True), most)
         self._last_preemption, self._next_preemption = now, preemption.clock.next_deadline
         for victim, winner in preemption.evicted_for.items():
             message = f"preempted for job {winner.id} of {winner.leaf.path}, {preemption.reasons[victim]}"
             self._jobs.stop(self._jobs.attempts[victim.id], Stopping(Cause.PREEMPTED, message, chosen_at=now))
-        if preemption.nominated_any:
+        if preemption.nominated:
             self._schedule(now, budget)
             self._next_preemption = now

@@ -3,8 +3,6 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
-from heapq import heappop, heappush
 from itertools import pairwise
 
 from treadle.model.hardware import Assignment
@@ -16,21 +14,17 @@ from treadle.model.windows import Window
 from treadle.scheduling.backfill.reservations import Reserver
 from treadle.scheduling.backlog.admission import Admission
 from treadle.scheduling.backlog.backlog import Backlog, Event
-from treadle.scheduling.backlog.entry import Entry, State
 from treadle.scheduling.backlog.limits import Limits
+from treadle.scheduling.backlog.locality import LocalityWaits
 from treadle.scheduling.nodes.node import Node
+from treadle.scheduling.passes import Passes
 from treadle.scheduling.placement.feasibility import least_size
 from treadle.scheduling.placement.ledger import Ledger
 from treadle.scheduling.placement.placer import Placer
-from treadle.scheduling.placement.plan import assignment_on
-from treadle.scheduling.preemption.arrears import Arrears
-from treadle.scheduling.preemption.nominations import Nominations
-from treadle.scheduling.preemption.policies import AmongJobs, AmongUsers, BetweenLeaves, ByPriority, Reclaim
-from treadle.scheduling.preemption.policy import PreemptionPolicy
+from treadle.scheduling.preemption.preemptor import Preemptor
 from treadle.scheduling.preemption.round import Round
 from treadle.scheduling.preemption.standing import Standing
 from treadle.scheduling.queues.order import Order
-from treadle.scheduling.queues.schedulable import Schedulable
 from treadle.scheduling.queues.tree import Queue, QueueTree
 from treadle.scheduling.shares.demand import Demand
 from treadle.scheduling.shares.scales import Scales
@@ -62,32 +56,20 @@ class Scheduler:
         self.standing = standing = Standing(self.shares, self.demand, ledger)
         self.limits = limits = Limits(self.shares)
         self.backlog = backlog = Backlog(order, ledger)
-        self.reserver = Reserver(order, backlog, ledger, placer, limits, max_reservations, short_task_s)
-        self.nominations = Nominations(order, backlog, ledger, placer, limits)
-        self._arrears = Arrears(standing, backlog, ledger.index, order)
-        among_jobs = AmongJobs(standing, backlog, ledger)
-        self.policies: list[PreemptionPolicy] = [
-            Reclaim(standing, backlog, ledger),
-            BetweenLeaves(standing, backlog, ledger),
-            AmongUsers(standing, backlog, ledger),
-            ByPriority(standing, backlog, ledger),
-            among_jobs,
-        ]
+        self.locality = LocalityWaits(backlog, placer, locality_wait_s)
+        self.reserver = reserver = Reserver(
+            order, tree.spare, backlog, ledger, placer, limits, max_reservations, short_task_s
+        )
+        self.preemptor = Preemptor(order, backlog, ledger, placer, limits, reserver, standing)
+        self.passes = Passes(order, backlog, ledger, placer, limits, reserver, self.preemptor, self.scales, epoch)
         self.jobs: dict[str, Job] = {}
-        self.reprogrammed = 0
-        self.unfinished = False
-        """The last pass ran out of budget."""
-        self._starved_since = among_jobs.starvation
-        self._displaced: dict[Schedulable, int] = {}
         self._demand_version = self.demand.version()
         self._admission = Admission()
         self._users: dict[str, User] = {}
         self._active: set[Queue] = set()
-        self._confined: list[tuple[float, int, Ask]] = []
-        self._locality_wait_s = locality_wait_s
-        self._id_prefix = f"{epoch}-"
         self._serial = 0
         self._reshaped = False
+        self._layout = ledger.index.layout
 
     # Nodes and queues
 
@@ -107,7 +89,7 @@ class Scheduler:
 
     def remove_node(self, node: Node) -> None:
         """Its containers must have been released."""
-        self.nominations.drop(lambda nomination: node in nomination.nodes)
+        self.preemptor.nominations.drop(lambda nomination: node in nomination.nodes)
         self.ledger.remove_node(node)
         self._reshape()
 
@@ -143,13 +125,16 @@ class Scheduler:
         for user in self._users.values():
             self._resolve(user)
         ledger.calendar.set(ledger.calendar.windows)
-        nodes_differ = ledger.reclaims and (index.find_peers() > 1 or len(index.by_card) > 1)
-        ledger.footprints.reset(nodes_differ, ledger.booked())
-        for job in self.jobs.values():
-            for ask in job.asks:
-                ask.size = least_size(ask, index)
-        self.demand.recount(self.jobs.values())
+        if self._layout != index.layout:
+            self._layout = index.layout
+            ledger.regroup_footprints()
+            for job in self.jobs.values():
+                for ask in job.asks:
+                    ask.size = least_size(ask, index)
+            self.demand.recount(self.jobs.values())
+        self.demand.reaches_version += 1  # Drained nodes change what each reach has.
         self.shares.forget()
+        self.preemptor.nominations.forget()
         self.backlog.wake_all()
         self.scales.reset()
         self.scales.update()
@@ -175,7 +160,7 @@ class Scheduler:
         elif groups and groups != self._users[user].groups:
             self._users[user].groups = groups
             self._reshape()
-        self._displaced.clear()
+        self.preemptor.note_change()
         self._serial += 1
         leaf = self.tree.ensure(path)
         job = self.jobs[job_id] = Job(job_id, self._serial, leaf, self._users[user], priority, tuple(tags))
@@ -234,8 +219,7 @@ class Scheduler:
         self.withdraw(job)
         self.ledger.enter_job(job, -1, now)
         self.tree.prune(job.leaf)
-        self._starved_since.pop(job, None)
-        self._displaced.clear()
+        self.preemptor.note_removed(job)
         del self.jobs[job.id]
         job.user.jobs -= 1
         if not job.user.jobs:
@@ -258,7 +242,7 @@ class Scheduler:
     def set_priority(self, job: Job, priority: int, now: float) -> None:
         with self._out_of_backlog(job.asks, now):
             job.priority = priority
-        self._displaced.clear()
+        self.preemptor.note_change()
 
     def set_time_limit(self, ask: Ask, time_limit_s: float, now: float) -> None:
         with self._out_of_backlog([ask], now):
@@ -294,21 +278,17 @@ class Scheduler:
             job.asks.append(ask)
             self.take_terms(ask)
         if count < self.ledger.nominated.get(ask, 0) or (ask.gang and count != ask.count):
-            self.nominations.drop(lambda nomination: nomination.ask is ask)
+            self.preemptor.nominations.drop(lambda nomination: nomination.ask is ask)
         was_waiting, resized, ask.count = ask in entries, count != ask.count, count
         self.demand.update(ask)
         if was_waiting and not resized:
             return
         self.backlog.update(ask)
         if not was_waiting and ask in entries:
-            if (ask.prefer_nodes or ask.prefer_racks) and not ask.confined and self.waits_for_locality(ask):
-                ask.confined = True
-                self._serial += 1
-                heappush(self._confined, (now + self._locality_wait_s, self._serial, ask))
-            if not job.used:
-                self._starved_since.setdefault(job, now)
+            self.locality.begin(ask, now)
+            self.preemptor.note_waiting(job, now)
         elif was_waiting and not count:
-            self._note_met(ask)
+            self.preemptor.note_met(ask)
         elif ask.gang:
             self.backlog.wake_ask(ask)
             self.reserver.forget()
@@ -339,8 +319,7 @@ class Scheduler:
     def release(self, container: Container, now: float) -> None:
         """Once its whole process tree is gone. Safe to repeat."""
         if container.id in container.ask.job.containers:
-            if self.ledger.evicting.pop(container, None) is None and self._displaced:
-                self._displaced.clear()
+            self.preemptor.note_ended(container)
             self.ledger.book(container, -1, now)
             self.demand.update(container.ask)
             if container.ask.tags:
@@ -354,54 +333,20 @@ class Scheduler:
                 self._reshape()
 
     def schedule(self, now: float, budget: float = math.inf) -> list[Container]:
-        """One pass: start all that can start, or stop after `budget` tries and set `unfinished`."""
-        started: list[Container] = []
-        self._catch_up(now, started)
-        order, backlog, limits, placer, reserver = self.order, self.backlog, self.limits, self.placer, self.reserver
-        while isinstance(entry := order.first_ready(), Entry):
-            if budget <= 0:
-                self.unfinished = True
-                break
-            budget -= 1
-            ask, vacancies = entry.ask, entry.group.vacancies
-            if limit := limits.reached(ask):
-                backlog.park_at(entry, limit)
-            elif not (nodes := placer.nodes_for(ask, vacancies)):
-                reserver.block(entry, now)
-                if entry.state is State.BLOCKED and not backlog.anything_fits(None):
-                    break
-            elif order.root.blocked.first is None or (reserved := reserver.before(ask, now)) is None:
-                self._start(ask, nodes, now, started)
-            elif not (admitted := placer.nodes_for(ask, vacancies, reserved)):
-                # Each pass meets the deferred anew, so one that spent its budget on them would never get further.
-                budget += 1
-                if not reserver.defer(entry, reserved) and self.tree.spare.ready.first is None:
-                    break
-            elif not reserver.moves_to(admitted, now):
-                reserver.note_let_in(admitted, reserved)
-                self._start(ask, admitted, now, started)
-        if not self.unfinished:  # Else the budget would have a bearing on the order.
-            reserver.end_pass()
-        return started
+        """One pass: start all that can start, or stop after `budget` tries and set `passes.unfinished`."""
+        self._catch_up(now)
+        return self.passes.run(now, budget)
 
-    def preempt(self, now: float, grace_s: Callable[[Job], float]) -> Round:
-        """After a whole pass: choose victims for those who are owed room, and set it aside. The caller stops them."""
-        self.standing.forget()
-        preemption = Round(
-            self.backlog, self.ledger, self.placer, self.limits, self.reserver, self.nominations, self._displaced, now
-        )
-        preemption.run(self.policies, [queue for queue in self.tree.by_path.values() if queue.is_leaf])
-        for victim in preemption.evicted_for:
-            victim.ends_by = min(victim.ends_by, now + grace_s(victim.ask.job))
-        return preemption
+    def preempt(self, now: float, grace_s: Callable[[Job], float], most: float = math.inf) -> Round:
+        """After a whole pass: choose victims for those who are owed room, and set it aside. The caller stops them.
 
-    def waits_for_locality(self, ask: Ask) -> bool:
-        """Whether a new ask at first takes only a place that it prefers."""
-        return bool(self._locality_wait_s) and any(self.placer.preferred(ask))
+        It sets room aside for `most` tasks or gangs, and leaves any others to the next round.
+        """
+        return self.preemptor.run([queue for queue in self.tree.by_path.values() if queue.is_leaf], now, grace_s, most)
 
     def next_timer(self) -> float:
         """When a pass could start something although nothing else has changed."""
-        return min(self._confined[0][0] if self._confined else math.inf, self.ledger.calendar.next_end)
+        return min(self.locality.next_end(), self.ledger.calendar.next_end)
 
     @contextmanager
     def _out_of_backlog(self, asks: list[Ask], now: float) -> Iterator[None]:
@@ -444,9 +389,8 @@ class Scheduler:
                 container.size = container.room = container.ask.shape.size
         self.ledger.enter_job(job, 1, now)
 
-    def _catch_up(self, now: float, started: list[Container]) -> None:
-        """Before a pass: act on all that has changed since the last, and start the preemptors that can."""
-        is_a_new_pass, self.unfinished = not self.unfinished, False
+    def _catch_up(self, now: float) -> None:
+        """Before a pass: bring the backlog and the order up to date with the time, and with all that has changed."""
         calendar = self.ledger.calendar
         calendar.now = now
         if calendar.next_end <= now:
@@ -454,10 +398,7 @@ class Scheduler:
         self.settle()
         for job in self._admission.admit_due():
             self._on_admitted(job, now)
-        while self._confined and self._confined[0][0] <= now:
-            ask = heappop(self._confined)[2]
-            ask.confined = False
-            self.backlog.wake_ask(ask)
+        self.locality.end_due(now)
         if self.ledger.decayed.refresh(now):
             self.order.rekey_all(self.ledger.charged)
         self.scales.update()
@@ -466,23 +407,11 @@ class Scheduler:
         if self._demand_version != self.demand.version():
             self._demand_version = self.demand.version()
             self.backlog.wake_on(Event.MASTER_BUDGET_CHANGED)
-        if is_a_new_pass:
-            self.reserver.overtaking.update(now)
-        if self.nominations.all:
-            start = partial(self._start, now=now, started=started)
-            self.nominations.start_ready(start)
-            self.backlog.wake_for_releases()
-            self.nominations.start_elsewhere(start)
-        self.scales.note_exhausted()
-        if self.ledger.reclaims and self.index.by_card:
-            self._arrears.update()
-        self.backlog.wake_for_releases()
-        self.reserver.catch_up()
 
     def _rank_by_partition(self) -> None:
         """What a queue has in a partition where it waits for nothing has no bearing on its turn in the others."""
         partitions, waits_in = self.tree.partitions, dict[Queue, set[str]]()
-        for group in self.backlog.groups():
+        for group in self.backlog.groups.all():
             if (name := group.vacancies.shape.labels.get(PARTITION_LABEL, NO_PARTITION)) in partitions:
                 for queue in group.queues:
                     waits_in.setdefault(queue, set()).add(name)
@@ -490,48 +419,6 @@ class Scheduler:
         for queue in moved:
             queue.rank_in(sorted(waits_in[queue]), partitions)
         self.order.rekey_all(moved)
-
-    def _start(self, ask: Ask, nodes: list[Node], now: float, started: list[Container]) -> None:
-        self.reserver.overtaking.note_starting(ask, nodes)
-        if ask.gang:
-            with ask.taking(self.placer.model_on(nodes, ask)):
-                started += [self._launch(ask, node, now) for node in nodes]
-        else:
-            started.append(self._launch(ask, nodes[0], now))
-        if ask.tags:
-            self.backlog.wake_for_tags(ask, 1)
-        ask.count -= len(nodes)
-        if ask.job.wins_ties:
-            ask.job.wins_ties = 0
-            self.order.set_waiting(ask.job, True)
-        self.backlog.update(ask, has_started=True)
-        if not ask.count:
-            self._note_met(ask)
-        if ask.size.named or ask.shape.exclusive:
-            self.scales.note_exhausted()
-        if ask.shape.may_take_devices and self.ledger.reclaims:
-            self._arrears.update(ask.job.leaf)
-        self.reserver.note_started(ask, nodes)
-        if ask.shape.needs_gpus and self.index.keep_per_gpu is not None:
-            # What was kept for those GPUs may be more than the task took.
-            for node in nodes:
-                self.index.note_freed(node)
-            self.backlog.wake_for_releases()
-            self.reserver.catch_up()
-
-    def _launch(self, ask: Ask, node: Node, now: float) -> Container:
-        self._serial += 1
-        container = Container(self._id_prefix + str(self._serial), ask, node, now, assignment_on(node, ask))
-        self.ledger.book(container, 1, now)
-        if container.cards:
-            self.placer.gpu_demand.note(container.size)
-            self.reprogrammed += node.machine.load(container.assignment, ask.shape.wants)
-        return container
-
-    def _note_met(self, ask: Ask) -> None:
-        """A job that waits for nothing is starved no more, unless only its master has started."""
-        if not (ask.is_master or self.backlog.has_waiting(ask.job)):
-            self._starved_since.pop(ask.job, None)
 
     def _on_admitted(self, job: Job, now: float) -> None:
         if job.leaf not in self._active:
@@ -556,5 +443,5 @@ class Scheduler:
         self.ledger.tags.forget_nodes()
         self.placer.domains.forget()
         self.reserver.forget()
-        self._displaced.clear()
+        self.preemptor.note_change()
         self._reshaped = True

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from sys import intern
 from typing import Final
@@ -21,6 +20,7 @@ from treadle.topology.machine import CardKind
 
 NOTHING_ASSIGNED: Final = Assignment()
 NO_CARDS: Final[dict[CardKind, int]] = {}
+NOTHING: Final = Resources()
 NO_CAPS: Final[list[Cap]] = []
 
 
@@ -170,6 +170,8 @@ class Ask:
         self.reach: Reach | None = None
         self.demanded = 0
         """How many of its containers, running or wanted, are counted in its leaf's demand."""
+        self.demanded_in = NOTHING
+        """The total that they are counted in."""
 
     def take_terms(self) -> None:
         """Those of its job's queue. It must not be in the backlog, nor its containers in any account."""
@@ -184,13 +186,9 @@ class Ask:
         self.partition = self.shape.labels.get(PARTITION_LABEL, NO_PARTITION) if by_partition else NO_PARTITION
         self.caps = leaf.caps_on(self.job.user.name, self.partition, self.is_master) if leaf.has_caps else NO_CAPS
 
-    @contextmanager
-    def taking(self, model: str | None) -> Iterator[None]:
-        before, self.one_model = self.one_model, model
-        try:
-            yield
-        finally:
-            self.one_model = before
+    def taking(self, model: str | None) -> _Taking:
+        """Within a `with` block, it may get only that GPU model."""
+        return _Taking(self, model)
 
     @property
     def batch(self) -> int:
@@ -214,6 +212,17 @@ class Ask:
         if self.place_in_front or other.place_in_front:
             return 0 < self.place_in_front < (other.place_in_front or math.inf)
         return self.priority < other.priority if self.job is other.job else self.job.precedes(other.job)
+
+
+class _Taking:
+    def __init__(self, ask: Ask, model: str | None) -> None:
+        self._ask, self._model, self._before = ask, model, ask.one_model
+
+    def __enter__(self) -> None:
+        self._ask.one_model = self._model
+
+    def __exit__(self, *_: object) -> None:
+        self._ask.one_model = self._before
 
 
 class Container:

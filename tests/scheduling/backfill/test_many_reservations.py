@@ -6,6 +6,7 @@ from tests.support.clusters import bound, cluster, fill, node, queue
 from treadle.model.errors import Refused
 from treadle.model.principal import Principal
 from treadle.model.windows import Window
+from treadle.scheduling.backlog.entry import State
 
 THREE = [queue("a"), queue("b"), queue("c")]
 
@@ -183,3 +184,14 @@ def test_a_job_behind_an_endless_task_never_keeps_an_earlier_queue_out():
     sim.submit("large", "a", slots=4)
     sim.advance(1500)
     assert sum(sim.running().get(name, 0) for name in ("b1", "b2", "b3")) >= 1
+
+
+def test_a_short_job_behind_a_long_backlog_starts_without_the_others_being_tried():
+    sim = half_full(1)
+    sim.submit("whole", "b", slots=4)
+    for number in range(50):
+        sim.submit(f"long{number}", "c", time_limit_s=200 + number)
+    sim.submit("short", "c", time_limit_s=50)
+    sim.advance()
+    assert sim.running() == {"base": 1, "short": 1}
+    assert sum(entry.state is State.BLOCKED for entry in sim.scheduler.backlog.entries.values()) < 5

@@ -72,7 +72,7 @@ def test_a_new_placement_tests_no_satisfied_or_blocked_job():
     sim.end("satisfied0")
     sim.submit("new", tags=("web",), constraint="NOTIN,NODE,web")
     started = sim.scheduler.schedule(sim.now, budget=1)
-    assert ([container.ask.job.id for container in started], sim.scheduler.unfinished) == (["new"], False)
+    assert ([container.ask.job.id for container in started], sim.scheduler.passes.unfinished) == (["new"], False)
 
 
 def test_a_label_set_at_run_time_starts_the_job_that_wanted_it():
@@ -181,7 +181,7 @@ def test_a_task_goes_to_the_node_with_the_fewest_cards_to_program():
     sim.submit("job", tasks=3, fpgas=2, bitstream="aa")
     sim.advance()
     assert [attempt.node for attempt in sim.launched] == ["hot", "half", "cold"]
-    assert sim.scheduler.reprogrammed == 3
+    assert sim.scheduler.passes.reprogrammed == 3
 
 
 def test_a_blank_card_is_programmed_first_and_then_a_bitstream_that_is_idle_twice():
@@ -197,7 +197,7 @@ def test_a_card_keeps_its_bitstream_unless_a_task_took_it_without_one():
     for number, bitstream in enumerate(["aa", "AA", None, "aa"]):
         sim.submit(f"j{number}", fpgas=1, bitstream=bitstream, lasts_s=1)
         sim.advance(1)
-        counts.append(sim.scheduler.reprogrammed)
+        counts.append(sim.scheduler.passes.reprogrammed)
     assert counts == [1, 1, 1, 2]
 
 

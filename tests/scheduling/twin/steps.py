@@ -124,8 +124,10 @@ class Step:
                 return all(reservation.allows(ask, node, load) for reservation in reservations)
 
             if nodes := self.place(ask, load, allows=allows):
-                for reservation in reservations:
-                    reservation.ask.has_reserved = True
+                # Only a task that they could keep out makes the cluster work them out.
+                if any(wanted[0] in possible_nodes(world, each.ask, load) for each in reservations):
+                    for reservation in reservations:
+                        reservation.ask.has_reserved = True
                 self.contested |= {each.ask.job: None for node in nodes for each in reservations if node in each.nodes}
                 return ask, nodes
             for reservation in reservations:

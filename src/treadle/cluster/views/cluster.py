@@ -88,7 +88,7 @@ class ClusterView:
 
     def routing_notice(self, subject: str, asked: str | None, path: str) -> str | None:
         """What to tell a user whose job is not in the queue that they named."""
-        return routing_notice(self.config, subject, asked, path)
+        return routing_notice(self._state.scheduler.tree, subject, asked, path)
 
     def grace_s(self, container: str, usual_s: float, is_preempted: bool) -> float:
         """A container that no job counts any more has the usual time."""
@@ -186,7 +186,7 @@ class ClusterView:
         return index.usable.bit_count() if in_service else len(index.by_name)
 
     def cards_programmed(self) -> int:
-        return self._scheduler.reprogrammed
+        return self._scheduler.passes.reprogrammed
 
     def node(self, name: str) -> KnownNode:
         return self._state.nodes.get(name)

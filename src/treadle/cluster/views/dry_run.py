@@ -37,7 +37,7 @@ def why_it_would_wait(
         return Why("dependency", f"it would {how} at once: {progress.message}", False)
     run.held_queue, ask = state.jobs.held_queue_of(run), run.ask
     count = min(1, run.waiting.startable) * spec.parts if spec.parts > 1 else run.waiting.startable
-    job.asks, ask.count, ask.confined = [ask], count, scheduler.waits_for_locality(ask)
+    job.asks, ask.count, ask.confined = [ask], count, scheduler.locality.applies_to(ask)
     scheduler.take_terms(ask)
     counted = dict.fromkeys(jobs_counted(ask.constraint, run.id))
     if run.id in counted:

@@ -1,7 +1,7 @@
 """Where, and how soon, an ask that lacks room is likely to have it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from heapq import heapify, heappop, heappush
 
 from treadle.scheduling.backfill.reservation import Rank, Reservation
@@ -14,98 +14,120 @@ from treadle.scheduling.sparse import add_count
 from treadle.scheduling.work import Ask, Container
 
 
-class Forecast:
-    """How one node would come to have room, if its containers ended in their likeliest order."""
+class Departures:
+    """When the containers of one node will be gone. With `reclaims`, reclaimable ones go once they are unprotected."""
 
-    def __init__(self, node: Node, ask: Ask, lingering_before: float, ledger: Ledger) -> None:
-        self.node = node
-        self._ask = ask
-        self._lingering_before = lingering_before
-        self._ledger = ledger
-        self._reclaims = ledger.reclaims and not ask.job.leaf.is_reclaimable
-        self._leaving: list[Container] | None = None
-        self._gone = 0
+    def __init__(self, containers: list[Container], reclaims: bool, made_at: int) -> None:
+        self.made_at = made_at
+        self.first_end, self.last_start = math.inf, -math.inf
+        self._reclaims = reclaims
+        self._containers = containers
+        self._is_sorted = False
+        for container in containers:
+            self.first_end = min(self.first_end, self.gone_by(container))
+            self.last_start = max(self.last_start, container.started_at)
 
-    def best_case(self) -> Rank:
-        """The rank that it would have if any one container made the room."""
-        if lack(self.node, self._ask) is None:
-            return self._rank_if(-math.inf, math.inf)
-        first_end, last_start = math.inf, -math.inf
-        for container in self._containers():
-            first_end = min(first_end, self._gone_by(container))
-            last_start = max(last_start, container.started_at)
-        return self._rank_if(first_end, last_start)
-
-    def rank(self, plan: Plan) -> Rank | None:
-        mark, gone = plan.mark(), self._gone
-        in_the_way = self.make_room(plan)
-        plan.rewind(mark)
-        self._gone = gone
-        if in_the_way is None:
-            return None
-        return self._rank_if(self.start_after(in_the_way), self.oldest_endless(in_the_way))
-
-    def make_room(self, plan: Plan) -> list[Container] | None:
-        """Vacate containers until the shape fits. Returns all that are gone by then, or `None` if it never fits."""
-        if self._leaving is None:
-            self._leaving = sorted(self._containers(), key=self._likely_to_end_first)
-        while lack(self.node, self._ask) is not None:
-            if self._gone == len(self._leaving):
-                return None
-            plan.vacate(self._leaving[self._gone])
-            self._gone += 1
-        return self._leaving[: self._gone]
-
-    def start_after(self, in_the_way: list[Container]) -> float:
-        gone_by, calendar = self._gone_by(in_the_way[-1]) if in_the_way else -math.inf, self._ledger.calendar
-        return calendar.opening(self.node, self._ask, gone_by) if calendar.windows else gone_by
-
-    def oldest_endless(self, in_the_way: list[Container]) -> float:
-        """When the first of those with no time limit started."""
-        return min([c.started_at for c in in_the_way if self._gone_by(c) == math.inf], default=math.inf)
+    def in_order(self) -> list[Container]:
+        """The likeliest to end first."""
+        if not self._is_sorted:
+            self._containers.sort(key=lambda each: (self.gone_by(each), each.ask.is_master, -each.started_at))
+            self._is_sorted = True
+        return self._containers
 
     def gives_way(self, container: Container) -> bool:
         return self._reclaims and container.ask.job.leaf.is_reclaimable
 
-    def _gone_by(self, container: Container) -> float:
+    def gone_by(self, container: Container) -> float:
         return min(container.ends_by, container.protected_until()) if self.gives_way(container) else container.ends_by
 
-    def _likely_to_end_first(self, container: Container) -> tuple[float, bool, float]:
-        return self._gone_by(container), container.ask.is_master, -container.started_at
-
-    def _containers(self) -> list[Container]:
-        return [*self._ledger.containers_on[self.node].values(), *self._ledger.placeholders.get(self.node, ())]
-
-    def _rank_if(self, ends_by: float, started_at: float) -> Rank:
-        lingers = ends_by == math.inf and started_at <= self._lingering_before
-        return ends_by, lingers, self._ask.shape.size_on(self.node).part_missing_in(self.node.free), self.node.slot
+    def oldest_endless(self, containers: list[Container]) -> float:
+        """When the first of those with no time limit started."""
+        started_at = math.inf
+        for container in containers:
+            if self.gone_by(container) == math.inf:
+                started_at = min(started_at, container.started_at)
+        return started_at
 
 
-def reserve_among(nodes: int, ask: Ask, since: float, now: float, ledger: Ledger) -> Reservation | None:
-    """The nodes that have room soonest for an ask that has been blocked `since` then; `None` if they never have."""
-    reservation, plan = Reservation(ask), Plan(ledger)
-    forecasts = [Forecast(node, ask, (since + now) / 2, ledger) for node in ledger.index.nodes(nodes)]
-    return reservation if plan_gang(ask, ask.batch, _soonest_first(forecasts, reservation, since, plan), plan) else None
+class Forecasts:
+    """How nodes would come to have room, if their containers ended in their likeliest order."""
 
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._plain: dict[Node, Departures] = {}
+        self._reclaiming: dict[Node, Departures] = {}
 
-def _soonest_first(forecasts: list[Forecast], reservation: Reservation, since: float, plan: Plan) -> Iterator[Node]:
-    # A true rank takes a trial, so each node is ranked by its best case until it comes to the front.
-    heap = [(forecast.best_case(), False, forecast) for forecast in forecasts]
-    heapify(heap)
-    while heap:
-        reservation.rank, is_ranked, forecast = heappop(heap)
-        if is_ranked:
-            in_the_way, node = forecast.make_room(plan), forecast.node
-            if in_the_way is None or rejection(node, reservation.ask, plan.ledger) is not None:
+    def forget(self) -> None:
+        self._plain.clear()
+        self._reclaiming.clear()
+
+    def best_case(self, node: Node, ask: Ask, since: float, now: float) -> Rank:
+        """The rank that the node would have if any one container made the room."""
+        missing = ask.shape.size_on(node).part_missing_in(node.free)
+        if not missing and lack(node, ask) is None:
+            return -math.inf, False, missing, node.slot
+        departures = self._departures(node, ask)
+        lingers = departures.first_end == math.inf and departures.last_start <= (since + now) / 2
+        return departures.first_end, lingers, missing, node.slot
+
+    def reserve_among(self, nodes: Iterable[Node], ask: Ask, since: float, now: float) -> Reservation | None:
+        """The nodes that have room soonest for an ask that has been blocked `since` then; `None` if they never have."""
+        reservation, plan = Reservation(ask), Plan(self._ledger)
+        heap = [(self.best_case(node, ask, since, now), node) for node in nodes]
+        heapify(heap)
+        choices = self._soonest_first(heap, reservation, since, now, plan)
+        return reservation if plan_gang(ask, ask.batch, choices, plan) else None
+
+    def _soonest_first(
+        self, heap: list[tuple[Rank, Node]], reservation: Reservation, since: float, now: float, plan: Plan
+    ) -> Iterator[Node]:
+        """A true rank takes a trial, so each node is ranked by its best case until it comes to the front."""
+        ask = reservation.ask
+        gone: dict[Node, int] = {}
+        while heap:
+            node, mark = heappop(heap)[1], plan.mark()
+            departures, missing = self._departures(node, ask), ask.shape.size_on(node).part_missing_in(node.free)
+            if (in_the_way := _make_room(node, ask, departures.in_order(), gone.get(node, 0), plan)) is None:
+                plan.rewind(mark)
                 continue
-            add_count(reservation.containers_on, node, 1)
-            reservation.nodes |= node.bit
-            reservation.awaited |= {c.ask.job for c in in_the_way if c.ask.is_master and not forecast.gives_way(c)}
-            reservation.start = max(reservation.start, forecast.start_after(in_the_way))
-            if reservation.rank[:2] == (math.inf, False):
-                reservation.lingers_from = min(
-                    reservation.lingers_from, 2 * forecast.oldest_endless(in_the_way) - since
-                )
-            yield node
-        if (rank := forecast.rank(plan)) is not None:
-            heappush(heap, (rank, True, forecast))
+            start, oldest = self._start_after(in_the_way, node, ask, departures), departures.oldest_endless(in_the_way)
+            rank = start, start == math.inf and oldest <= (since + now) / 2, missing, node.slot
+            if heap and heap[0][0] < rank:
+                plan.rewind(mark)
+                heappush(heap, (rank, node))
+            elif rejection(node, ask, self._ledger) is None:
+                gone[node] = len(in_the_way)
+                add_count(reservation.containers_on, node, 1)
+                reservation.nodes |= node.bit
+                reservation.rank, reservation.start = rank, max(reservation.start, start)
+                for container in in_the_way:
+                    if container.ask.is_master and not departures.gives_way(container):
+                        reservation.awaited.add(container.ask.job)
+                if start == math.inf and not rank[1]:
+                    reservation.lingers_from = min(reservation.lingers_from, 2 * oldest - since)
+                yield node
+                heappush(heap, ((-math.inf, False, 0.0, node.slot), node))
+
+    def _start_after(self, in_the_way: list[Container], node: Node, ask: Ask, departures: Departures) -> float:
+        gone_by, calendar = departures.gone_by(in_the_way[-1]) if in_the_way else -math.inf, self._ledger.calendar
+        return calendar.opening(node, ask, gone_by) if calendar.windows else gone_by
+
+    def _departures(self, node: Node, ask: Ask) -> Departures:
+        ledger = self._ledger
+        reclaims = ledger.reclaims and not ask.job.leaf.is_reclaimable
+        known = self._reclaiming if reclaims else self._plain
+        departures = known.get(node)
+        if departures is None or departures.made_at < node.changed_at:
+            containers = [*ledger.containers_on[node].values(), *ledger.placeholders.get(node, ())]
+            departures = known[node] = Departures(containers, reclaims, ledger.index.changes)
+        return departures
+
+
+def _make_room(node: Node, ask: Ask, leaving: list[Container], gone: int, plan: Plan) -> list[Container] | None:
+    """Vacate further containers until the shape fits. Returns all that are gone by then, or `None` if it never fits."""
+    while lack(node, ask) is not None:
+        if gone == len(leaving):
+            return None
+        plan.vacate(leaving[gone])
+        gone += 1
+    return leaving[:gone]

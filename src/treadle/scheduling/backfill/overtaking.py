@@ -18,31 +18,40 @@ class Overtaking:
     def __init__(self, backlog: Backlog, ledger: Ledger) -> None:
         self._backlog = backlog
         self._ledger = ledger
-        self._reserved_by: dict[str, list[Entry]] = {}
-        """By node. Those that have since started, or reserved elsewhere, are dropped when they are next met."""
+        self._reserved_by: dict[Node, dict[Entry, None]] = {}
+        """Those that have since started or left are dropped when they are next met."""
         self._overtaken: dict[Entry, None] = {}
         self._places = 0
         self.in_front: dict[Schedulable | None, Entry] = {}
         """One for each leaf, or user of a leaf, so that no queue keeps more than one job's room out of turn."""
 
-    def note_reserved(self, entry: Entry, nodes: int) -> None:
-        """Those that it did not have before."""
-        for node in self._ledger.index.nodes(nodes):
-            self._reserved_by[node.name] = [*[each for each in self._holders(node) if each is not entry], entry]
+    def note_reserved(self, entry: Entry, nodes: list[Node]) -> None:
+        """In place of its `reserved_nodes`."""
+        before, after = set(entry.reserved_nodes), set(nodes)
+        for node in before - after:
+            self._reserved_by.get(node, {}).pop(entry, None)
+        for node in nodes:
+            if node not in before:
+                holders = self._reserved_by.setdefault(node, {})
+                holders.pop(entry, None)
+                holders[entry] = None
 
     def note_starting(self, ask: Ask, nodes: list[Node]) -> None:
-        for node in nodes if self._reserved_by else ():
-            if node.name in self._reserved_by:
+        for node in nodes if self._reserved_by else []:
+            if node in self._reserved_by:
                 for entry in self._holders(node):
-                    if (
-                        entry.ask.job.wins_ties
-                        and entry.ask.job.parent is not ask.job.parent
-                        and ask.precedes(entry.ask)
-                    ):
+                    job = entry.ask.job
+                    if job.wins_ties and job.parent is not ask.job.parent and ask.precedes(entry.ask):
                         self._overtaken[entry] = None
+
+    def drop_outdated(self) -> None:
+        for node in list(self._reserved_by):
+            self._holders(node)
 
     def update(self, now: float) -> None:
         """Between passes, so that the order is steady within one."""
+        if not (self.in_front or self._overtaken):
+            return
         for parent, entry in list(self.in_front.items()):
             if not (entry.ask.place_in_front and self._waits(entry) and self._deserves(entry, now)):
                 del self.in_front[parent]
@@ -64,7 +73,7 @@ class Overtaking:
         for sibling in (parent.ready.first, parent.blocked.first):
             if isinstance(sibling, Schedulable) and sibling.key < job.key:
                 return False
-        nodes = self._ledger.index.nodes(entry.reserved_nodes & self._ledger.index.usable)
+        nodes = [node for node in entry.reserved_nodes if node.usable]
         return has_places(entry.ask, [(node, self._room_beside_older(node, (since + now) / 2)) for node in nodes])
 
     def _room_beside_older(self, node: Node, than: float) -> Resources:
@@ -78,10 +87,7 @@ class Overtaking:
         return self._backlog.entries.get(entry.ask) is entry
 
     def _holders(self, node: Node) -> list[Entry]:
-        bit = node.bit
-        holders = [
-            each for each in self._reserved_by.pop(node.name, []) if each.reserved_nodes & bit and self._waits(each)
-        ]
+        holders = [each for each in self._reserved_by.pop(node) if node in each.reserved_nodes and self._waits(each)]
         if holders:
-            self._reserved_by[node.name] = holders
+            self._reserved_by[node] = dict.fromkeys(holders)
         return holders

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from treadle.model.resources import GPUS, MILLI, Resources
 from treadle.scheduling.nodes.node import Node
 from treadle.scheduling.placement.placer import NodeFilter
-from treadle.scheduling.work import Ask, Job, Shape
+from treadle.scheduling.work import NOTHING, Ask, Job, Shape
 
 Rank = tuple[float, bool, float, int]
 """Lower is sooner: by time limits; else where nothing lingers; else where the least is missing; else the oldest node.
@@ -46,6 +46,12 @@ class Reservation:
         own = self.ask.shape
         if own.exclusive or shape.exclusive:
             return False
+        if node.keep_per_gpu is None and not shape.size.named:
+            free, lent, count = node.free, NOTHING if gives_way else node.lent, self.containers_on[node]
+            memory, millicores = shape.size.memory, shape.size.millicores
+            if memory and memory > free.memory + lent.memory - own.size.memory * count:
+                return False
+            return not millicores or millicores <= free.millicores + lent.millicores - own.size.millicores * count
         room = node.free.plus(own.size, -self.containers_on[node])
         if not gives_way:
             room.add(node.lent)
@@ -70,8 +76,8 @@ class Reservation:
 class Reserved(NodeFilter):
     """The reservations that bind one ask."""
 
-    def __init__(self, now: float, short_task_s: float) -> None:
-        self.by_node: dict[Node, Reservation] = {}
+    def __init__(self, by_node: dict[Node, Reservation], now: float, short_task_s: float) -> None:
+        self.by_node = by_node
         self.now = now
         self.short_task_s = short_task_s
         self.gives_way_after_s = math.inf

@@ -10,24 +10,23 @@ A change to the nodes or the queues wakes every ask. Waking too early costs a te
 """
 
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from enum import StrEnum, auto
 
 from treadle.model.constraints import cardinalities
-from treadle.model.resources import MEMORY, VCORES
-from treadle.scheduling.backlog.entry import Entry, ShapeGroup, State
-from treadle.scheduling.backlog.limits import Limit, cap_reached, exceeds, queue_at_maximum
+from treadle.scheduling.backlog.entry import Entry, State
+from treadle.scheduling.backlog.limits import Limit, cap_reached, exceeds, has_limits, queue_at_maximum
+from treadle.scheduling.backlog.shape_groups import ShapeGroups
 from treadle.scheduling.nodes.index import ALL_NODES
+from treadle.scheduling.nodes.node import Node
 from treadle.scheduling.placement.feasibility import likeness
 from treadle.scheduling.placement.ledger import Ledger
 from treadle.scheduling.placement.maximums import owners_of_maximums
-from treadle.scheduling.placement.placer import NodeFilter
 from treadle.scheduling.placement.quotas import quota_owners
-from treadle.scheduling.placement.vacancies import IdleVacancies, NodesByAmount, Vacancies
 from treadle.scheduling.queues.allotments import Cap
 from treadle.scheduling.queues.order import Order
 from treadle.scheduling.queues.tree import Queue
-from treadle.scheduling.sparse import add_count, enter_member
+from treadle.scheduling.sparse import enter_member
 from treadle.scheduling.tags import Owner, owner_of, owners_of
 from treadle.scheduling.work import Ask, Job, User
 
@@ -51,22 +50,13 @@ class Backlog:
         """By leaf, its entries but for those that follow another."""
         self._turn = 0
         self._wait_lists: dict[object, dict[Entry, None]] = {}
-        self._groups: dict[object, ShapeGroup] = {}
-        self._idle = IdleVacancies(ledger.index)
+        self.groups = ShapeGroups(ledger.index)
         self._full: set[Queue] = set()
         self._relieved: dict[Job, None] = {}
         self._relieved_caps: dict[Cap, None] = {}
         self._classes: dict[object, OrderedDict[Entry, None]] = {}
         """Equivalent asks, oldest job first. Whatever stops the first stops all, so 10,000 cost what one does."""
         self._class_of: dict[Job, tuple[Entry, object]] = {}
-
-    def anything_fits(self, only: NodeFilter | None) -> bool:
-        """Whether any ready shape has room anywhere. If not, a pass can end without meeting every job."""
-        groups = self._groups.values()
-        return any(group.has_room(only) for group in groups if group.ready and group.vacancies.candidates)
-
-    def groups(self) -> Iterable[ShapeGroup]:
-        return self._groups.values()
 
     # Entering and leaving
 
@@ -87,17 +77,15 @@ class Backlog:
         elif not waits:
             self._leave(entry)
         elif has_started:
-            entry.blocked_since, entry.reserved_nodes = None, 0
+            entry.blocked_since = None
+            if entry.reserved_nodes:
+                entry.reserved_nodes = []
             if ask.place_in_front:
                 self.put_in_front(entry, 0)
         self._order.rekey(job)
 
     def _enter(self, ask: Ask) -> None:
-        if (group := self._groups.get(ask.shape.key)) is None:
-            group = self._groups[ask.shape.key] = ShapeGroup(self._idle.take(ask.shape))
-            self._seek(group, 1)
-        entry = self.entries[ask] = Entry(ask, group)
-        group.count(ask, 1)
+        entry = self.entries[ask] = Entry(ask, self.groups.join(ask))
         for queue in ask.job.branch if self._full else ():
             queue.is_full = False
         self._order.set_waiting(ask.job, True)
@@ -111,25 +99,21 @@ class Backlog:
         del self.entries[ask]
         if entry.state is not State.FOLLOWING:
             enter_member(self.contenders, job.leaf, entry, -1)
-        group.count(ask, -1)
-        if not group.time_limits:
-            self._seek(group, -1)
-            self._idle.keep(self._groups.pop(ask.shape.key).vacancies)
+            group.enter_contender(entry, -1)
+        self.groups.leave(ask, group)
         if not self.has_waiting(job):
             self._order.set_waiting(job, False)
-
-    def _seek(self, group: ShapeGroup, sign: int) -> None:
-        if group.vacancies.shape.needs_gpus:
-            add_count(self._index.sought, group.vacancies.capable, sign)
 
     def has_waiting(self, job: Job) -> bool:
         return not self.entries.keys().isdisjoint(job.asks)
 
-    def followers_of(self, entry: Entry) -> Iterator[Entry]:
-        """In their order."""
-        member, key = self._class_of.get(entry.ask.job, (None, None))
-        members = iter(self._classes[key] if member is entry else ())
-        next(members, None)
+    def followers_of(self, entry: Entry) -> Iterator[Entry] | None:
+        """In their order. `None` if it is in no class."""
+        member = self._class_of.get(entry.ask.job)
+        if member is None or member[0] is not entry:
+            return None
+        members = iter(self._classes[member[1]])
+        next(members)
         return members
 
     def put_in_front(self, entry: Entry, place: int) -> None:
@@ -175,8 +159,15 @@ class Backlog:
     def park_for_room(self, entry: Entry, allowed: int, may_reserve: bool) -> None:
         """Until room is freed on an allowed node, or a tag or a maximum changes in its favour."""
         # A gang's own tags may open more nodes to its later tasks.
-        entry.allowed = ALL_NODES if entry.ask.gang and allowed else allowed
-        awaits: list[object] = [*_helpful_tag_changes(entry.ask), *_limiting_its_nodes(entry.ask)]
+        entry.allowed = (
+            ALL_NODES if allowed and (entry.ask.gang or allowed == entry.group.vacancies.capable) else allowed
+        )
+        ask = entry.ask
+        awaits: list[object] = []
+        if ask.constraint is not None:
+            awaits += _helpful_tag_changes(ask)
+        if ask.shape.may_take_devices:
+            awaits += owners_of_maximums(ask) if ask.shape.exclusive else quota_owners(ask)
         if allowed:
             awaits += [entry.group] if may_reserve else [entry.group, Event.NOMINATION_CLOSED]
         self._move(entry, State.BLOCKED if may_reserve else State.PARKED, tuple(awaits))
@@ -190,7 +181,7 @@ class Backlog:
         if limit is Limit.QUEUE_MAX:
             queue = queue_at_maximum(entry.ask, entry.ask.batch)
             assert queue is not None
-            groups, used, maximum = self._groups.values(), queue.used, queue.maximum
+            groups, used, maximum = self.groups.all(), queue.used, queue.maximum
             shapes = [group.vacancies.shape for group in groups if queue in group.queues]
             hides_it = queue in job.branch and not entry.ask.place_in_front
             if hides_it and all(exceeds(used, shape.size, 1, maximum) for shape in shapes):
@@ -213,6 +204,9 @@ class Backlog:
 
     # Waking
 
+    def is_awaited(self, key: object) -> bool:
+        return key in self._wait_lists
+
     def waiting_for(self, key: object) -> list[Entry]:
         return list(self._wait_lists.get(key, ()))
 
@@ -231,11 +225,7 @@ class Backlog:
 
     def wake_all(self) -> None:
         """After nodes or queues have changed."""
-        self._idle = IdleVacancies(self._index)
-        for group in self._groups.values():
-            self._seek(group, -1)
-            group.vacancies = Vacancies(group.vacancies.shape, self._index)
-            self._seek(group, 1)
+        self.groups.reset()
         entries = [entry for of_leaf in self.contenders.values() for entry in of_leaf]
         self.wake(sorted(entries, key=lambda entry: entry.turn))
         for queue in list(self._full):
@@ -250,21 +240,21 @@ class Backlog:
 
     def note_relieved(self, ask: Ask) -> None:
         """Its job uses less than it did, and so do its user and its queues."""
-        self._relieved[ask.job] = None
+        if has_limits(ask):
+            self._relieved[ask.job] = None
         for cap in ask.caps:
             self._relieved_caps[cap] = None
 
     def wake_for_releases(self) -> None:
         """Once a pass, for all that was released since the last."""
-        freed, self._index.freed = self._index.freed, 0
-        if freed:
-            self._idle.note_freed(freed)
-            self._wake_for_room(freed & self._index.usable)
+        if freed := self._index.freed:
+            self._wake_for_room([node for node in freed if node.usable])
+            freed.clear()
         while self._relieved_caps:
             self.wake_on(self._relieved_caps.popitem()[0])
-        relieved, self._relieved = self._relieved, {}
-        if not (self._wait_lists or self._full):
+        if not self._relieved:
             return
+        relieved, self._relieved = self._relieved, {}
         for job in relieved:
             self.wake_on(job)
         for user in {job.user: None for job in relieved}:
@@ -273,16 +263,10 @@ class Backlog:
             self._reopen(queue)
             self._wake_under_maximum(queue)
 
-    def _wake_for_room(self, freed: int) -> None:
-        """The nodes are sorted by free memory and CPUs first, so that most shapes need test none of them."""
-        nodes = list(self._index.nodes(freed))
-        by_memory, by_cpu = NodesByAmount(nodes, MEMORY), NodesByAmount(nodes, VCORES)
-        for group in self._groups.values():
-            vacancies, size = group.vacancies, group.vacancies.shape.size
-            if opened := by_memory.at_least(size.memory) & by_cpu.at_least(size.millicores):
-                vacancies.reconsider(opened)
-                if group in self._wait_lists and vacancies.first_with_room(opened) is not None:
-                    self.wake([entry for entry in self._wait_lists[group] if entry.allowed & opened])
+    def _wake_for_room(self, freed: list[Node]) -> None:
+        for group, nodes in self.groups.note_freed(freed):
+            if (waiting := self._wait_lists.get(group)) is not None:
+                self.wake([entry for entry in waiting if entry.allowed == ALL_NODES or entry.allowed & nodes])
 
     def _wake_under_maximum(self, owner: Queue | User) -> None:
         if owner in self._wait_lists:
@@ -303,12 +287,13 @@ class Backlog:
         for key in awaits:
             self._wait_lists.setdefault(key, {})[entry] = None
         self._set_state(entry, state)
-        self._order.rekey(entry.ask.job)
+        self._order.refile(entry.ask.job)
 
     def _set_state(self, entry: Entry, state: State) -> None:
         ask = entry.ask
         if entry.state is State.FOLLOWING:
             self.contenders.setdefault(ask.job.leaf, {})[entry] = None
+            entry.group.enter_contender(entry, 1)
         self._turn += 1
         entry.state, entry.turn = state, self._turn
         holder = self._order.front if ask.place_in_front else ask.job
@@ -316,6 +301,7 @@ class Backlog:
             entry.group.ready += 1
             holder.ready.put(entry, ask.place_in_front or ask.priority, 0.0, self._turn)
         elif state is State.BLOCKED:
+            self.groups.count_blocked(entry.group, 1)
             holder.blocked.put(entry, ask.place_in_front or ask.priority, 0.0, self._turn)
         if ask.place_in_front:
             self._order.rekey(holder)
@@ -329,18 +315,16 @@ class Backlog:
             entry.group.ready -= 1
             entry.ask.job.ready.discard(entry)
         else:
+            if entry.state is State.BLOCKED:
+                self.groups.count_blocked(entry.group, -1)
             entry.ask.job.blocked.discard(entry)
             for key in entry.awaits:
                 enter_member(self._wait_lists, key, entry, -1)
 
 
-def _limiting_its_nodes(ask: Ask) -> Sequence[object]:
-    return owners_of_maximums(ask) if ask.shape.exclusive else quota_owners(ask)
-
-
 def _helpful_tag_changes(ask: Ask) -> set[TagChange]:
     changes = set()
-    for test in cardinalities(ask.constraint) if ask.constraint is not None else ():
+    for test in cardinalities(ask.constraint):
         owner = owner_of(test.namespace, ask.job.id)
         # A gang is placed greedily, so a change in either direction may lead it to a placement.
         if test.at_least or ask.gang:

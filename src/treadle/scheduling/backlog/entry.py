@@ -1,13 +1,17 @@
 """What the backlog knows of one waiting ask, and of all the waiting asks of one shape."""
 
+from __future__ import annotations
+
+from bisect import bisect_left, insort
 from enum import Enum, auto
 
 from treadle.scheduling.nodes.index import ALL_NODES
+from treadle.scheduling.nodes.node import Node
 from treadle.scheduling.placement.placer import NodeFilter
 from treadle.scheduling.placement.vacancies import Vacancies
 from treadle.scheduling.queues.schedulable import Contender
 from treadle.scheduling.queues.tree import Queue
-from treadle.scheduling.sparse import add_count
+from treadle.scheduling.sparse import add_count, enter_member
 from treadle.scheduling.work import Ask
 
 
@@ -26,25 +30,36 @@ class ShapeGroup:
     def __init__(self, vacancies: Vacancies) -> None:
         self.vacancies = vacancies
         self.ready = 0
-        self.time_limits: dict[float, int] = {}
-        """How many of its asks have each."""
+        self.blocked = 0
+        self.by_time_limit: dict[float, dict[Entry, None]] = {}
+        """Its entries, but for those that follow another."""
+        self.time_limits: list[float] = []
+        """Those keys, shortest first."""
         self.queues: dict[Queue, int] = {}
         """How many of its asks wait below each."""
 
     def count(self, ask: Ask, step: int) -> None:
-        add_count(self.time_limits, ask.time_limit_s, step)
         for queue in ask.job.leaf.lineage:
             add_count(self.queues, queue, step)
         for name in ask.shape.size.named:
             for node in ask.job.branch:
                 add_count(node.wanted, name, step)
 
-    def has_room(self, only: NodeFilter | None) -> bool:
-        vacancies = self.vacancies
-        if only is None:
-            return vacancies.first_with_room(ALL_NODES) is not None
-        shortest_s, shape = min(self.time_limits), vacancies.shape
-        return any(only.admits(node, shape, shortest_s) for node in vacancies.with_room(ALL_NODES))
+    def enter_contender(self, entry: Entry, sign: int) -> None:
+        limit_s = entry.ask.time_limit_s
+        if limit_s not in self.by_time_limit:
+            insort(self.time_limits, limit_s)
+        enter_member(self.by_time_limit, limit_s, entry, sign)
+        if limit_s not in self.by_time_limit:
+            del self.time_limits[bisect_left(self.time_limits, limit_s)]
+
+    def has_room(self, only: NodeFilter | None, time_limit_s: float) -> bool:
+        vacancies, position = self.vacancies, 0
+        while (node := vacancies.nth_with_room(position)) is not None:
+            if only is None or only.admits(node, vacancies.shape, time_limit_s):
+                return True
+            position += 1
+        return False
 
 
 class Entry(Contender):
@@ -61,4 +76,4 @@ class Entry(Contender):
 
         # Since it last started a container.
         self.blocked_since: float | None = None
-        self.reserved_nodes = 0
+        self.reserved_nodes: list[Node] = []

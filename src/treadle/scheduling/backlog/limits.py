@@ -57,6 +57,12 @@ class Limits:
         return part_of(share.amounts(), part)
 
 
+def has_limits(ask: Ask) -> bool:
+    """Whether what runs elsewhere could keep it back."""
+    leaf, user = ask.job.leaf, ask.job.user
+    return bool(leaf.has_limits or leaf.model_capped or ask.is_master or user.maximum or user.model_maximum)
+
+
 def queue_at_maximum(ask: Ask, count: int) -> Queue | None:
     """The nearest queue that `count` more containers would take over its maximum."""
     for queue in ask.job.leaf.capped:

@@ -194,7 +194,9 @@ class Deadlocks:
     def _may_preempt(self, ask: Ask, blockers: Blockers) -> bool:
         """Whether it may yet preempt, and some blocker can be spared. A timeout that ran out found no victim."""
         job = ask.job
-        policies = tuple(policy for policy in self._scheduler.policies if policy.is_timing(job, self._outlook.now))
+        policies = tuple(
+            policy for policy in self._scheduler.preemptor.policies if policy.is_owed(job, self._outlook.now)
+        )
         if (key := (blockers, job.parent, job.priority, ask.reach, policies)) not in self._can_spare:
             self._can_spare[key] = any(policy.may_evict(victim, ask) for policy in policies for victim in blockers.asks)
         return self._can_spare[key]

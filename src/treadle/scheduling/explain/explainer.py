@@ -105,7 +105,7 @@ class Explainer:
         """If it could evict a holder's task, but for `protected_for`."""
         scheduler, now = self._scheduler, self._now
         jobs = [job for holder in why.holders if (job := scheduler.jobs[holder.job]).leaf.settings.protected_for_s]
-        policies = [policy for policy in scheduler.policies if policy.is_owed(ask.job, now)] if jobs else []
+        policies = [policy for policy in scheduler.preemptor.policies if policy.is_owed(ask.job)] if jobs else []
         tasks = (c for job in jobs for c in job.containers.values() if c.protected_until() > now)
         takeable = (c for c in tasks if any(policy.may_evict(c.ask, ask) for policy in policies))
         if (first := min(takeable, key=Container.protected_until, default=None)) is None:

@@ -4,7 +4,7 @@ The sets only narrow a search. They may hold a node too many, never one too few,
 """
 
 from collections import deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Final, TypeVar
 
 from treadle.model.constraints import Scope
@@ -29,11 +29,15 @@ class NodeIndex:
         self.all = 0
         self.usable = 0
         self.leaving: set[Node] = set()
-        self.freed = 0
+        self.freed: dict[Node, None] = {}
         """Nodes that have freed room since the last pass."""
-        self.improved = 0
-        """The same, since the reservations last heard of it."""
+        self.changes = 0
+        """It dates what is worked out from nodes, so that a change need not look for all that it outdates."""
+        self.improved_at = 0
+        """The latest of any node."""
         self.recently_freed: deque[Node] = deque(maxlen=16)
+        self.layout = 0
+        """Rises when a node joins or leaves, or is described otherwise than it was."""
         self.by_label: dict[tuple[str, str], int] = {}
         self.by_rack: dict[str, int] = {}
         self.by_dedication: dict[str, int] = {}
@@ -55,9 +59,11 @@ class NodeIndex:
         node = self.by_name[spec.name] = self._slots[slot] = Node(spec, slot, self.keep_per_gpu)
         self._file(node, 1)
         self.usable |= node.bit
+        self.layout += 1
         return node
 
     def describe(self, node: Node, spec: NodeSpec) -> None:
+        self.layout += spec != node.spec
         self._file(node, -1)
         node.describe(spec)
         self._file(node, 1)
@@ -65,6 +71,7 @@ class NodeIndex:
     def remove(self, node: Node) -> None:
         self._file(node, -1)
         self.set_usable(node, False)
+        self.layout += 1
         self.leaving.discard(node)
         del self.by_name[node.name], self._slots[node.slot]
         self._spare_slots.append(node.slot)
@@ -79,10 +86,16 @@ class NodeIndex:
         node.read_cards()
         self._toggle_cards(node)
 
+    def note_changed(self, node: Node) -> None:
+        node.changed_at = self.changes = self.changes + 1
+
+    def note_improved(self, node: Node) -> None:
+        self.note_changed(node)
+        node.improved_at = self.improved_at = self.changes
+
     def note_freed(self, node: Node) -> None:
-        bit = node.bit
-        self.freed |= bit
-        self.improved |= bit
+        self.note_improved(node)
+        self.freed[node] = None
         self.recently_freed.append(node)
 
     def nodes(self, bits: int) -> Iterator[Node]:
@@ -135,14 +148,17 @@ class NodeIndex:
             by_size[size] = by_size.get(size, 0) | alike
         return [by_size[size] for size in sorted(by_size)]
 
-    def find_peers(self) -> int:
-        """Give the nodes that no task can tell apart one `peer_slot`. Returns how many such groups there are."""
+    def find_peers(self) -> tuple[int, list[Node]]:
+        """Give the nodes that no task can tell apart one `peer_slot`. Returns how many such groups, and who moved."""
         first: dict[object, int] = {}
+        moved: list[Node] = []
         for kind, (_, alike) in enumerate(self.kinds.values()):
             for node in self.nodes(alike):
                 traits = kind, frozenset(node.labels.items()), node.dedicated, node.only_user
-                node.peer_slot = first.setdefault(traits, node.slot)
-        return len(first)
+                if (slot := first.setdefault(traits, node.slot)) != node.peer_slot:
+                    node.peer_slot = slot
+                    moved.append(node)
+        return len(first), moved
 
     def _file(self, node: Node, sign: int) -> None:
         """Enter it in every set (+1), or take it out (-1)."""
@@ -168,6 +184,17 @@ class NodeIndex:
         _flip(self.by_free_devices, node.free_devices, node.bit)
         for bitstream in node.free_bitstreams:
             _flip(self.by_free_bitstream, bitstream, node.bit)
+
+
+def has(bits: int, node: Node) -> bool:
+    return bits == ALL_NODES or bool(bits >> node.slot & 1)
+
+
+def bits_of(nodes: Iterable[Node]) -> int:
+    bits = 0
+    for node in nodes:
+        bits |= node.bit
+    return bits
 
 
 def above(node: Node, bits: int) -> int:

@@ -25,6 +25,10 @@ class Node:
         self.free = self.capacity.copy()
         self.lent = Resources()
         """What the tasks use that give way to any other work."""
+        self.changed_at = 0
+        """By the index's count of changes: when a container last started or ended here."""
+        self.improved_at = 0
+        """The same: when it last freed room, or came to have room sooner."""
         self.read_cards()
 
     @property

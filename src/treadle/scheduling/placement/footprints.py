@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from treadle.model.resources import Resources
+from treadle.scheduling.nodes.index import has
 from treadle.scheduling.queues.schedulable import Schedulable
 from treadle.scheduling.work import Container, Job, Reach
 from treadle.topology.machine import CardKind
@@ -44,6 +45,10 @@ class Footprints:
                 if not by_slot:
                     del self._of[owner]
 
+    def runs_in(self, reach: Reach, owner: Schedulable) -> bool:
+        """Where footprints are not kept, it may."""
+        return not self.are_kept or any(reach.nodes >> slot & 1 for slot in self._of.get(owner, {}))
+
     def used_in(self, reach: Reach, owner: Schedulable) -> Resources:
         """Of a leaf, or of what lies below one."""
         if reach.is_everything or not self.are_kept:
@@ -58,7 +63,7 @@ class Footprints:
 def held_in(reach: Reach, containers: Iterable[Container]) -> Resources:
     total = Resources()
     for container in containers:
-        if reach.nodes & container.node.bit:
+        if has(reach.nodes, container.node):
             _add(total, container.size, container.cards, reach)
     return total
 

@@ -34,6 +34,9 @@ class Ledger:
         self.decayed = DecayedUsages()
         self.charged: dict[Job, list[DecayedUsage]] = {}
         """The jobs whose containers count in any decayed usage."""
+        self.trials = 0
+        self.last_trial_in: dict[Queue, int] = {}
+        """The latest change to a leaf's usage that a plan has not undone. While it is the same, so is that usage."""
 
         # Room that is set aside for asks that have preempted, until their victims have ended.
         self.evicting: dict[Container, int] = {}
@@ -105,6 +108,15 @@ class Ledger:
             for cap in container.ask.caps:
                 cap.enter(container.size, container.ask.is_master, 1)
 
+    def regroup_footprints(self) -> None:
+        """After the layout of the nodes has changed. To count every container again is slow, and seldom needed."""
+        if self.reclaims:
+            groups, moved = self.index.find_peers()
+            nodes_differ = groups > 1 or len(self.index.by_card) > 1
+            is_misfiled = any(self.containers_on[node] or node in self.placeholders for node in moved)
+            if is_misfiled or nodes_differ != self.footprints.are_kept:
+                self.footprints.reset(nodes_differ, self.booked())
+
     def gives_way(self, job: Job) -> bool:
         return self.reclaims and job.leaf.is_reclaimable
 
@@ -117,6 +129,7 @@ class Ledger:
         """For a container that really starts or ends. A trial calls only `enter`."""
         job, on_node = container.ask.job, self.containers_on[container.node]
         self.enter(container, sign)
+        self.index.note_changed(container.node)
         container.ask.running += sign
         if sign > 0:
             on_node[container.id] = job.containers[container.id] = container

@@ -46,7 +46,7 @@ class NodeFilter:
 class Placer:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._index = ledger.index
+        self.index = ledger.index
         self.gpu_demand = GpuDemand()
         self.domains = Domains(ledger.index)
 
@@ -56,13 +56,13 @@ class Placer:
         Without the backlog's `vacancies` for its shape, the search begins afresh.
         """
         if vacancies is None:
-            vacancies = Vacancies(ask.shape, self._index)
+            vacancies = Vacancies(ask.shape, self.index)
         if not ask.gang:
             node = self._best(ask, vacancies, ALL_NODES, only)
             return [] if node is None else [node]
         if not has_places(ask, map(_with_its_room, vacancies.with_room(ALL_NODES))):
             return []
-        placements, sought = [], self._index.sought_within(vacancies.capable) if ask.shape.needs_gpus else 0
+        placements, sought = [], self.index.sought_within(vacancies.capable) if ask.shape.needs_gpus else 0
         for domain in self.domains.of(ask):
             with ask.taking(domain.model):
                 if nodes := self._gang_in(domain.nodes, ask, vacancies, only):
@@ -81,30 +81,32 @@ class Placer:
                     return domain.model
         return None
 
-    def allowed(self, ask: Ask) -> int:
+    def allowed(self, ask: Ask, vacancies: Vacancies | None = None) -> int:
         """The nodes that may take it once room is freed."""
-        return capable_of(ask.shape, self._index) & self.permitted(ask)
+        capable = capable_of(ask.shape, self.index) if vacancies is None else vacancies.capable
+        permitted = self.permitted(ask)
+        return capable if permitted == ALL_NODES else capable & permitted
 
     def permitted(self, ask: Ask) -> int:
         """The nodes that its user, constraint, maximums, windows and wishes may allow, room aside."""
         bits = ALL_NODES if ask.constraint is None else self._may_satisfy(ask.constraint, ask.job.id)
-        if self._index.private:
-            bits &= self._index.open_to(ask.job.user.name)
+        if self.index.private:
+            bits &= self.index.open_to(ask.job.user.name)
         if ask.avoid_nodes or ask.on_nodes:
-            bits &= names_allow(ask, self._index)
+            bits &= names_allow(ask, self.index)
         if self._ledger.calendar.windows:
             bits &= ~self._ledger.calendar.closed_to(ask)
         if ask.shape.needs_gpus and quota_owners(ask):
-            bits &= within_quota(ask, self._index)
+            bits &= within_quota(ask, self.index)
         if ask.shape.exclusive:
-            bits &= within_maximums(ask, self._index)
+            bits &= within_maximums(ask, self.index)
         if ask.confined:
             on_nodes, on_racks = self.preferred(ask)
             bits &= on_nodes | on_racks
         return bits
 
     def preferred(self, ask: Ask) -> tuple[int, int]:
-        nodes_in = self._index.nodes_in
+        nodes_in = self.index.nodes_in
         return sum(nodes_in("node", n) for n in ask.prefer_nodes), sum(nodes_in("rack", r) for r in ask.prefer_racks)
 
     def _gang_in(self, domain: int, ask: Ask, vacancies: Vacancies, only: NodeFilter | None) -> list[Node]:
@@ -124,7 +126,7 @@ class Placer:
         """How many of the gang's tasks each node would take, in the order in which single tasks try them."""
         shape, places, total = ask.shape, dict[Node, int](), 0
         bits = domain & self.permitted(ask)
-        programmed = bits & self._index.by_free_bitstream.get(shape.wants.bitstream_sha256 or "", 0)
+        programmed = bits & self.index.by_free_bitstream.get(shape.wants.bitstream_sha256 or "", 0)
         for nodes in [
             *self._fullest_first(ask, vacancies, programmed),
             *self._fullest_first(ask, vacancies, bits ^ programmed),
@@ -162,13 +164,13 @@ class Placer:
 
     def _best(self, ask: Ask, vacancies: Vacancies, bits: int, only: NodeFilter | None) -> Node | None:
         is_restricted = ask.constraint or ask.avoid_nodes or ask.on_nodes or ask.confined or ask.shape.may_take_devices
-        if is_restricted or self._index.private or self._ledger.calendar.windows:
+        if (is_restricted or self.index.private or self._ledger.calendar.windows) and not vacancies.are_few():
             bits &= self.permitted(ask)
         if ask.prefer_nodes or ask.prefer_racks:
             for preferred in self.preferred(ask):
                 if node := self._by_cards(ask, vacancies, bits & preferred, only):
                     return node
-        sought = self._index.sought_within(vacancies.capable) if ask.shape.needs_gpus else 0
+        sought = self.index.sought_within(vacancies.capable) if ask.shape.needs_gpus else 0
         unsought = self._by_cards(ask, vacancies, bits & ~sought, only) if sought else None
         return unsought or self._by_cards(ask, vacancies, bits, only)
 
@@ -180,7 +182,7 @@ class Placer:
             return None
         if ask.shape.wants.bitstream_sha256 is not None:
             return self._by_bitstream(ask, vacancies, bits, only)
-        by_free_devices = self._index.by_free_devices
+        by_free_devices = self.index.by_free_devices
         if len(by_free_devices) == 1 and 0 in by_free_devices:
             return self._first(ask, vacancies, bits, only)
         return self._least_stranding(ask, vacancies, bits, only)
@@ -201,9 +203,9 @@ class Placer:
     def _fullest_first(self, ask: Ask, vacancies: Vacancies, bits: int) -> Iterator[int]:
         """The sets of nodes with equally many devices free, and enough for the ask. Whole nodes go by their size."""
         if ask.shape.exclusive:
-            yield from [bits & alike for alike in self._index.smallest_first() if bits & alike]
+            yield from [bits & alike for alike in self.index.smallest_first() if bits & alike]
             return
-        size, by_free_devices = ask.shape.size, self._index.by_free_devices
+        size, by_free_devices = ask.shape.size, self.index.by_free_devices
         wanted = size.get(GPUS) + MILLI * size.get(FPGAS)
         bits &= vacancies.candidates
         for free in sorted(by_free_devices) if bits else ():
@@ -211,7 +213,7 @@ class Placer:
                 yield nodes
 
     def _by_bitstream(self, ask: Ask, vacancies: Vacancies, bits: int, only: NodeFilter | None) -> Node | None:
-        index, shape = self._index, ask.shape
+        index, shape = self.index, ask.shape
         programmed = index.by_free_bitstream.get(shape.wants.bitstream_sha256 or "", 0)
         ranked = [
             (node.machine.cards_to_program(shape.size, shape.wants), node.machine.free_devices(), node.slot, node)
@@ -232,8 +234,10 @@ class Placer:
         return None
 
     def _first(self, ask: Ask, vacancies: Vacancies, among: int, only: NodeFilter | None) -> Node | None:
-        node = vacancies.first if among == ALL_NODES else None
-        if node is not None and self._takes(node, ask, only):
+        if among == ALL_NODES:
+            position = 0
+            while (node := vacancies.nth_with_room(position)) is not None and not self._takes(node, ask, only):
+                position += 1
             return node
         while (node := vacancies.first_with_room(among)) is not None:
             if self._takes(node, ask, only):
@@ -247,7 +251,7 @@ class Placer:
 
     def _may_satisfy(self, constraint: Constraint, job_id: str) -> int:
         if isinstance(constraint, LabelTest):
-            return labels_allow(constraint, self._index)
+            return labels_allow(constraint, self.index)
         if isinstance(constraint, Cardinality):
             owner, scope, tag = owner_of(constraint.namespace, job_id), constraint.scope, constraint.tag
             bits = self._ledger.tags.nodes_with(owner, scope, tag, constraint.at_least)

@@ -44,14 +44,14 @@ class Plan:
 
     def place(self, ask: Ask, node: Node) -> None:
         trial = Container(f"trial-{id(self)}-{self.mark()}", ask, node, 0.0, assignment_on(node, ask))
-        self._try(self.ledger.enter, trial, 1)
+        self._enter(trial, 1)
 
     def place_anyway(self, ask: Ask, node: Node) -> None:
         """For room that was found earlier. If its cards or NUMA nodes have since gone, only amounts are booked."""
         if lack(node, ask) is None:
             self.place(ask, node)
         else:
-            self._try(self.ledger.enter, Container.placeholder(ask, node), 1)
+            self._enter(Container.placeholder(ask, node), 1)
 
     def withhold(self, node: Node, room: Resources) -> None:
         node.free.add(room, -1)
@@ -59,17 +59,29 @@ class Plan:
 
     def evict(self, containers: Iterable[Container]) -> None:
         for container in containers:
-            self._try(self.ledger.enter, container, -1)
+            self._enter(container, -1)
 
     def vacate(self, container: Container) -> None:
         """Free its room, and leave its tags and its queue's usage."""
-        self._try(self.ledger.enter_room, container, -1)
+        self.ledger.enter_room(container, -1)
+        self._undo.append(lambda: self.ledger.enter_room(container, 1))
 
     def count_tag(self, container: Container, tag: str) -> None:
         """Count the container as if it had the tag too."""
         self.ledger.enter_tags(container, (tag,), 1)
         self._undo.append(partial(self.ledger.enter_tags, container, (tag,), -1))
 
-    def _try(self, enter: Callable[[Container, int], None], container: Container, sign: int) -> None:
-        enter(container, sign)
-        self._undo.append(partial(enter, container, -sign))
+    def _enter(self, container: Container, sign: int) -> None:
+        ledger, leaf = self.ledger, container.ask.job.leaf
+        before = ledger.last_trial_in.get(leaf, 0)
+        ledger.last_trial_in[leaf] = ledger.trials = ledger.trials + 1
+        ledger.enter(container, sign)
+
+        def undo() -> None:
+            ledger.enter(container, -sign)
+            if before:
+                ledger.last_trial_in[leaf] = before
+            else:
+                del ledger.last_trial_in[leaf]
+
+        self._undo.append(undo)

@@ -5,9 +5,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import takewhile
 
+from treadle.model.resources import Resources
 from treadle.scheduling.backlog.backlog import Backlog, Event
 from treadle.scheduling.backlog.entry import Entry
-from treadle.scheduling.backlog.limits import Limits, owner_at_maximum
+from treadle.scheduling.backlog.limits import Limits, has_limits, owner_at_maximum
 from treadle.scheduling.nodes.node import Node
 from treadle.scheduling.placement.feasibility import rejection, shunned
 from treadle.scheduling.placement.gangs import plan_gang
@@ -31,6 +32,8 @@ class Nomination:
     fenced: list[Node]
     last_eviction: int
     """Its plan assumed that every eviction up to this number has ended."""
+    lacked_room_at: int = -1
+    """By the index's count of changes: when its nodes were last found too full for it."""
 
 
 @dataclass
@@ -42,6 +45,7 @@ class Nominations:
     _limits: Limits
     _evictions: int = 0
     all: dict[Nomination, None] = field(default_factory=dict)
+    _fencing_with: dict[Container, Nomination] = field(default_factory=dict)
 
     def add(self, ask: Ask, nodes: list[Node], model: str | None, victims: list[Container]) -> Nomination:
         """Only inside `unbooked`, which books it when it ends."""
@@ -51,6 +55,7 @@ class Nominations:
         placeholders = [Container.placeholder(ask, node) for node in nodes]
         nomination = Nomination(ask, nodes, model, placeholders, self._to_fence(ask, nodes), self._evictions)
         self.all[nomination] = None
+        self._fencing_with[placeholders[0]] = nomination
         add_count(self._ledger.nominated, ask, len(nodes))
         self._backlog.update(ask)
         return nomination
@@ -71,10 +76,11 @@ class Nominations:
 
     def start_ready(self, start: Callable[[Ask, list[Node]], None]) -> None:
         """Start each preemptor whose room is free, oldest first. Drop one that cannot start with its victims gone."""
-        nominations = list(self.all)
+        first_unfinished = next(iter(self._ledger.evicting.values()), self._evictions + 1)
+        due = [each for each in self.all if each.last_eviction < first_unfinished or self._may_have_room(each)]
+        nominations = self._with_those_in_their_way(due)
         for nomination in nominations:
             self._book(nomination, -1)
-        first_unfinished = next(iter(self._ledger.evicting.values()), self._evictions + 1)
         for nomination in nominations:
             ask = nomination.ask
             with ask.taking(nomination.model):
@@ -94,6 +100,9 @@ class Nominations:
             ask = nomination.ask
             if ask in stuck:
                 continue
+            if not (ask.gang or self._may_have_room(nomination) or self._backlog.groups.has_room(ask.shape)):
+                stuck.add(ask)
+                continue
             self._book(nomination, -1)
             if nodes := self._nodes_if_first(ask):
                 self._close(nomination)
@@ -102,6 +111,30 @@ class Nominations:
                 stuck.add(ask)
                 self._book(nomination, 1)
                 self._order.rekey(ask.job)
+
+    def forget(self) -> None:
+        """After the nodes or the queues have changed."""
+        for nomination in self.all:
+            nomination.lacked_room_at = -1
+
+    def _may_have_room(self, nomination: Nomination) -> bool:
+        """By amounts alone, and as if no room were set aside on its nodes."""
+        if all(node.improved_at <= nomination.lacked_room_at for node in nomination.nodes):
+            return False
+        for node in nomination.nodes:
+            room = node.free.plus(Resources.total(each.room for each in self._ledger.placeholders[node]))
+            if not nomination.ask.shape.size_on(node).fits_in(room):
+                nomination.lacked_room_at = self._ledger.index.changes
+                return False
+        return True
+
+    def _with_those_in_their_way(self, due: list[Nomination]) -> list[Nomination]:
+        """Oldest first. One that is judged must not count the later ones on its nodes, or under its limits."""
+        if any(has_limits(nomination.ask) for nomination in due):
+            return list(self.all)
+        fences = self._ledger.fences
+        near = {self._fencing_with[fence] for nomination in due for node in nomination.nodes for fence in fences[node]}
+        return [nomination for nomination in self.all if nomination in near] if near else []
 
     def _nodes_if_first(self, ask: Ask) -> list[Node]:
         order, backlog = self._order, self._backlog
@@ -131,7 +164,7 @@ class Nominations:
             enter_member(ledger.fences, node, nomination.placeholders[0], sign)
 
     def _close(self, nomination: Nomination) -> None:
-        del self.all[nomination]
+        del self.all[nomination], self._fencing_with[nomination.placeholders[0]]
         for node in nomination.fenced:
             self._ledger.index.note_freed(node)
         self._backlog.note_relieved(nomination.ask)

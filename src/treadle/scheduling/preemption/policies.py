@@ -3,10 +3,12 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from typing import ClassVar
 
 from treadle.model.resources import Resources
+from treadle.scheduling.backlog.backlog import Backlog
 from treadle.scheduling.backlog.entry import Entry
+from treadle.scheduling.placement.ledger import Ledger
 from treadle.scheduling.preemption.policy import Parties, PreemptionPolicy, in_order
 from treadle.scheduling.preemption.standing import Standing
 from treadle.scheduling.preemption.starvation import Clock, Starvation
@@ -22,9 +24,9 @@ Lack = tuple[str, str]
 class Reclaim(PreemptionPolicy):
     """Any work takes, at once, from the reclaimable queues."""
 
-    reason = "since its own queue is reclaimable"
-    lifts_user_max = True
-    waits_its_turn = True
+    reason: ClassVar[str] = "since its own queue is reclaimable"
+    lifts_user_max: ClassVar[bool] = True
+    waits_its_turn: ClassVar[bool] = True
 
     def claims(self, leaves: list[Queue], clock: Clock) -> Iterator[Parties]:
         if any(leaf.is_reclaimable for leaf in self._ledger.running):
@@ -33,22 +35,23 @@ class Reclaim(PreemptionPolicy):
     def owed(self, leaf: Queue, clock: Clock) -> list[Entry]:
         return in_order(self._backlog.contenders.get(leaf, ()))
 
-    def is_timing(self, job: Job, now: float) -> bool:
+    def is_owed(self, job: Job, due_from: float = -math.inf) -> bool:
         return self._ledger.reclaims
 
     def may_take(self, victim: Ask, ask: Ask) -> bool:
         return False
 
 
-@dataclass(eq=False)
 class BetweenLeaves(PreemptionPolicy):
     """A leaf that has been below its minimum or its share for too long takes from leaves that keep theirs."""
 
-    reason = "which was below its share"
+    reason: ClassVar[str] = "which was below its share"
 
-    _below_minimum: Starvation = field(default_factory=Starvation)
-    _below_share: Starvation = field(default_factory=Starvation)
-    _due_for: dict[Queue, tuple[list[Lack], list[Reach]]] = field(default_factory=dict)
+    def __init__(self, standing: Standing, backlog: Backlog, ledger: Ledger) -> None:
+        super().__init__(standing, backlog, ledger)
+        self._below_minimum = Starvation()
+        self._below_share = Starvation()
+        self._due_for: dict[Queue, tuple[list[Lack], list[Reach]]] = {}
 
     def claims(self, leaves: list[Queue], clock: Clock) -> Iterator[Parties]:
         # Nominated work still waits, so that a master's tasks inherit the time for which it was starved.
@@ -67,13 +70,10 @@ class BetweenLeaves(PreemptionPolicy):
         entries = self._backlog.contenders.get(leaf, ()) if resources or reaches else ()
         return in_order(entry for entry in entries if _is_for(entry.ask, resources, reaches))
 
-    def is_timing(self, job: Job, now: float) -> bool:
-        for_minimum = self._below_minimum.is_timing(job.leaf, job.leaf.settings.min_share_timeout_s, now)
-        return for_minimum or self._below_share.is_timing(job.leaf, job.leaf.settings.fair_share_timeout_s, now)
-
-    def is_owed(self, job: Job, now: float) -> bool:
-        for_minimum = job.leaf in self._below_minimum and job.leaf.settings.min_share_timeout_s is not None
-        return for_minimum or job.leaf in self._below_share
+    def is_owed(self, job: Job, due_from: float = -math.inf) -> bool:
+        leaf, settings = job.leaf, job.leaf.settings
+        for_minimum = self._below_minimum.runs_out_from(leaf, settings.min_share_timeout_s, due_from)
+        return for_minimum or self._below_share.runs_out_from(leaf, settings.fair_share_timeout_s, due_from)
 
     def may_take(self, victim: Ask, ask: Ask) -> bool:
         leaf, size, standing = victim.job.leaf, victim.size, self._standing
@@ -126,16 +126,18 @@ class BetweenLeaves(PreemptionPolicy):
     def _waits_for(self, leaf: Queue, resources: list[Lack], reaches: list[Reach]) -> bool:
         if not (resources or reaches):
             return False
-        waiting = (entry.ask for entry in self._backlog.contenders.get(leaf, ()))
-        nominated = (ask for ask in self._ledger.nominated if ask.job.leaf is leaf)
-        return any(_is_for(ask, resources, reaches) for asks in (waiting, nominated) for ask in asks)
+        waiting = self._backlog.contenders.get(leaf, ())
+        return any(_is_for(entry.ask, resources, reaches) for entry in waiting) or any(
+            ask.job.leaf is leaf and _is_for(ask, resources, reaches) for ask in self._ledger.nominated
+        )
 
 
-@dataclass(eq=False)
 class WithinLeaf(PreemptionPolicy):
     """A user or job that has been below its equal part for too long takes from siblings that keep theirs."""
 
-    starvation: Starvation = field(default_factory=Starvation)
+    def __init__(self, standing: Standing, backlog: Backlog, ledger: Ledger) -> None:
+        super().__init__(standing, backlog, ledger)
+        self.starvation = Starvation()
 
     @abstractmethod
     def applies_to(self, leaf: Queue) -> bool: ...
@@ -169,12 +171,9 @@ class WithinLeaf(PreemptionPolicy):
         ]
         return in_order(due) if due and (self._ledger.evicting or self._has_victims(leaf)) else []
 
-    def is_timing(self, job: Job, now: float) -> bool:
-        return self.starvation.is_timing(self.beneficiary(job), job.leaf.settings.fair_share_timeout_s, now)
-
-    def is_owed(self, job: Job, now: float) -> bool:
-        has_timeout = self._ledger.reclaims and job.leaf.settings.fair_share_timeout_s is not None
-        return has_timeout and self.applies_to(job.leaf) and self.beneficiary(job) in self.starvation
+    def is_owed(self, job: Job, due_from: float = -math.inf) -> bool:
+        timeout_s = job.leaf.settings.fair_share_timeout_s
+        return self.applies_to(job.leaf) and self.starvation.runs_out_from(self.beneficiary(job), timeout_s, due_from)
 
     def may_take(self, victim: Ask, ask: Ask) -> bool:
         who, owed = self.beneficiary(victim.job), self.beneficiary(ask.job)
@@ -194,7 +193,7 @@ class WithinLeaf(PreemptionPolicy):
 
 
 class AmongUsers(WithinLeaf):
-    reason = "whose user was below an equal part of it"
+    reason: ClassVar[str] = "whose user was below an equal part of it"
 
     def applies_to(self, leaf: Queue) -> bool:
         return leaf.by_users
@@ -211,8 +210,8 @@ class AmongUsers(WithinLeaf):
 class ByPriority(PreemptionPolicy):
     """A job takes, at once, from those of lower priority in its leaf: of its own user, if the users share the leaf."""
 
-    reason = "which has a higher priority"
-    lifts_user_max = True
+    reason: ClassVar[str] = "which has a higher priority"
+    lifts_user_max: ClassVar[bool] = True
 
     def claims(self, leaves: list[Queue], clock: Clock) -> Iterator[Parties]:
         for leaf in leaves:
@@ -223,7 +222,7 @@ class ByPriority(PreemptionPolicy):
         lowest = min((job.priority for job in self._ledger.running.get(leaf, ())), default=math.inf)
         return in_order(entry for entry in self._backlog.contenders.get(leaf, ()) if entry.ask.job.priority > lowest)
 
-    def is_timing(self, job: Job, now: float) -> bool:
+    def is_owed(self, job: Job, due_from: float = -math.inf) -> bool:
         return self._ledger.reclaims and bool(job.leaf.settings.preempt_by_priority)
 
     def may_take(self, victim: Ask, ask: Ask) -> bool:
@@ -233,7 +232,7 @@ class ByPriority(PreemptionPolicy):
 class AmongJobs(WithinLeaf):
     """The scheduler starts and stops its timeouts too: when a job that uses nothing begins to wait, and is served."""
 
-    reason = "which was below its share"
+    reason: ClassVar[str] = "which was below its share"
 
     def applies_to(self, leaf: Queue) -> bool:
         return leaf.settings.policy != "fifo"

@@ -1,16 +1,16 @@
 """A reason to preempt: who is owed room, and who may be evicted for them. Finding the victims is the same for all."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import ClassVar
 
-from treadle.model.resources import MEMORY
 from treadle.scheduling.backlog.backlog import Backlog
 from treadle.scheduling.backlog.entry import Entry
 from treadle.scheduling.placement.ledger import Ledger
-from treadle.scheduling.preemption.standing import Standing, every_resource, part_of
+from treadle.scheduling.preemption.standing import Standing
 from treadle.scheduling.preemption.starvation import Clock
+from treadle.scheduling.queues.order import part_used
 from treadle.scheduling.queues.schedulable import Schedulable
 from treadle.scheduling.queues.tree import Queue
 from treadle.scheduling.work import Ask, Container, Job
@@ -20,7 +20,6 @@ Parties = tuple[list[Queue], list[Queue]]
 Tier = tuple[float, int]
 
 
-@dataclass(eq=False)
 class PreemptionPolicy(ABC):
     """Under every policy, the tasks of reclaimable queues give way first to all other work."""
 
@@ -31,9 +30,10 @@ class PreemptionPolicy(ABC):
     waits_its_turn: ClassVar[bool] = False
     """Whether it takes only room that reservations would let it have, were that free."""
 
-    _standing: Standing
-    _backlog: Backlog
-    _ledger: Ledger
+    def __init__(self, standing: Standing, backlog: Backlog, ledger: Ledger) -> None:
+        self._standing = standing
+        self._backlog = backlog
+        self._ledger = ledger
 
     @abstractmethod
     def claims(self, leaves: list[Queue], clock: Clock) -> Iterator[Parties]:
@@ -44,12 +44,8 @@ class PreemptionPolicy(ABC):
         """The asks that a claimant may preempt for now, best first. It is asked again after each success."""
 
     @abstractmethod
-    def is_timing(self, job: Job, now: float) -> bool:
-        """Whether the job may yet come to preempt, with nothing else changed."""
-
-    def is_owed(self, job: Job, now: float) -> bool:
-        """Whether it may preempt now, or is waiting out a timeout to."""
-        return self.is_timing(job, now)
+    def is_owed(self, job: Job, due_from: float = -math.inf) -> bool:
+        """Whether it may preempt now, or once a timeout runs out. One that ran out before `due_from` does not count."""
 
     @abstractmethod
     def may_take(self, victim: Ask, ask: Ask) -> bool:
@@ -95,6 +91,6 @@ def in_order(entries: Iterable[Entry]) -> list[Entry]:
 
 
 def _usage(who: Schedulable) -> float:
-    used, by_dominant = who.used, who.parent is not None and who.parent.policy == "drf"
-    names = every_resource(used) if by_dominant else [MEMORY]
-    return part_of(used, who.scaled_as.scale.capacity, names) if used else 0.0
+    """Unlike the order, it goes by present usage alone, and in every resource."""
+    by_dominant = who.parent is not None and who.parent.policy == "drf"
+    return part_used(who.used, who.scaled_as.scale.capacity, by_dominant, 1.0, set())

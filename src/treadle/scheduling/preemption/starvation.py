@@ -31,5 +31,6 @@ class Starvation(dict[Schedulable, float]):
         since = self.setdefault(who, clock.now)
         return timeout_s is not None and clock.has_passed(since + timeout_s)
 
-    def is_timing(self, who: Schedulable, timeout_s: float | None, now: float) -> bool:
-        return who in self and timeout_s is not None and now <= self[who] + timeout_s
+    def runs_out_from(self, who: Schedulable, timeout_s: float | None, at_s: float) -> bool:
+        """Whether it is starved, and its timeout runs out then or later."""
+        return who in self and timeout_s is not None and at_s <= self[who] + timeout_s

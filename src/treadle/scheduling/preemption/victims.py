@@ -6,6 +6,7 @@ from typing import Final
 
 from treadle.model.resources import FPGAS, GPUS, Resources
 from treadle.scheduling.backlog.limits import counts_in, owner_at_maximum
+from treadle.scheduling.nodes.index import has
 from treadle.scheduling.nodes.node import Node
 from treadle.scheduling.placement.feasibility import Rejection, rejection, satisfies, shunned
 from treadle.scheduling.placement.gangs import plan_gang
@@ -14,7 +15,7 @@ from treadle.scheduling.placement.placer import NodeFilter
 from treadle.scheduling.placement.plan import Plan
 from treadle.scheduling.placement.quotas import barred_models, passed_quota, quota_owners
 from treadle.scheduling.preemption.nominations import can_start_on
-from treadle.scheduling.preemption.policy import PreemptionPolicy
+from treadle.scheduling.preemption.ranking import Ranking
 from treadle.scheduling.preemption.starvation import Clock
 from treadle.scheduling.queues.allotments import Cap
 from treadle.scheduling.queues.tree import Queue
@@ -32,13 +33,14 @@ class VictimSearch:
     """Works on a plan in which all earlier evictions are already done, and leaves that plan as it was."""
 
     def __init__(
-        self, ask: Ask, policy: PreemptionPolicy, donors: list[Queue], plan: Plan, clock: Clock, only: NodeFilter | None
+        self, ask: Ask, ranking: Ranking, donors: list[Queue], plan: Plan, clock: Clock, only: NodeFilter | None
     ) -> None:
-        self._owed_in = policy.owed_in(ask)
+        self._owed_in = ranking.policy.owed_in(ask)
         self._clock = clock
         self._only = only
         self._ask = ask
-        self._policy = policy
+        self._policy = ranking.policy
+        self._ranking = ranking
         self._donors = {leaf: plan.ledger.running.get(leaf, {}) for leaf in donors}
         self._plan = plan
         self._ledger = plan.ledger
@@ -76,27 +78,29 @@ class VictimSearch:
 
     def _best_node(self, allowed: int, taken: set[Container]) -> tuple[Node, list[Victim]] | None:
         choices = []
-        first_job = next(self._jobs_in_order(), None)
-        if first_job is None:
+        in_order = self._jobs_in_order()
+        if (first_job := next(in_order, None)) is None:
             return None
-        for node in self._nodes_to_try(allowed, taken):
+        for node in self._nodes_to_try(chain([first_job], in_order), allowed, taken):
             victims = self._clear(node, taken) if self._is_open(node) else None
             if victims == []:
                 return node, []
             if victims is not None:
                 jobs = [victim[0].ask.job for victim in victims]
-                leaf_rank = min(self._policy.rank_leaf(job.leaf, self._ask) for job in jobs)
-                tier, usage = min(map(self._policy.rank_job, jobs))
+                leaf_rank = min(self._ranking.of_leaf(job.leaf, self._ask) for job in jobs)
+                tier, usage = min(map(self._ranking.of_job, jobs))
                 newest = min(victim[0].started_at for victim in victims)
                 choices.append(((leaf_rank, tier, -sum(map(len, victims)), usage, newest, -node.slot), node, victims))
                 if len(choices) == ENOUGH_CHOICES or (jobs == [first_job] and len(victims[0]) == 1):
                     break
         return max(choices)[1:] if choices else None
 
-    def _nodes_to_try(self, allowed: int, taken: set[Container]) -> Iterator[Node]:
-        for job in self._jobs_in_order():
+    def _nodes_to_try(self, jobs: Iterator[Job], allowed: int, taken: set[Container]) -> Iterator[Node]:
+        for job in jobs:
+            if not allowed:
+                return
             for container in reversed(job.containers.values()):
-                if allowed & container.node.bit and container not in self._gone and container not in taken:
+                if has(allowed, container.node) and container not in self._gone and container not in taken:
                     allowed ^= container.node.bit
                     yield container.node
         # Victims elsewhere help only against a maximum or a rack's tags.
@@ -106,9 +110,11 @@ class VictimSearch:
 
     def _jobs_in_order(self) -> Iterator[Job]:
         """The jobs that can spare a container, in the policy's order, then the youngest first."""
-        for leaf in sorted(self._donors, key=lambda leaf: self._policy.rank_leaf(leaf, self._ask), reverse=True):
-            jobs = sorted(self._donors[leaf], key=lambda job: (self._policy.rank_job(job), job.sequence), reverse=True)
-            yield from (job for job in jobs if any(map(self._may_take, job.asks)))
+        for leaf in sorted(self._donors, key=lambda leaf: self._ranking.of_leaf(leaf, self._ask), reverse=True):
+            jobs = sorted(self._donors[leaf], key=lambda job: (self._ranking.of_job(job), job.sequence), reverse=True)
+            for job in jobs:
+                if any(map(self._may_take, job.asks)):
+                    yield job
 
     def _clear(self, node: Node, taken: set[Container]) -> list[Victim] | None:
         """The victims that let one task start on the node, taken in the policy's order; `None` if none do."""
@@ -203,11 +209,11 @@ class VictimSearch:
         return (c for job in counted for c in job.containers.values() if counts_in(owner, c.ask))
 
     def _may_take(self, ask: Ask) -> bool:
-        return ask.job.leaf in self._donors and self._policy.may_evict(ask, self._ask)
+        return ask.job.leaf in self._donors and self._ranking.may_evict(ask, self._ask)
 
     def _first_to_go(self, candidates: list[Container]) -> Container:
         jobs = {container.ask.job for container in candidates}
-        rank = {job: (self._policy.rank_leaf(job.leaf, self._ask), self._policy.rank_job(job)) for job in jobs}
+        rank = {job: (self._ranking.of_leaf(job.leaf, self._ask), self._ranking.of_job(job)) for job in jobs}
         # Of equals the newest goes, which loses the least work.
         return max(reversed(candidates), key=lambda c: (not c.ask.is_master, rank[c.ask.job], c.started_at))
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from heapq import heappop, heappush
 from typing import Any, Final, Generic, TypeVar
 
 M = TypeVar("M")
+FIRST_BATCH: Final = 16
 _NO_ITEMS: Final[dict[Any, Any]] = {}
 _NO_HEAP: Final[list[Any]] = []
 """Each job has three heaps, and those of most waiting jobs never hold anything."""
@@ -37,20 +36,23 @@ class Heap(Generic[M]):
         self.items: dict[M, _Item[M]] = _NO_ITEMS
         self._heap: list[_Item[M]] = _NO_HEAP
 
-    def in_order(self) -> Iterator[M]:
-        """Taking the first k costs O(k log k), however many there are."""
+    def lowest(self, count: int) -> list[M]:
+        """In order. The cost follows `count`, however many there are."""
         heap = self._heap
-        frontier = [(0, 0.0, 0, 0)] if heap else []
-        while frontier:
-            position = heappop(frontier)[3]
-            yield heap[position].member
-            for child in heap[position + position + 1 : position + position + 3]:
-                heappush(frontier, (child.rank, child.amount, child.seniority, child.position))
-
-    def keyed(self) -> Iterator[tuple[tuple[int, float, int], M]]:
-        for member in self.in_order():
-            item = self.items[member]
-            yield (item.rank, item.amount, item.seniority), member
+        found: list[M] = []
+        frontier = heap[:1]  # Lowest last.
+        while frontier and len(found) < count:
+            item = frontier.pop()
+            found.append(item.member)
+            for position in range(2 * item.position + 1, min(len(heap), 2 * item.position + 3)):
+                child, low, high = heap[position], 0, len(frontier)
+                while low < high:
+                    if child.precedes(frontier[middle := (low + high) >> 1]):
+                        low = middle + 1
+                    else:
+                        high = middle
+                frontier.insert(low, child)
+        return found
 
     def put(self, member: M, rank: int, amount: float, seniority: int) -> None:
         heap = self._heap
@@ -95,3 +97,25 @@ class Heap(Generic[M]):
         heap[gap] = item
         item.position = gap
         self.first = heap[0].member
+
+
+class Cursor(Generic[M]):
+    """A heap's members in order. Others may come and go meanwhile: those may be missed, or met out of order."""
+
+    def __init__(self, heap: Heap[M]) -> None:
+        self._heap = heap
+        self._count = FIRST_BATCH
+        self._batch = heap.lowest(FIRST_BATCH)
+        self._is_last = len(self._batch) < FIRST_BATCH
+        self._position = 0
+
+    def next(self) -> M | None:
+        while self._position == len(self._batch):
+            if self._is_last:
+                return None
+            self._count *= 4
+            met, lowest = set(self._batch), self._heap.lowest(self._count)
+            self._batch += [member for member in lowest if member not in met]
+            self._is_last = len(lowest) < self._count
+        self._position += 1
+        return self._batch[self._position - 1]

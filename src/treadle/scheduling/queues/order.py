@@ -4,12 +4,11 @@ Every node keeps its children in heaps, so the first ask is found in O(depth), a
 branch in O(depth * log(children)).
 """
 
-from collections.abc import Collection, Iterator
-from heapq import merge
-from operator import itemgetter
+from collections.abc import Collection
 from typing import Final
 
 from treadle.model.resources import MEMORY, VCORES, Resources
+from treadle.scheduling.queues.heap import Cursor, Heap
 from treadle.scheduling.queues.schedulable import NOT_WAITING, Contender, Schedulable
 
 HEAD_START: Final = 1 << 50
@@ -22,6 +21,29 @@ TIERS: Final = 3
 
 NEXT_TO_NOTHING: Final = 2.0**-200
 """The usage of one that is owed cards. It may never get them all, so it must not pass one that uses nothing."""
+
+
+class Walk:
+    """The asks of one kind of heap, in the order: the blocked ones, or else the ready ones."""
+
+    def __init__(self, root: Schedulable, blocked: bool) -> None:
+        self._blocked = blocked
+        self._levels: list[Cursor[Contender]] = []
+        self._descend(root)
+
+    def next(self) -> Contender | None:
+        while self._levels:
+            if (child := self._levels[-1].next()) is None:
+                self._levels.pop()
+            elif isinstance(child, Schedulable):
+                self._descend(child)
+            else:
+                return child
+        return None
+
+    def _descend(self, node: Schedulable) -> None:
+        if not node.is_full:
+            self._levels.append(Cursor(node.blocked if self._blocked else node.ready))
 
 
 class Order:
@@ -42,25 +64,6 @@ class Order:
         while isinstance(first, Schedulable):
             first = first.blocked.first
         return first
-
-    def all_blocked(self, node: Schedulable | None = None, from_job: Schedulable | None = None) -> Iterator[Contender]:
-        """With `from_job`, those of jobs that come before it are skipped, a whole queue at a time."""
-        node = node or self.root
-        first = None if from_job is None or from_job is node else from_job.branch[len(node.branch)]
-        for child in () if node.is_full else node.blocked.in_order():
-            if not isinstance(child, Schedulable):
-                yield child
-            elif first is None or child.key >= first.key:
-                yield from self.all_blocked(child, from_job if child is first else None)
-
-    def all_contending(self, node: Schedulable | None = None) -> Iterator[Contender]:
-        """The blocked, and those that no pass has tried yet."""
-        node = node or self.root
-        previous: Contender | None = None
-        for _, child in () if node.is_full else merge(node.blocked.keyed(), node.ready.keyed(), key=itemgetter(0)):
-            if child is not previous:
-                yield from self.all_contending(child) if isinstance(child, Schedulable) else [child]
-            previous = child
 
     def set_waiting(self, job: Schedulable, waiting: bool) -> None:
         """Bring seniority up to date along the job's branch. `rekey` must follow."""
@@ -100,12 +103,39 @@ class Order:
                 parent.blocked.discard(child)
             child = parent
 
+    def refile(self, child: Schedulable) -> None:
+        """After a change to its heaps alone. No key moves, so it ends at an ancestor that is filed as it should be."""
+        while (parent := child.parent) is not None:
+            ready_moved, blocked_moved = (
+                _file(child, child.ready, parent.ready),
+                _file(child, child.blocked, parent.blocked),
+            )
+            if not (ready_moved or blocked_moved):
+                return
+            child = parent
+
     def rekey_all(self, children: Collection[Schedulable]) -> None:
         """As `rekey` for each, but level by level, so that siblings share the work on their ancestors."""
         while children:
             for child in children:
                 self.rekey(child, child.parent)
             children = {child.parent: None for child in children if child.parent is not None}
+
+
+def _file(child: Schedulable, own: Heap[Contender], parents: Heap[Contender]) -> bool:
+    """Returns whether the parent's heap has become empty, or has its first member."""
+    was_empty = parents.first is None
+    if own.first is not None and not child.is_full:
+        rank, amount, seniority = child.key
+        parents.put(child, rank, amount, seniority)
+    elif not was_empty:
+        parents.discard(child)
+    return was_empty != (parents.first is None)
+
+
+def place_in_order(node: Schedulable) -> list[tuple[int, float, int]]:
+    """A key that sorts nodes from all over the tree."""
+    return [each.key for each in node.branch]
 
 
 def lacking_minimum(child: Schedulable, minimum: Resources, used: Resources, by_dominant: bool) -> list[str]:
@@ -134,12 +164,15 @@ def _part_of_minimum(child: Schedulable, by_dominant: bool) -> float:
 
 
 def _usage(child: Schedulable, by_dominant: bool, weight: float) -> float:
-    """One division a resource, so that usages in the ratio of their weights tie exactly."""
     used = child.used if child.lent is None and child.elsewhere is None else child.ranked_usage()
     scale = child.scaled_as.scale
     if child.decayed is not None:
         used = used.plus(child.decayed.snapshot)
-    whole = scale.capacity
+    return part_used(used, scale.capacity, by_dominant, weight, scale.exhausted)
+
+
+def part_used(used: Resources, whole: Resources, by_dominant: bool, weight: float, left_out: set[str]) -> float:
+    """One division a resource, so that usages in the ratio of their weights tie exactly."""
     usage = used.memory / ((whole.memory or 1) * weight)
     if by_dominant:
         cpu = used.millicores / ((whole.millicores or 1) * weight)
@@ -147,6 +180,6 @@ def _usage(child: Schedulable, by_dominant: bool, weight: float) -> float:
             usage = cpu
         if used.named:
             for name, amount in used.named.items():
-                if name not in scale.exhausted and whole.named.get(name):
+                if name not in left_out and whole.named.get(name):
                     usage = max(usage, amount / (whole.named[name] * weight))
     return usage

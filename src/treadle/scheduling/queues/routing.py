@@ -9,7 +9,6 @@ from treadle.model.queues import (
     DEFAULT_QUEUE,
     ROOT,
     PlacementRule,
-    QueueConfig,
     full_path,
     lineage,
     parent_path,
@@ -36,25 +35,29 @@ def route(tree: QueueTree, who: Principal, requested: str | None) -> str:
         check_open(tree, who, path)
         return path
     if missing is not None:
-        raise Refused(f"there is no queue {missing} for {who.user}'s job{suggestion(missing, tree.by_path)}")
+        raise Refused(
+            f"there is no queue {missing} for {who.user}'s job{suggestion(missing, tree.paths.like(missing))}"
+        )
     if requested is None:
         raise Refused(f"the placement rules give {who.user} no queue; name one with --queue")
     named = tree.path_of(requested)
-    hint = "" if named in tree.by_path else suggestion(named, tree.by_path)
+    hint = "" if named in tree.by_path else suggestion(named, tree.paths.like(named))
     raise Refused(f"the placement rules refuse {who.user}'s job for the queue {requested}{hint}")
 
 
-def routing_notice(config: QueueConfig, job_is: str, requested: str | None, path: str) -> str | None:
+def routing_notice(tree: QueueTree, job_is: str, requested: str | None, path: str) -> str | None:
     """What to tell a user whose job is not in the queue that they named, or is in one that looks like a slip."""
     if requested is None or requested == "default":
         return None
-    named, declared = requested.removeprefix("root."), [each.removeprefix("root.") for each in config.queues]
-    is_unknown = named not in declared
+    config, named = tree.config, requested.removeprefix("root.")
+    is_unknown = named != ROOT and f"root.{named}" not in config.queues
     if config.options.short_names and is_unknown:
         if path.endswith(f".{named}"):
             return None
-        is_unknown = not any(each.endswith(f".{named}") for each in declared)
-    hint = suggestion(named, declared) if is_unknown else ""
+        namesakes = tree.paths.with_last_name(named.rpartition(".")[2])
+        is_unknown = not any(each.endswith(f".{named}") and each in config.queues for each in namesakes)
+    like = tree.paths.like(f"root.{named}") if is_unknown else []
+    hint = suggestion(named, [each.removeprefix("root.") for each in like if each in config.queues]) if like else ""
     if path != f"root.{named}":
         why = f"the queue file has no queue {named}" if is_unknown else f"the placement rules do not choose {named}"
         return f"{job_is} in {path}, since {why}{hint}"

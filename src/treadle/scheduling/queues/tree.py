@@ -9,8 +9,8 @@ from treadle.model.errors import NotFound, Refused, suggestion
 from treadle.model.queues import NO_PARTITION, ROOT, Options, QueueConfig, QueueSpec, full_path, lineage, parent_path
 from treadle.model.resources import Resources
 from treadle.scheduling.queues.allotments import Allotment, Cap, part_of
+from treadle.scheduling.queues.paths import PathIndex
 from treadle.scheduling.queues.schedulable import Schedulable
-from treadle.scheduling.sparse import enter_member
 
 LAST: Final = -1
 """The priority of the branch that the reclaimable queues hang on."""
@@ -181,7 +181,8 @@ class QueueTree:
         self.spare.priority, self.spare.policy = LAST, "drf"
         self.by_path = {ROOT: self.root}
         """Parents come before their children."""
-        self._by_last_name: dict[str, dict[str, None]] = {}
+        self.paths = PathIndex()
+        self.paths.enter(ROOT, 1)
         self.reload(config)
         self.regraft()
 
@@ -191,7 +192,7 @@ class QueueTree:
         first, dot, rest = name.partition(".")
         if not self.config.options.short_names or first == ROOT or f"{ROOT}.{first}" in self.by_path:
             return path
-        found = sorted(self._by_last_name.get(first, ()))
+        found = sorted(self.paths.with_last_name(first))
         if len(found) > 1:
             raise Refused(f"{first} names {len(found)} queues; give a whole path, such as {found[0]} or {found[1]}")
         return full_path(found[0] + dot + rest) if found else path
@@ -199,7 +200,7 @@ class QueueTree:
     def get(self, name: str) -> Queue:
         path = self.path_of(name)
         if path not in self.by_path:
-            raise NotFound(f"there is no queue {path}{suggestion(path, self.by_path)}")
+            raise NotFound(f"there is no queue {path}{suggestion(path, self.paths.like(path))}")
         return self.by_path[path]
 
     def reload(self, config: QueueConfig) -> None:
@@ -264,7 +265,7 @@ class QueueTree:
         for step in lineage(path)[1:]:
             if step not in self.by_path:
                 self.by_path[step] = queue.children[step] = self._make(step, queue, self.config.settings(step))
-                enter_member(self._by_last_name, step.rpartition(".")[2], step, 1)
+                self.paths.enter(step, 1)
                 queue.is_leaf = False
             queue = self.by_path[step]
         return queue
@@ -283,7 +284,7 @@ class QueueTree:
         """Remove the queue if it is undeclared and empty, and so on upwards."""
         while (parent := queue.parent_queue) and not (queue.declared or queue.job_ids or queue.children):
             del self.by_path[queue.path], parent.children[queue.path]
-            enter_member(self._by_last_name, queue.path.rpartition(".")[2], queue.path, -1)
+            self.paths.enter(queue.path, -1)
             queue = parent
             queue.is_leaf = not (queue.settings.is_parent or queue.children)
 

@@ -30,7 +30,7 @@ class Demand:
         self.of_leaf: dict[Queue, dict[Reach, Work]] = {}
         self.leaves_with: dict[Reach, int] = {}
         self.reaches_version = 0
-        """Rises when a leaf gains or loses a reach."""
+        """Rises when a leaf gains or loses a reach, or the nodes change."""
         self.amounts_version = 0
         """Rises with any other change that can move a share."""
         self._reaches: dict[object, Reach] = {}
@@ -59,7 +59,6 @@ class Demand:
     def recount(self, jobs: Iterable[Job]) -> None:
         """After the nodes have changed."""
         self.of_leaf, self.leaves_with, self._reaches, self._by_value = {}, {}, {}, {}
-        self.reaches_version += 1
         for job in jobs:
             for ask in job.asks:
                 ask.reach, ask.demanded = None, 0
@@ -89,6 +88,10 @@ class Demand:
         if not (change := containers - ask.demanded):
             return
         job, size = ask.job, ask.size
+        if containers and ask.demanded and len(self.leaves_with) == 1:  # The usual end of a task, with less to look up.
+            ask.demanded_in.add(size, change)
+            ask.demanded = containers
+            return
         reach = ask.reach = self.reach_of(ask)
         if (by_reach := self.of_leaf.get(job.leaf)) is None:
             by_reach = self.of_leaf[job.leaf] = {}
@@ -96,6 +99,7 @@ class Demand:
             work = by_reach[reach] = Work()
             self._note_reach(reach, 1)
         work.size.add(size, change)
+        ask.demanded_in = work.size
         if not (containers and ask.demanded):
             add_count(work.jobs, job, 1 if containers else -1)
             self.amounts_version += bool(size.named)

@@ -6,7 +6,7 @@ from treadle.scheduling.placement.ledger import Ledger
 from treadle.scheduling.queues.tree import Queue, QueueTree
 from treadle.scheduling.shares.demand import Demand
 from treadle.scheduling.shares.division import Claim, divide
-from treadle.scheduling.shares.pools import Pools
+from treadle.scheduling.shares.pools import Divisions, Pools
 from treadle.scheduling.work import Reach
 
 
@@ -21,6 +21,7 @@ class Shares:
         self._steady: dict[tuple[Queue, str], Resources] = {}
         self._in_reach: dict[tuple[Queue, Reach | None], Resources] = {}
         self._pools: Pools | None = None
+        self._divisions = Divisions()
         self._version = demand.version()
 
     def forget(self) -> None:
@@ -58,7 +59,7 @@ class Shares:
             if self._version[0] != demand.reaches_version:
                 by_partition = len(self._tree.partitions) > 1
                 are_alike = not by_partition and demand.nodes_are_alike()
-                self._pools = None if are_alike else Pools(demand, self._ledger, by_partition)
+                self._pools = None if are_alike else Pools(demand, self._ledger, by_partition, self._divisions)
             self._version = demand.version()
         return self._pools
 
@@ -69,8 +70,11 @@ class Shares:
 
     def _part_in(self, reach: Reach, queue: Queue, pools: Pools) -> Resources:
         """Cards come with their part of the nodes' cores and memory, however much of those the queue has elsewhere."""
-        share, whole = pools.share(queue, reach), pools.share(self._tree.root, reach)
-        part = max((share.get(name) / (whole.get(name) or 1) for name in reach.card_resources), default=0.0)
+        share = pools.share(queue, reach)
+        if not reach.card_resources:
+            return share
+        whole = pools.share(self._tree.root, reach)
+        part = max(share.get(name) / (whole.get(name) or 1) for name in reach.card_resources)
         memory, millicores = int(whole.memory * part), int(whole.millicores * part)
         return Resources(max(share.memory, memory), max(share.millicores, millicores), share.named)
 
