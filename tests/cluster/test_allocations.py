@@ -7,6 +7,10 @@ import pytest
 
 from tests.support.clusters import cluster, fill, node, preempting, queue
 from treadle.cluster import intake
+from treadle.cluster.jobs.allocation import OVER
+from treadle.cluster.steps.run import StepRun
+from treadle.config.settings.schema import ManagerSettings
+from treadle.manager.agents.allocations import allocation_launches
 from treadle.model.containers import Cause
 from treadle.model.errors import Forbidden, InputError, Refused
 from treadle.model.job_spec import JobSpec, Step
@@ -213,6 +217,46 @@ def test_steps_run_side_by_side_while_they_fit_each_with_its_own_cards():
     assert step(sim, 1, node_gpus=0).running and step(sim, 4, overlap=True).running
     end_ranks(sim, two, 0)
     assert list(three.attempts()[0].assignment.gpus) == cards[1]
+
+
+def test_waiting_steps_start_oldest_first_and_only_the_first_of_a_kind_is_looked_at(monkeypatch):
+    sim = cluster()
+    fill(sim, "a", slots=2, nodes=1)
+    first, *small = (step(sim, 1, spec={"vcores": 2}), step(sim, 1), step(sim, 1, max_per_node=1), step(sim, 1))
+    for _ in range(50):
+        step(sim, 1)
+    sim.cluster._state.steps.stop(step(sim, 2), OVER)
+    sim.advance()
+    looks, likeness = [], StepRun.likeness
+    monkeypatch.setattr(StepRun, "likeness", lambda run: looks.append(run.id) or likeness(run))
+    end_ranks(sim, first, 0)
+    assert [bool(run.running) for run in small] == [True, True, False]
+    assert set(looks) <= {run.id for run in small}
+
+
+@pytest.mark.parametrize(("nodes", "is_listed"), [(128, True), (129, False)])
+def test_a_list_of_nodes_that_is_too_long_for_a_variable_is_left_out(nodes, is_listed):
+    sim = cluster([node(f"{number:03}".ljust(255, "n"), 1) for number in range(nodes)])
+    fill(sim, "a", nodes=nodes, env_templates={"LIST": "{hostlist}", "COUNT": "{nodes}"})
+    env = allocation_launches(sim.run("a"), sim.launched, sim.cluster.view, ManagerSettings())[0].env
+    assert ("TREADLE_NODES" in env, "LIST" in env, env["COUNT"]) == (is_listed, is_listed, str(nodes))
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"env_templates": {f"A{number}": "{name}" * 600 for number in range(256)}},
+        {"env_templates": {"A" * (5 << 20): "a"}},
+        {"grid": {"v": ["x" * 30_000]}, "output": "{v:01}" * 600},
+        {"grid": {"v": ["x" * 30_000]}, "env_templates": {"A": "{v}" * 600}},
+        {"binary_env": [b"A=" + b"\xff" * (5 << 20)]},
+        {"explicit_env": ("A" * (5 << 20),)},
+    ],
+    ids=range(6),
+)
+def test_what_would_make_a_launch_too_large_for_its_agent_is_refused(fields):
+    with pytest.raises(InputError, match="command and environment may take"):
+        cluster().submit("a", **fields)
 
 
 def test_a_step_has_the_highest_code_but_not_that_of_ranks_stopped_for_a_failure():

@@ -64,6 +64,15 @@ def test_a_wrong_window_is_refused_whole():
     assert not sim.cluster.view.windows
 
 
+def test_the_nodes_of_all_windows_together_are_limited(monkeypatch):
+    monkeypatch.setattr("treadle.cluster.commands.windows.MAX_WINDOW_NODES", 3)
+    sim = cluster(2)
+    add(sim, 0, 10, "n0", "n1")
+    with pytest.raises(Refused, match="would name 4 nodes together"):
+        add(sim, 20, 30, "n0", "n1")
+    assert add(sim, 20, 30, "n1", "n1").nodes == ("n1",)
+
+
 def test_windows_that_have_not_ended_are_limited(monkeypatch):
     assert MAX_WINDOWS == 1000, "the docs state it"
     monkeypatch.setattr("treadle.cluster.commands.windows.MAX_WINDOWS", 1)

@@ -52,7 +52,10 @@ def _share_out(api: Api, step_id: str, ranks: list[int]) -> None:
         return _feed(api, step_id, ranks[0], STDIN)
     data = os.read(STDIN, CHUNK_BYTES)
     if data and len(ranks) > MAX_FED_RANKS:
-        note(f"a pipe can feed at most {MAX_FED_RANKS} ranks; give the input to one, or put it in a file")
+        note(
+            f"a pipe, or a file of over {MAX_STORED_BYTES >> 20} MiB, can feed at most {MAX_FED_RANKS} ranks; "
+            "give the input to one rank, or let each open the file itself"
+        )
         api.cancel(step_id)
         return None
     sinks = []

@@ -11,6 +11,7 @@ from treadle.model.errors import InputError, Refused, suggestion
 from treadle.model.images import APPTAINER, labels_needed, parse_image, parse_mount
 from treadle.model.job_spec import MAX_GANG, JobSpec, array_of
 from treadle.model.nodes import RACK_LABEL
+from treadle.model.placeholders import MOST_BYTES, names_in
 from treadle.model.principal import Principal
 from treadle.model.queues import QueueConfig, QueueSpec, lineage
 from treadle.model.resources import FPGAS, GPUS, MEMORY, MILLI, VCORES, Resources, Size, describe_amount
@@ -129,16 +130,20 @@ def _check_length(spec: JobSpec) -> None:
         *spec.command,
         *spec.env,
         *spec.env.values(),
+        *spec.explicit_env,
+        *spec.env_templates,
         *spec.env_templates.values(),
         spec.cwd or "",
         spec.on_end or "",
         *spec.files(),
     ]
-    longest = {name: max(map(len, values)) for name, values in spec.grid.items()}
-    named = placeholders([*spec.command, *spec.files()]) if longest else []
-    filled_in = sum(longest.get(name, 0) for name in [*named, *longest, *longest])
-    # Each text costs a little more than its bytes, and a character up to four.
-    length = len("".join(texts).encode(errors="replace")) + 8 * len(texts) + 4 * filled_in
+    # A character takes up to four bytes, and each text costs a little more than its own.
+    swept = {name: 4 * max(map(len, values)) for name, values in spec.grid.items()}
+    filled_in = sum(swept.get(name, 0) for name in [*placeholders(spec.command), *swept, *swept]) if swept else 0
+    for name in names_in([*spec.files(), *spec.env_templates.values()]):
+        filled_in += swept.get(name, MOST_BYTES.get(name, 0))
+    length = len("".join(texts).encode(errors="replace")) + sum(map(len, spec.binary_env)) + filled_in
+    length += 8 * (len(texts) + len(spec.binary_env))
     if length > MAX_COMMAND_BYTES:
         raise InputError(
             f"a task's command and environment may take {length:,} bytes; the limit is {MAX_COMMAND_BYTES:,}"

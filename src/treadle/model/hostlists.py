@@ -1,6 +1,5 @@
 """Host lists, as Slurm, pdsh and MPI's launchers write them: `n[1-3,5],gpu[08-09]`."""
 
-import math
 import re
 from collections.abc import Iterable
 from itertools import groupby, product
@@ -10,6 +9,8 @@ from treadle.model.errors import InputError
 
 MAX_HOSTS: Final = 100_000
 MAX_LENGTH: Final = 1 << 20
+MAX_NAME_LENGTH: Final = 255
+_TOO_MANY: Final = f"a list may name at most {MAX_HOSTS:,} hosts"
 _NUMBERED: Final = re.compile(r"(.*?)([0-9]{0,15})", re.DOTALL)
 _HOST: Final = re.compile(r"(?:[^\[\],\s]|\[[^\[\]]*\])++")
 _RANGE: Final = re.compile(r"([0-9]{1,15})(?:-([0-9]{1,15}))?")
@@ -43,10 +44,15 @@ def expand(text: str) -> list[str]:
         raise InputError(f"{text[:80]!r} is not a list of hosts, such as n[1-3,5],login")
     names: list[str] = []
     for host in _HOST.findall(text):
-        pieces, room = re.split(r"\[(.*?)\]", host), MAX_HOSTS - len(names)
         choices: list[list[str]] = []
-        for at, piece in enumerate(pieces):
-            choices.append(_numbers(piece, room // math.prod(map(len, choices))) if at % 2 else [piece])
+        count, length = 1, 0
+        for at, piece in enumerate(re.split(r"\[(.*?)\]", host, flags=re.DOTALL)):
+            choices.append(_numbers(piece, MAX_HOSTS // count) if at % 2 else [piece])
+            count, length = count * len(choices[-1]), length + max(map(len, choices[-1]))
+            if length > MAX_NAME_LENGTH:
+                raise InputError(f"{host[:80]!r}: a host's name has at most {MAX_NAME_LENGTH} characters")
+        if len(names) + count > MAX_HOSTS:
+            raise InputError(_TOO_MANY)
         names += map("".join, product(*choices))
     return names
 
@@ -58,7 +64,7 @@ def _numbers(text: str, most: int) -> list[str]:
             raise InputError(f"{part[:80]!r} is not a range of hosts' numbers, such as 1-3")
         span = range(int(ends[1]), int(ends[2] or ends[1]) + 1)
         if len(numbers) + len(span) > most:
-            raise InputError(f"a list may name at most {MAX_HOSTS:,} hosts")
+            raise InputError(_TOO_MANY)
         numbers += (str(number).zfill(len(ends[1])) for number in span)
     return numbers
 

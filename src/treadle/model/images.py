@@ -101,6 +101,8 @@ def _reference(text: str) -> Reference:
         raise bad(f"a name has at most {_MAX_NAME_LENGTH} characters")
     if not _REGISTRY.fullmatch(registry) or not (registry == "localhost" or re.search(r"[.:]", registry)):
         raise bad("a registry is a host name with a dot or a port")
+    if not 0 < int(registry.partition(":")[2] or 443) < 1 << 16:
+        raise bad("a port is from 1 to 65535")
     if not all(map(_COMPONENT.fullmatch, repository.split("/"))):
         raise bad("a name is lower-case letters and digits, joined by . _ - or /; a path starts with / or ./")
     if colon and not _TAG.fullmatch(tag):

@@ -9,6 +9,8 @@ from treadle.model.errors import InputError
 
 MAX_WINDOWS: Final = 1000
 """That have not ended."""
+MAX_WINDOW_NODES: Final = 100_000
+"""In all of those together. Each is gone through again whenever a node joins or a window changes."""
 MAX_WINDOW_USERS: Final = 1000
 
 

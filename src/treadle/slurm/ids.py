@@ -34,4 +34,4 @@ def parse_id(text: str) -> JobId:
 
 def parse_ids(text: str) -> list[JobId]:
     """Commas or blanks separate them, but not within brackets."""
-    return [parse_id(word) for word in re.findall(r"(?:\[[^]]*\]|[^,\s])+", text)]
+    return [parse_id(word) for word in re.findall(r"(?:\[[^][]*\]|[^,\s])+", text)]

@@ -1,6 +1,7 @@
 """A user's password for a registry, from where `podman login`, `apptainer registry login` or `docker login` put it."""
 
 import base64
+import codecs
 import re
 import subprocess
 from collections.abc import Iterator, Mapping
@@ -66,10 +67,13 @@ def _files(env: Mapping[str, str]) -> Iterator[Path]:
 def _read(path: Path) -> _Logins:
     try:
         with path.open("rb") as file:
-            return msgspec.json.decode(file.read(_MAX_FILE_BYTES).strip() or b"{}", type=_Logins)
+            content = file.read(_MAX_FILE_BYTES + 1)
+        if len(content) > _MAX_FILE_BYTES:
+            raise TreadleError(f"cannot read the logins in {path}: it has over {_MAX_FILE_BYTES >> 20} MiB")
+        return msgspec.json.decode(content.removeprefix(codecs.BOM_UTF8).strip() or b"{}", type=_Logins)
     except OSError:
         return _Logins()
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+    except (ValueError, RecursionError) as error:
         raise TreadleError(f"cannot read the logins in {path}: {error}") from None
 
 
@@ -91,6 +95,6 @@ def _ask_helper(name: str, registry: str) -> str | None:
         asked = [f"docker-credential-{name}", "get"]
         said = subprocess.run(asked, input=_key(registry).encode(), capture_output=True, check=True).stdout
         answer = msgspec.json.decode(said, type=_HelpersAnswer)
-    except (OSError, subprocess.CalledProcessError, msgspec.DecodeError):
+    except (OSError, subprocess.CalledProcessError, ValueError, RecursionError):
         return None
     return base64.b64encode(f"{answer.username}:{answer.secret}".encode()).decode()

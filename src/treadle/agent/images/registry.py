@@ -48,7 +48,7 @@ def digest_of(reference: Reference, login: str | None, insecure: bool) -> str:
         raise TreadleError(f"{reference.registry} answers with HTTP status {error.code}") from None
     except OSError as error:
         raise TreadleError(f"cannot reach {reference.registry}: {getattr(error, 'reason', error)}") from None
-    except (HTTPException, ValueError):
+    except (HTTPException, ValueError, RecursionError):
         raise TreadleError(f"{reference.registry} does not answer as a registry does") from None
 
 
@@ -90,7 +90,7 @@ class _Registry:
     def _meet(self, challenge: str) -> str | None:
         if not challenge.lower().startswith("bearer "):
             return self._basic
-        fields = {name.lower(): value for name, value in re.findall(r'(\w+)="([^"]*)"', challenge)}
+        fields = {name.lower(): value for name, value in re.findall(r'\b(\w+)="([^"]*)"', challenge)}
         realm = fields.get("realm", "")
         if not realm.startswith(("https://", "http://") if self._insecure else "https://"):
             raise TreadleError(f"{self._reference.registry} wants a login sent without TLS")

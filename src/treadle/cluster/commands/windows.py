@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from treadle.cluster.state import State
 from treadle.model.errors import Refused
-from treadle.model.windows import MAX_WINDOWS, Window, WindowRecord, check_window_users
+from treadle.model.windows import MAX_WINDOW_NODES, MAX_WINDOWS, Window, WindowRecord, check_window_users
 
 
 class WindowCommands:
@@ -41,6 +41,8 @@ class WindowCommands:
             raise Refused("a window must end after it starts" if end_s <= start_s else "that window is over already")
         if len(self._windows.open) >= MAX_WINDOWS:
             raise Refused(f"there are {MAX_WINDOWS:,} windows that have not ended, which is the limit; remove one")
+        if (named := len(set(nodes)) + sum(len(each.nodes) for each in self._windows.open.values())) > MAX_WINDOW_NODES:
+            raise Refused(f"the windows would name {named:,} nodes together, and the limit is {MAX_WINDOW_NODES:,}")
         self._windows.last_id = self._jobs.effects.last_window = self._windows.last_id + 1
         window = Window(str(self._windows.last_id), _once(nodes), start_s, end_s, _once(users), reason)
         self._store([WindowRecord(window, now, by, request_key=request_key)], now)

@@ -1,7 +1,6 @@
 """Where in an allocation's room the ranks of a step go."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain, zip_longest
 
@@ -26,6 +25,14 @@ class Free:
         size = Resources.from_size(part.size)
         return Free(part, size.millicores, size.memory, list(part.assignment.gpus))
 
+    def count(self, size: Resources, gpus: tuple[str, ...], taken: bool) -> None:
+        """One rank, as it takes its place or gives it back."""
+        sign = -1 if taken else 1
+        self.millicores += sign * size.millicores
+        self.memory_mib += sign * size.memory
+        left = set(self.gpus).difference(gpus) if taken else {*self.gpus, *gpus}
+        self.gpus = [uuid for uuid in self.part.assignment.gpus if uuid in left]
+
     def ranks_that_fit(self, step: Step, size: Resources) -> int:
         limits = [self.millicores // size.millicores, step.max_per_node or math.inf]
         if size.memory:
@@ -45,16 +52,8 @@ class Free:
         return len(self.part.assignment.gpus) if step.node_gpus is None else step.node_gpus
 
 
-def free_in(room: list[Part], running: Iterable[tuple[Size, list[Place]]]) -> list[Free]:
-    free = list(map(Free.all_of, room))
-    for size, places in running:
-        each = Resources.from_size(size)
-        for place in places:
-            left = free[place.part]
-            left.millicores -= each.millicores
-            left.memory_mib -= each.memory
-            left.gpus = [uuid for uuid in left.gpus if uuid not in place.gpus]
-    return free
+def free_in(room: list[Part]) -> list[Free]:
+    return list(map(Free.all_of, room))
 
 
 def ranks_and_size(spec: JobSpec, step: Step, room: list[Part]) -> tuple[int, Size]:
@@ -74,7 +73,7 @@ def ranks_and_size(spec: JobSpec, step: Step, room: list[Part]) -> tuple[int, Si
         shares = (part.size[VCORES] * MILLI // math.ceil(part.ranks * crowding) for part in parts)
         vcores = max(1, min(shares)) / MILLI
     size = Resources.from_size({VCORES: vcores, MEMORY: spec.memory_mib or 0, GPUS: spec.gpus})
-    if lay_out(step, ranks, size.to_size(), free_in(room, ())) is None:
+    if lay_out(step, ranks, size.to_size(), free_in(room)) is None:
         wanted = ", ".join(describe_amount(name, amount) for name, amount in size.amounts().items() if amount)
         wanted += f", and {step.node_gpus} GPUs on each node" * bool(step.node_gpus)
         wanted += f", at most {step.max_per_node} to a node" * bool(step.max_per_node)

@@ -11,7 +11,7 @@ from treadle.cluster.jobs.allocation import OVER
 from treadle.cluster.jobs.registry import Jobs
 from treadle.cluster.jobs.run import JobRun
 from treadle.cluster.nodes import KnownNode, NodeRegistry
-from treadle.cluster.steps.layout import Free, free_in, lay_out
+from treadle.cluster.steps.backlog import StepBacklog
 from treadle.cluster.steps.run import StepRun
 from treadle.model.containers import Cause, Outcome
 from treadle.model.jobs import Attempt, JobState, Progress, Stopping, Submission, Turn
@@ -31,7 +31,13 @@ class Steps:
         self._jobs = jobs
         self._nodes = nodes
         self._due: set[str] = set()
-        """Heads whose steps must be looked at."""
+        """Heads whose steps must all be looked at."""
+        self._changed: dict[str, dict[str, StepRun]] = {}
+        """By head: the steps that must be looked at in any case."""
+        self._followed: dict[str, tuple[Stopping | None, float] | None] = {}
+        """By head: its stop and the end of its time, as its steps last saw them."""
+        self._backlogs: dict[str, StepBacklog] = {}
+        """By head, while its steps may start. Each is made anew when they are all looked at."""
 
     def add(self, submission: Submission, progress: Progress, attempts: Iterable[Attempt] = ()) -> StepRun:
         assert submission.origin
@@ -49,13 +55,14 @@ class Steps:
 
     def advance(self, now: float) -> None:
         """Last in each step of the cluster."""
+        effects, due, changed = self._jobs.effects, self._due, self._changed
+        self._due, self._changed = set(), {}
         if not self.of_head:
             return
-        effects = self._jobs.effects
-        changed = {each.head or each.container for each in chain(effects.updated, effects.ended, effects.retimed)}
-        due, self._due = self._due | changed, set()
-        for head in sorted(due & self.of_head.keys()):
-            self._advance(head, now)
+        due.update(each.head or each.container for each in effects.ended)
+        touched = {each.head or each.container for each in chain(effects.updated, effects.retimed)}
+        for head in sorted((due | touched | changed.keys()) & self.of_head.keys()):
+            self._advance(head, changed.get(head, {}).values(), head in due, now)
 
     def stop(self, run: StepRun, stopping: Stopping) -> bool:
         """Returns False if its result was settled before."""
@@ -103,22 +110,36 @@ class Steps:
     def node_is_well(self, name: str) -> None:
         self._due.update(host.head or host.container for host in self._jobs.attempts_on(name))
 
-    def _advance(self, container: str, now: float) -> None:
+    def _advance(self, container: str, changed: Iterable[StepRun], is_due: bool, now: float) -> None:
         head, steps = self._jobs.attempts.get(container), self.of_head[container]
-        for run in list(steps.values()):
-            for attempt in run.attempts():
-                if attempt.within not in self._jobs.attempts:  # An agent reports ranks first, so the node was lost.
-                    self.end_attempt(attempt, Outcome(Cause.LOST, message=f"{attempt.node} was lost"), now)
-            if head is None or head.stopping:
-                self.stop(run, head.stopping if head and head.stopping else OVER)
-            elif run.running and self._set_time_limit(run, head, now):
-                self._jobs.effects.retimed += run.running.values()
+        terms = (head.stopping, self._jobs.by_id[head.job].ends_by(head)) if head else None
+        if is_due or container not in self._followed or self._followed[container] != terms:
+            self._followed[container], changed = terms, list(steps.values())
+            self._backlogs.pop(container, None)
+            for run in changed:
+                self._follow_allocation(run, head, now)
+        backlog = self._backlogs.get(container)
+        for run in (run for run in changed if run.id in steps):
             if not run.running and not run.unstarted:
                 self._finish(run, now)
+            if backlog:
+                backlog.note(run)
         if not steps:
-            del self.of_head[container]
-        elif head and not head.stopping and all(node.state is NodeState.UP for node in self._nodes_of(head)):
-            self._start_those_that_fit(head, steps.values(), now)
+            del self.of_head[container], self._followed[container]
+            self._backlogs.pop(container, None)
+        elif head and not head.stopping:
+            backlog = self._backlogs[container] = backlog or StepBacklog(head.room, steps.values())
+            if backlog.has_work and all(node.state is NodeState.UP for node in self._nodes_of(head)):
+                self._start_those_that_fit(head, backlog, now)
+
+    def _follow_allocation(self, run: StepRun, head: Attempt | None, now: float) -> None:
+        for attempt in run.attempts():
+            if attempt.within not in self._jobs.attempts:  # An agent reports ranks first, so the node was lost.
+                self.end_attempt(attempt, Outcome(Cause.LOST, message=f"{attempt.node} was lost"), now)
+        if head is None or head.stopping:
+            self.stop(run, head.stopping if head and head.stopping else OVER)
+        elif run.running and self._set_time_limit(run, head, now):
+            self._jobs.effects.retimed += run.running.values()
 
     def _nodes_of(self, head: Attempt) -> Iterator[KnownNode]:
         return (self._nodes.by_name[self._jobs.attempts[part.container].node] for part in head.room)
@@ -127,22 +148,15 @@ class Steps:
         """One that could not take a launch, as on a full disk, would refuse it again at once."""
         return any(node.problem for node in self._nodes_of(head))
 
-    def _start_those_that_fit(self, head: Attempt, steps: Iterable[StepRun], now: float) -> None:
-        free: list[Free] | None = None
-        too_large = set()
-        for run in steps:
-            progress, ranks = run.progress, run.submission.tasks
-            if not progress.places and run.likeness() not in too_large:
-                holders = ((each.submission.size, each.progress.places) for each in steps if not each.step.overlap)
-                free = free or free_in(head.room, holders)
-                seen = free_in(head.room, ()) if run.step.overlap else free
-                if (places := lay_out(run.step, ranks, run.submission.size, seen)) is None:
-                    too_large.add(run.likeness())
-                    continue
-                progress.places, progress.again, free = places, list(map(Turn, range(ranks))), None
-                progress.state, progress.started_at = JobState.RUNNING, now
-            if run.can_launch and not (progress.attempts and self._has_sick_node(head)):
+    def _start_those_that_fit(self, head: Attempt, backlog: StepBacklog, now: float) -> None:
+        for run, places in backlog.take_those_that_fit():
+            progress = run.progress
+            progress.places, progress.again = places, list(map(Turn, range(run.submission.tasks)))
+            progress.state, progress.started_at = JobState.RUNNING, now
+        for run in list(backlog.unlaunched.values()):
+            if run.can_launch and not (run.progress.attempts and self._has_sick_node(head)):
                 self._launch(run, head, now)
+                backlog.note(run)
 
     def _launch(self, run: StepRun, head: Attempt, now: float) -> None:
         turns, run.progress.again, attempts = sorted(run.progress.again, key=attrgetter("task")), [], []
@@ -187,7 +201,7 @@ class Steps:
 
     def _note_change(self, run: StepRun) -> None:
         self._jobs.effects.steps[run.id] = run
-        self._due.add(run.origin.head)
+        self._changed.setdefault(run.origin.head, {})[run.id] = run
 
 
 def _ends_allocation(run: StepRun, attempt: Attempt, outcome: Outcome) -> bool:

@@ -17,6 +17,7 @@ from treadle.model.images import HOSTS_PATH
 from treadle.model.job_spec import JobSpec
 from treadle.model.jobs import Attempt, Part
 from treadle.model.nodes import NodeSpec
+from treadle.model.placeholders import without_long_lists
 from treadle.model.resources import MEMORY, VCORES
 from treadle.model.task_variables import NO_PMI, inherited
 from treadle.protocol.agent import Launch
@@ -71,13 +72,15 @@ def step_launches(
         ranks_in[place.part] += 1
     gpus_in = Counter(part for part, _ in {(place.part, uuid) for place in places for uuid in place.gpus})
     node_ranks = {part: at for at, part in enumerate(sorted(ranks_in))}
-    values |= {
-        "step": str(step.submission.origin.number),
-        "step_nodes": str(len(node_ranks)),
-        "step_hostlist": fold(head.room[part].node for part in node_ranks),
-        "step_ranks": str(len(places)),
-        "step_ranks_per_node": fold_counts(ranks_in[part] for part in node_ranks),
-    }
+    values |= without_long_lists(
+        {
+            "step": str(step.submission.origin.number),
+            "step_nodes": str(len(node_ranks)),
+            "step_hostlist": fold(head.room[part].node for part in node_ranks),
+            "step_ranks": str(len(places)),
+            "step_ranks_per_node": fold_counts(ranks_in[part] for part in node_ranks),
+        }
+    )
     inherits = _inherited_by_step(step, run.submission.spec)
     env |= {"TREADLE_STEP": values["step"], "TREADLE_RANKS": values["step_ranks"]}
     env |= NO_PMI if spec.step.mpi_guard and len(places) > 1 else {}
@@ -143,16 +146,20 @@ def _inherited_by_step(step: JobView, its: JobSpec) -> dict[str, Any]:
 def _of_allocation(run: JobView, head: Attempt, cluster: ClusterView) -> Identity:
     env, values = identity_of(run, head)
     names = [part.node for part in head.room]
-    values |= {
-        "nodes": str(len(names)),
-        "hostlist": fold(names),
-        "ranks": str(sum(part.ranks for part in head.room)),
-        "ranks_per_node": fold_counts(part.ranks for part in head.room),
-        "vcores_per_node": fold_counts(part.size[VCORES] for part in head.room),
-    }
+    values |= without_long_lists(
+        {
+            "nodes": str(len(names)),
+            "hostlist": fold(names),
+            "ranks": str(sum(part.ranks for part in head.room)),
+            "ranks_per_node": fold_counts(part.ranks for part in head.room),
+            "vcores_per_node": fold_counts(part.size[VCORES] for part in head.room),
+        }
+    )
     addresses = (cluster.node(cluster.attempts[part.container].node).spec.address for part in head.room)
     hosts = ",".join(f"{address}:{part.ranks}" for address, part in zip(addresses, head.room, strict=True))
-    env |= {"TREADLE_NODES": ",".join(names), "TREADLE_HOSTS": hosts, "TREADLE_RANKS": values["ranks"]}
+    env |= without_long_lists(
+        {"TREADLE_NODES": ",".join(names), "TREADLE_HOSTS": hosts, "TREADLE_RANKS": values["ranks"]}
+    )
     return Identity(env, values)
 
 

@@ -12,6 +12,8 @@ from treadle.model.job_spec import MAX_SCRIPT_BYTES
 from treadle.slurm.errors import UsageError
 
 MARK: Final = "#SBATCH"
+MAX_DIRECTIVE_LENGTH: Final = 100_000
+"""`shlex` takes time by the square of a word's length."""
 _LIKE_A_DIRECTIVE: Final = re.compile(r"\s*#([\s!]*)([A-Za-z]{5,7}):?\s+-")
 _FOREIGN: Final = re.compile(r"#(PBS|BSUB)\s+-")
 
@@ -25,6 +27,8 @@ class Script(NamedTuple):
         """The words of each, and its place."""
         for place, line, is_at_top in self._lines():
             if is_at_top and line.startswith(MARK):
+                if len(line) > MAX_DIRECTIVE_LENGTH:
+                    raise UsageError(f"{place}: a directive may have at most {MAX_DIRECTIVE_LENGTH:,} characters")
                 words = shlex.shlex(line.removeprefix(MARK).replace("\N{NO-BREAK SPACE}", " "), posix=True)
                 words.whitespace_split = True
                 try:

@@ -15,7 +15,7 @@ from treadle.model.signals import USUAL_WARNING_S, WarningSignal, signal_name
 _NUMBER: Final = "([0-9]{1,9})"
 _MIB_OF: Final = {"K": 1 / 1024, "": 1, "M": 1, "G": 1 << 10, "T": 1 << 20}
 _SECONDS_OF: Final = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 7 * 86400}
-_DAY: Final = re.compile(r"(today|tomorrow|[0-9]+[-/.][-/.0-9]+|[0-9]{4,6})(?:[t ](?=.)|$)")
+_DAY: Final = re.compile(r"(today|tomorrow|[0-9]+[-/.][-/.0-9]+|[0-9]{4,6})(?:[-t ](?=.)|$)")
 _HOUR_OF: Final = {"midnight": 0, "elevenses": 11, "noon": 12, "fika": 15, "teatime": 16}
 OCCASIONS_OF_MAIL_TYPE: Final[dict[str, tuple[Occasion, ...]]] = {
     "NONE": (),
@@ -119,6 +119,8 @@ def _day(text: str, today: datetime) -> datetime:
     if "-" in text:
         return datetime.strptime(text, "%Y-%m-%d")
     month, day, *year = map(int, re.split(r"[/.]", text) if not text.isdigit() else re.findall("..?", text))
+    if len(year) > 1 or (text.isdigit() and len(text) % 2) or (year and 100 <= year[0] < 1970):
+        raise ValueError(text)
     if year:
         return datetime(year[0] + 2000 * (year[0] < 100), month, day)
     return datetime(today.year + ((month, day) < (today.month, today.day)), month, day)

@@ -82,7 +82,7 @@ def parse_capacity(text: str) -> Capacity:
 
 def _vector(text: str) -> Capacity:
     pairs = [
-        re.fullmatch(r"\s*([^=\s:]+)\s*=\s*([0-9.]{1,20})\s*([a-zA-Z%]*)\s*", each) for each in text[1:-1].split(",")
+        re.fullmatch(r"\s*([^=\s:]+)\s*=\s*([0-9.]{1,20})\s*+([a-zA-Z%]*)\s*", each) for each in text[1:-1].split(",")
     ]
     found = [pair for pair in pairs if pair]
     if not text.endswith("]") or len(found) < len(pairs):

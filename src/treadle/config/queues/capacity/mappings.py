@@ -80,7 +80,7 @@ class _Mapper:
 
     def from_short(self, text: str) -> Iterator[PlacementRule]:
         for entry in split_commas(text):
-            if not (match := re.fullmatch(r"([ug])\s*:\s*([^:]*[^:\s])\s*:\s*([^:]+)", entry)):
+            if not (match := re.fullmatch(r"([ug])\s*:\s*+([^:]*[^:\s])\s*:\s*+([^:]+)", entry)):
                 raise InputError(f"{entry!r} is not u:USER:QUEUE or g:GROUP:QUEUE")
             is_anyone = match[1] == "u" and match[2] == "%user"
             yield self._mapping(None if is_anyone else _only(match[1] == "g", match[2]), match[3], True)
