@@ -9,12 +9,17 @@ import re
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
+from io import BytesIO
 from pathlib import Path
+from unittest.mock import patch
+from urllib.error import HTTPError
+from urllib.response import addinfourl
 
 import pytest
 
 from tests.support.queue_files import capacity_xml, read
 from treadle.agent.images.logins import find_login
+from treadle.agent.images.registry import digest_of
 from treadle.client.times import parse_start
 from treadle.config.settings.file import read_config
 from treadle.model.dependencies import parse_dependencies
@@ -39,6 +44,7 @@ PIECES = [
     *("\N{SUPERSCRIPT TWO}", "\N{ARABIC-INDIC DIGIT THREE}", "\N{NO-BREAK SPACE}", "\N{ZERO WIDTH NO-BREAK SPACE}"),
     *("\N{LATIN CAPITAL LETTER I WITH DOT ABOVE}", "\N{KELVIN SIGN}", "\N{LINE SEPARATOR}"),
 ]
+CHALLENGE = 'Bearer realm="https://registry.test/token",service="s"'
 FIELDS = Fields(Field("JOBID", str, "i JobID"), Field("NAME", str, "j Name"))
 
 
@@ -83,6 +89,20 @@ def logins(text):
     return find_login(Reference("ghcr.io", "a/b"), {"HOME": ".", "REGISTRY_AUTH_FILE": saved("auth.json", text).name})
 
 
+def registry_answers(text):
+    """A challenge, a token and a manifest, each on a line. Nothing is sent: the challenge may name any host."""
+    challenge, token, manifest = [*text.split("\n"), "", ""][:3]
+
+    def answer(opener, request, timeout):
+        is_manifest = "/manifests/" in request.full_url
+        if is_manifest and not request.has_header("Authorization"):
+            raise HTTPError(request.full_url, 401, "", {"WWW-Authenticate": challenge}, None)
+        return addinfourl(BytesIO((manifest if is_manifest else token).encode()), {}, request.full_url)
+
+    with patch("urllib.request.OpenerDirector.open", answer), patch("ssl.create_default_context"):
+        digest_of(Reference("registry.test", "a"), None, insecure=False)
+
+
 def capacities(text):
     lines = "root.queues=a,b", "root.b.capacity=40", "root.a.capacity=60", *text.split("\n")
     read(capacity_xml(*(line for line in lines if "=" in line)))
@@ -94,6 +114,7 @@ READERS = {
     "image": (image, "docker://ghcr.io:443/a_b/c-d:1.0", f"nvcr.io#a/b@sha256:{'0' * 64}", "/images/a.sif"),
     "mount": (parse_mount, "/data/./a:/mnt/b:ro"),
     "logins": (logins, '{"auths": {"https://ghcr.io/v2/": {"auth": "YTpi"}}, "other": [{"a": [1]}]}'),
+    "registry": (registry_answers, f'{CHALLENGE}\n{{"token": "t"}}\n{{"layers": [{{"size": 1}}]}}'),
     "dependency": (parse_dependencies, "success:7/3 or start:8+1h30m", "each-task:7,8"),
     "warning": (parse_warning, "all:SIGUSR1@1:30:00", "10@90s"),
     "start": (parse_start, "2030-03-01 09:00:30 +01:00", "+1.5h"),
@@ -184,6 +205,8 @@ def test_damaged_text_is_read_or_refused(name):
         ("ids", "", "[", "", "Invalid job id"),
         ("logins", '{"other": ', "[", "", "cannot read the logins"),
         ("logins", "{}", "  ", " " * 50_000, "over 1 MiB"),
+        ("registry", f"{CHALLENGE}\n", "[", "", "does not answer as a registry does"),
+        ("registry", "Bearer ", "x", "", "without TLS"),
         ("directives", "#SBATCH --comment=", "xx", "", "line 2: a directive may have"),
         ("capacities", "queue-mappings=u:", " ", ":", "is not u:USER:QUEUE"),
         ("capacities", "root.a.maximum-capacity=[memory=1", " ", ":]", "not a list of amounts"),

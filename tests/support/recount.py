@@ -15,6 +15,7 @@ from treadle.scheduling.queues.schedulable import NOT_WAITING
 
 
 def check_cluster(cluster):
+    check_step_backlogs(cluster.steps)
     scheduler = cluster.scheduler
     scheduler.settle()
     containers = [container for job in scheduler.jobs.values() for container in job.containers.values()]
@@ -261,3 +262,16 @@ def check_heap(heap, keys):
     assert {member: (item.rank, item.amount, item.seniority) for member, item in heap.items.items()} == keys
     assert heap.first is min(keys, key=keys.get, default=None)
     assert heap.lowest(len(keys)) == sorted(keys, key=keys.get)
+
+
+def check_step_backlogs(steps):
+    for head, backlog in steps._backlogs.items():
+        live = steps.of_head[head].values()
+        waiting = {run.id for line in backlog._lines.values() for run in line.values()}
+        assert waiting == {run.id for run in live if not run.progress.places}
+        assert backlog.unlaunched.keys() == {run.id for run in live if run.progress.again}
+        for at, free in enumerate(backlog._free):
+            held = [(run, p) for run in live if not run.step.overlap for p in run.progress.places if p.part == at]
+            vcores = free.part.size["vcores"] - sum(run.submission.size["vcores"] for run, _ in held)
+            assert free.millicores == round(1000 * vcores)
+            assert free.gpus == [uuid for uuid in free.part.assignment.gpus if all(uuid not in p.gpus for _, p in held)]
