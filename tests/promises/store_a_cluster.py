@@ -11,7 +11,10 @@ from contextlib import closing
 from pathlib import Path
 
 from tests.support.live import Site, eventually
+from tests.support.needs import TREADLE
+from treadle.model.dependencies import Dependency
 from treadle.model.job_spec import JobSpec
+from treadle.protocol.api import NewWindow
 
 STORED = Path(__file__).with_name("stored")
 QUEUES = '[queues.etl]\nweight = 2\n[queues.adhoc]\nmax = "50%"\n'
@@ -40,11 +43,24 @@ def fill(site):
     eventually(lambda: list(site.state.glob("agent/logs/6/*/stdout*")))
 
 
+def fill_in_what_came_later(site):
+    """Jobs 7 to 12, of which 8 and 9 are the ids of 7's tasks, and 10 is a step; and a window."""
+    (link := site.folder / "treadle").symlink_to(TREADLE)  # So that no path of this clone is stored.
+    api, script = site.api, f"[ $TREADLE_TASK_INDEX = 1 ] || {link} step -- echo rank"
+    env = {"TREADLE_CLUSTER": str(site.state)}
+    api.wait(api.submit(JobSpec(["sh", "-c", script], cwd="/", queue="etl", ranks=2, count=2, throttle=1, env=env)))
+    depends = ((Dependency("4", "end"),),)
+    api.submit(JobSpec(["job.sh"], cwd="/", queue="etl", script=b"#!/bin/sh\necho copied\n", depends=depends))
+    api.cancel(api.submit(JobSpec(["true"], cwd="/", queue="etl", count=3, hold=True)), tasks="1")
+    api.add_window(NewWindow(("n0",), start_s=3e9, duration_s=60, users=("root",), reason="kept"))
+
+
 def main(name):
     with tempfile.TemporaryDirectory() as folder:
         site = Site(Path(folder))
         daemon = start(site)
         fill(site)
+        fill_in_what_came_later(site)
         daemon.stop()
         # This task ends while no daemon runs, so its outcome is in the agent's record alone.
         (site.folder / "running").unlink()

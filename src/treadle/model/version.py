@@ -1,6 +1,6 @@
 """The release, and which build of it this is."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def build_name() -> str:
