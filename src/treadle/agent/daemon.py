@@ -27,7 +27,7 @@ from treadle.agent.isolation.cgroup_root import CgroupRoot
 from treadle.agent.isolation.processes import descends_from
 from treadle.agent.link.connection import Link
 from treadle.agent.link.membership import Membership
-from treadle.agent.link.peer_auth import UserSocket
+from treadle.agent.link.peer_auth import UserSocket, roots_folder
 from treadle.agent.logs.store import LogStore, is_plain_name
 from treadle.agent.logs.unread import UnreadOutput
 from treadle.agent.logs.uploads import Uploads
@@ -115,13 +115,14 @@ class Agent:
                     raise TreadleError(f"cannot start an agent in {self._directory}: {error}") from None
                 await self._hardware.scan()
                 self._hooks.knows_cards.set()
-                await self._images.open()
+                user_socket = self._settings.user_socket
+                await self._images.open(user_socket and roots_folder(user_socket))
                 self._size = capacity.node_size(self._settings, self._inventory.hardware.numa)
                 await self._health.check()
                 tasks.create_task(self._health.keep_checking())
                 tasks.create_task(self._uploads.run())
-                if self._settings.user_socket:
-                    tasks.create_task(self._user_socket.serve(self._settings.user_socket))
+                if user_socket:
+                    tasks.create_task(self._user_socket.serve(user_socket))
                 tasks.create_task(self._hardware.keep_scanning(self._settings.hardware.scan_interval_s))
                 tasks.create_task(self._pool.keep_retiring())
                 await self._link.keep(self._serve_manager)

@@ -79,9 +79,17 @@ def ask_agent(path: Path) -> Access:
         agent.connect(name)
         # Whoever answers is sent our commands and environment, so it must not be just any user who got there first.
         _, uid, _ = struct.unpack("iII", agent.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-        if uid not in (0, os.geteuid()):
+        if uid not in (0, os.geteuid()) and not _is_root_seen_from_an_image(uid, path):
             raise Forbidden(f"{path} is neither root's nor yours, so it cannot be trusted")
         answer = agent.makefile("rb").read()
     if not answer:
         raise Unreachable("this machine's agent has no connection to a manager")
     return msgspec.json.decode(answer, type=Access)
+
+
+def _is_root_seen_from_an_image(uid: int, path: Path) -> bool:
+    """There the kernel gives all other users one id, so the socket's place must tell."""
+    from treadle.model.images import ROOTS_FOLDER  # Late, since few commands get here.
+
+    in_roots_folder = str(path.resolve().parent) == os.environ.get(ROOTS_FOLDER)
+    return in_roots_folder and uid == int(Path("/proc/sys/kernel/overflowuid").read_text())

@@ -18,6 +18,8 @@ APPTAINER: Final = "runs/apptainer"
 """These two are labels that an agent gives its node, and that an image asks for."""
 HOSTS_PATH: Final = "TREADLE_HOST_PATH"
 """Set for an allocation's command that runs in an image: where the node's own `treadle` and `srun` are."""
+ROOTS_FOLDER: Final = "TREADLE_HOST_SOCKETS"
+"""Set for those commands, to which root looks like any other user: a folder in which only root can make a socket."""
 
 _FILE_SUFFIXES: Final = (".sif", ".simg", ".tar", ".tar.gz", ".tgz", ".sqsh", ".squashfs")
 _WORD: Final = r"[a-zA-Z0-9](?:[a-zA-Z0-9-]*[a-zA-Z0-9])?"

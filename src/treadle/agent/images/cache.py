@@ -23,7 +23,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.agent.background import BackgroundThread
-from treadle.agent.images.host_commands import write_scripts
 from treadle.agent.removal import remove_tree
 from treadle.agent.supervisor.spec import Credentials
 
@@ -65,7 +64,6 @@ class Cache:
         for path in (directory, self.empty):
             path.mkdir(exist_ok=True)
             path.chmod(0o711)
-        write_scripts(self.commands)
         self._leases.mkdir(mode=0o700, exist_ok=True)
         self._cleanup.callback(os.close, fd := os.open(directory, os.O_RDONLY))
         fcntl.flock(fd, fcntl.LOCK_SH)  # systemd then spares its old files, in /var/tmp too.

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Final
 
-from treadle.model.images import HOSTS_PATH, Mount
+from treadle.model.images import HOSTS_PATH, ROOTS_FOLDER, Mount
 
 _NAMES: Final = ("treadle", "srun", "sbatch", "scancel", "scontrol", "squeue", "sacct", "sinfo")
 _HOST: Final = "/.treadle/host"
@@ -23,7 +23,7 @@ _FIND: Final = (
 )
 
 
-def write_scripts(folder: Path) -> None:
+def write_scripts(folder: Path, roots_folder: Path | None) -> None:
     folder.mkdir(exist_ok=True)
     folder.chmod(0o755)
     loader = re.search(r" (/\S*)/(ld(64|-[^/]*)?\.so[\d.]*)$", Path("/proc/self/maps").read_text(), re.MULTILINE)
@@ -36,7 +36,8 @@ def write_scripts(folder: Path) -> None:
         f"{_HOST}{Path(unshare).resolve()}",
     ]
     start += ["--map-current-user", f"--root={_HOST}"]
-    script = f'#!/bin/sh\nexec {shlex.join(start)} --wd="$(pwd -P)" /bin/sh -c {shlex.quote(_FIND)} "${{0##*/}}" "$@"\n'
+    script = f"#!/bin/sh\nexport {ROOTS_FOLDER}={shlex.quote(str(roots_folder or ''))}\n"
+    script += f'exec {shlex.join(start)} --wd="$(pwd -P)" /bin/sh -c {shlex.quote(_FIND)} "${{0##*/}}" "$@"\n'
     for name in _NAMES:  # Tasks of an earlier agent may be reading them.
         (draft := folder / ".draft").write_text(script)
         draft.chmod(0o755)

@@ -18,6 +18,7 @@ from treadle.agent.images.apptainer import Apptainer
 from treadle.agent.images.cache import Cache, Entry
 from treadle.agent.images.fetching import Answer, FetchFailed, SharedWork, ask_fetcher
 from treadle.agent.images.files import Folder
+from treadle.agent.images.host_commands import write_scripts
 from treadle.agent.images.podman import Podman
 from treadle.agent.images.progress import Progress
 from treadle.agent.images.requests import Identify, Request, Try, Unpack, Unpacked, Version
@@ -43,7 +44,7 @@ class ImageStore:
         self._identifying: SharedWork[Answer] = SharedWork()
         self._unpacking: SharedWork[Entry] = SharedWork()
 
-    async def find_engines(self, serves_one_user: bool) -> None:
+    async def find_engines(self, serves_one_user: bool, roots_folder: Path | None) -> None:
         """An engine that is installed may still lack user namespaces, or be refused by the kernel."""
         if not (
             installed := [found for name in sorted(set(self._settings.engines)) if (found := list(_installed(name)))]
@@ -51,6 +52,7 @@ class ImageStore:
             return
         try:
             self._cache.open()
+            write_scripts(self._cache.commands, roots_folder)
             nobody = None if serves_one_user else pwd.getpwnam("nobody")
             user = nobody and Credentials(nobody.pw_uid, nobody.pw_gid, [])
             tried = await asyncio.gather(*(self._first_that_works(engines, user) for engines in installed))

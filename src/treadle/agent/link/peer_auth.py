@@ -1,6 +1,7 @@
 """A socket on which any user of this machine gets a token. The kernel, not the caller, says who is calling."""
 
 import asyncio
+import stat
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -31,9 +32,7 @@ class UserSocket:
 
     async def serve(self, path: Path) -> None:
         try:
-            if not path.parent.exists():
-                path.parent.mkdir(parents=True)
-                path.parent.chmod(0o755)
+            _make_folder(path.parent)
             with short_path(path) as name:
                 server = await asyncio.start_unix_server(self._answer, name)
             path.chmod(0o666)
@@ -77,3 +76,22 @@ class UserSocket:
             del self._answers[number]
             self._calls[uid] -= 1
             writer.close()
+
+
+def roots_folder(socket: Path) -> Path | None:
+    """The socket's folder, if no other user can put a socket there, or another folder in its place."""
+    try:
+        _make_folder(socket.parent)
+        folder = socket.parent.resolve()
+        own, *above = (path.stat() for path in (folder, *folder.parents))
+    except OSError:
+        return None  # `serve` says why.
+    modes = [own.st_mode, *(each.st_mode for each in above if not each.st_mode & stat.S_ISVTX)]
+    is_roots = all(each.st_uid == 0 for each in (own, *above))
+    return folder if is_roots and not any(mode & (stat.S_IWGRP | stat.S_IWOTH) for mode in modes) else None
+
+
+def _make_folder(folder: Path) -> None:
+    if not folder.exists():
+        folder.mkdir(parents=True)
+        folder.chmod(0o755)

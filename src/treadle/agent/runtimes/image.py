@@ -57,8 +57,9 @@ class ImageRuntime(Runtime):
         self._store = ImageStore(settings, self._cache, self.progress)
         self._hopeless: set[str] = set()
 
-    async def open(self) -> None:
-        await self._store.find_engines(self._serves_one_user)
+    async def open(self, roots_folder: Path | None) -> None:
+        """`roots_folder` has the agent's socket for users."""
+        await self._store.find_engines(self._serves_one_user, roots_folder)
 
     def close(self) -> None:
         self._cache.close()
