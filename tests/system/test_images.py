@@ -62,9 +62,10 @@ def test_a_tag_stays_what_it_was_on_a_later_node_in_a_retry_and_after_a_restart(
     assert lab("run", "--image", name, "--", "cat", "/version").stdout == "new"
 
 
-def test_status_shows_the_fetch_and_a_bad_name_fails_the_job(lab, registry):
-    image = TinyImage("slow")
-    name = registry.push(image, "slow:v1").replace(":v1", f"@{image.digest}")
+@pytest.mark.parametrize("by_tag", [False, True])
+def test_status_shows_the_fetch_and_a_bad_name_fails_the_job(lab, registry, by_tag):
+    image = TinyImage(f"slow {by_tag}")
+    name = registry.push(image, "slow:v1").replace(":v1", ":v1" if by_tag else f"@{image.digest}")
     registry.process.send_signal(signal.SIGSTOP)
     try:
         job = lab.start("true", image=name)

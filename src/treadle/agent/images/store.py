@@ -86,9 +86,10 @@ class ImageStore:
             version = name
         else:
             request, timeout_s = ask(Identify(name)), self._settings.fetch_timeout_s
-            found = await self._identifying.result(
-                msgspec.json.encode(request), lambda: ask_fetcher(request, timeout_s)
-            )
+            with self._progress.fetching(launch.container):  # A registry that hangs does so here first.
+                found = await self._identifying.result(
+                    msgspec.json.encode(request), lambda: ask_fetcher(request, timeout_s)
+                )
             if isinstance(found, Folder):
                 return found
             assert isinstance(found, Version)
