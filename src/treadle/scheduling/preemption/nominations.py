@@ -107,6 +107,7 @@ class Nominations:
             if nodes := self._nodes_if_first(ask):
                 self._close(nomination)
                 start(ask, nodes)
+                self._backlog.wake_for_releases()  # The next may use the room that was set aside for this one.
             else:
                 stuck.add(ask)
                 self._book(nomination, 1)
