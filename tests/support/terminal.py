@@ -3,9 +3,16 @@
 import fcntl
 import os
 import select
+import signal
 import termios
 
 from tests.support.live import PATIENCE_S
+
+
+def _as_in_the_foreground():
+    """Tests that were started with `&` ignore Ctrl-C, and the command would inherit that."""
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 class Terminal:
@@ -17,9 +24,7 @@ class Terminal:
         self.settings = termios.tcgetattr(self.slave)
         self.unread = b""
         options |= dict.fromkeys(("stdin", "stdout", "stderr"), self.slave)
-        self.process = site.popen(
-            *arguments, **options, start_new_session=True, preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-        )
+        self.process = site.popen(*arguments, **options, start_new_session=True, preexec_fn=_as_in_the_foreground)
 
     def resize(self, rows, columns):
         termios.tcsetwinsize(self.master, (rows, columns))

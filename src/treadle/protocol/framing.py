@@ -1,6 +1,7 @@
 """Messages on a stream: a four-byte length, then msgpack."""
 
 import asyncio
+import socket
 from collections import deque
 from contextlib import suppress
 from functools import cache
@@ -87,6 +88,14 @@ class Channel(Generic[Incoming]):
 
     def abort(self) -> None:
         self._writer.transport.abort()
+
+
+def socket_of(writer: asyncio.StreamWriter) -> socket.socket:
+    """A peer may hang up at any moment, and a transport that has closed has none."""
+    connection: socket.socket | None = writer.get_extra_info("socket")
+    if connection is None:
+        raise ConnectionResetError("the connection was closed")
+    return connection
 
 
 def peer_certificate(writer: asyncio.StreamWriter) -> bytes | None:

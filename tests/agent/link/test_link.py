@@ -1,6 +1,10 @@
 import asyncio
 from contextlib import suppress
+from types import SimpleNamespace
 
+import pytest
+
+from treadle.agent.link.connect import _keep_alive
 from treadle.agent.link.connection import Link
 from treadle.manager.agents.heartbeats import ARRIVALS_PER_S, HEARTBEATS_PER_S, pace_for
 from treadle.protocol.agent import Pace
@@ -50,3 +54,9 @@ def test_a_cancellation_that_comes_with_the_result_is_not_lost():
         return waiting.cancelled()
 
     assert asyncio.run(race())
+
+
+def test_a_connection_that_closes_as_it_is_made_is_an_outage_and_no_crash():
+    closed = SimpleNamespace(get_extra_info=lambda name: None)  # As a TLS transport answers once it has closed.
+    with pytest.raises(ConnectionError):
+        _keep_alive(closed)

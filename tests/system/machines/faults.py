@@ -61,6 +61,8 @@ QUEUES = "[queues.main]\n[queues.runs]\n[queues.spare]\nreclaimable = true\n"
 DISK_MIB = 256
 CLIENTS, RUNNERS = 4, 2
 SETTLING_S = 120
+MAX_BACKLOG = 25
+"""With no end to the other work, jobs in the spare queue would never start, and so never be preempted."""
 STORM, GAP_S, CALM_S = 20, 0.7, 8.0
 """So many faults, that far apart on average, and then a calm in which the cluster can catch up."""
 DURATIONS_S = {(0.05, 1.0): 12, (1.0, 6.0): 6, (13.0, 16.0): 1}
@@ -222,7 +224,8 @@ class Trial:
                 return
             spec = random_job(random, f"{client}-{number}", self.folder)
             try:
-                self.acknowledged.append((api.submit(spec), spec))
+                if len(list(api.jobs(JobsQuery()))) < MAX_BACKLOG:
+                    self.acknowledged.append((api.submit(spec), spec))
             except Unreachable:
                 self.refused.append(spec)
 

@@ -18,7 +18,7 @@ from treadle.config.state_dir import write_private
 from treadle.model.errors import InputError, TreadleError
 from treadle.protocol.agent import Enrol, Enrolled, Rejected, ToAgent, Trust
 from treadle.protocol.files import Address, JoinFile, Version
-from treadle.protocol.framing import Channel, Streams, peer_certificate
+from treadle.protocol.framing import Channel, Streams, peer_certificate, socket_of
 from treadle.protocol.tls import MANAGER_NAME, client_context
 from treadle.store.lookup import ask_store
 
@@ -192,7 +192,7 @@ def _certificates(text: str) -> set[str]:
 
 def _keep_alive(writer: asyncio.StreamWriter) -> None:
     """The connection for logs has no heartbeat, and a firewall forgets one that is idle."""
-    connection = writer.get_extra_info("socket")
+    connection = socket_of(writer)
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     for option, value in ((socket.TCP_KEEPIDLE, 30), (socket.TCP_KEEPINTVL, 5), (socket.TCP_KEEPCNT, 3)):
         connection.setsockopt(socket.IPPROTO_TCP, option, value)

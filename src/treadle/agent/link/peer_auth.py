@@ -15,7 +15,7 @@ from treadle.agent.isolation.linux import peer_of
 from treadle.config.state_dir import short_path
 from treadle.model.errors import InputError
 from treadle.protocol.agent import IssueUserToken, ToAgent, UserTokenIssued
-from treadle.protocol.framing import Channel
+from treadle.protocol.framing import Channel, socket_of
 from treadle.security.identity import unix_user
 
 ANSWER_TIMEOUT_S: Final = 3.0
@@ -58,7 +58,11 @@ class UserSocket:
 
     async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         """Nothing is read from the caller. One that gets no answer tries again."""
-        uid = peer_of(writer.get_extra_info("socket")).uid
+        try:
+            uid = peer_of(socket_of(writer)).uid
+        except OSError:
+            writer.close()
+            return
         number = next(self._numbers)
         self._answers[number] = asyncio.Future()
         self._calls[uid] += 1

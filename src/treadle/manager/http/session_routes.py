@@ -14,7 +14,7 @@ from treadle.model.errors import InputError, Refused, Unreachable
 from treadle.model.jobs import Attempt
 from treadle.protocol import api
 from treadle.protocol.agent import OpenSession
-from treadle.protocol.framing import Channel, Streams
+from treadle.protocol.framing import Channel, Streams, socket_of
 from treadle.protocol.session import MAX_REQUEST_BYTES, UPGRADE, Exec, Failed, ForwardPort, SessionAction
 from treadle.protocol.tasks import first_to_end
 from treadle.security.authorize import Action
@@ -57,7 +57,7 @@ async def attend(call: Call, reader: str) -> api.Done:
     """Upgrade to a silent connection. While it is open, the jobs that name this reader wait for it to read."""
     _check_upgrade(call)
     with call.term.agents.readers.connected(reader), suppress(OSError), _upgraded(call.request) as (incoming, outgoing):
-        connection = outgoing.get_extra_info("socket")
+        connection = socket_of(outgoing)
         if connection.family != socket.AF_UNIX:  # A laptop that has left the network closes nothing.
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             for option in (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL):
