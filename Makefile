@@ -9,7 +9,7 @@ SOURCES = $(shell find src/treadle -type f -not -name '*.pyc')
 
 # Most of the slow tests wait for daemons, so more run at once than a small machine has cores.
 test: $(READY)
-	$(BIN)/pytest --numprocesses 3 --dist loadfile
+	$(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder --durations 15
 
 quick: $(READY)
 	$(BIN)/pytest --numprocesses 2 -m "not slow"

@@ -1,3 +1,4 @@
+from collections import Counter
 from contextlib import closing
 
 import pytest
@@ -10,6 +11,15 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """The files that may take longest go first, so that no worker is left with one at the end."""
+    longest_s = Counter()
+    for item in items:
+        if timeout := item.get_closest_marker("timeout"):
+            longest_s[item.path] = max(longest_s[item.path], timeout.args[0])
+    items.sort(key=lambda item: -longest_s[item.path])
 
 
 @pytest.fixture
