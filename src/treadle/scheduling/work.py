@@ -42,10 +42,14 @@ class Shape:
         self.needs_gpus = bool(size.get(GPUS))
         self.needs_devices = bool(size.get(GPUS) or size.get(FPGAS))
         self.may_take_devices = self.needs_devices or exclusive
-        self.key: object = (tuple(size.amounts().items()), frozenset(self.labels.items()), self.wants, exclusive)
+        self.key = intern(repr((size.amounts(), sorted(self.labels.items()), self.wants, exclusive)))
+        """Text, since that keeps its hash, and every pass looks shapes up."""
 
     def size_on(self, node: Node) -> Resources:
         return node.capacity if self.exclusive else self.size
+
+    def matches_labels_of(self, node: Node) -> bool:
+        return all(node.labels.get(key) == value for key, value in self.labels.items())
 
 
 def counted_size(asked: Shape, memory_only: bool) -> Resources:

@@ -14,8 +14,9 @@ from treadle.scheduling.backfill.line import Line
 from treadle.scheduling.backfill.overtaking import Overtaking
 from treadle.scheduling.backfill.reservation import Reservation, Reserved
 from treadle.scheduling.backlog.backlog import Backlog, Event
-from treadle.scheduling.backlog.entry import Entry, ShapeGroup, State
+from treadle.scheduling.backlog.entry import Entry, State
 from treadle.scheduling.backlog.limits import Limits
+from treadle.scheduling.backlog.shape_groups import Prospects
 from treadle.scheduling.nodes.index import ALL_NODES, has
 from treadle.scheduling.nodes.node import Node
 from treadle.scheduling.placement.feasibility import likeness
@@ -59,8 +60,8 @@ class Reserver:
         """Those that the pass has used since it last woke the deferred asks."""
         self._line: Line | None = None
         """As far as this pass has come. It holds until a task starts."""
-        self._refused: set[ShapeGroup] = set()
-        """The shapes that the line keeps out of all their room."""
+        self._prospects: Prospects | None = None
+        """The shapes that the line has not been found to keep out of all their room."""
         self._many_fit_beside = -1
         """How many nodes were decided when too many asks were found to fit."""
         self.contests = Contests(order, backlog, ledger)
@@ -162,13 +163,14 @@ class Reserver:
         line, groups = self._line, self._backlog.groups
         # A line binds every ask that is still to come, but for reclaimable ones and the jobs that it waits for.
         if line is None or line.awaits_masters or self._spare.ready.first is not None:
-            return self._order.first_ready() if groups.anything_fits(None) else None
+            return self._order.first_ready() if groups.anything_fits() else None
         decided = Reserved(self.contests.decided, now, self._short_task_s)
-        if not groups.anything_fits(decided, self._refused):
+        prospects = self._prospects = self._prospects or groups.prospects()
+        if not prospects.any_fits(decided):
             return None
         # Once no more can be reserved, the asks that cannot start need not be met.
         if not line.is_open() and self._many_fit_beside != len(decided.by_node):
-            if (entries := groups.all_that_fit(decided, self._refused, FEW_THAT_FIT)) is not None:
+            if (entries := prospects.all_that_fit(decided, FEW_THAT_FIT)) is not None:
                 return _first_in_order(entries)
             self._many_fit_beside = len(decided.by_node)
         return self._order.first_ready()
@@ -213,7 +215,7 @@ class Reserver:
 
     def _begin_line(self) -> Line:
         self._line = Line(self._backlog, self._order.root, self._index.usable, self._most)
-        self._refused, self._many_fit_beside = set(), -1
+        self._prospects, self._many_fit_beside = None, -1
         self.contests.begin_line()
         if not self._backlog.is_awaited(Event.RESERVATION_CHANGED):
             self._relied_on.clear()

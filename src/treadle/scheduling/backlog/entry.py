@@ -53,10 +53,10 @@ class ShapeGroup:
         if limit_s not in self.by_time_limit:
             del self.time_limits[bisect_left(self.time_limits, limit_s)]
 
-    def has_room(self, only: NodeFilter | None, time_limit_s: float) -> bool:
+    def has_room(self, only: NodeFilter, time_limit_s: float) -> bool:
         vacancies, position = self.vacancies, 0
         while (node := vacancies.nth_with_room(position)) is not None:
-            if only is None or only.admits(node, vacancies.shape, time_limit_s):
+            if only.admits(node, vacancies.shape, time_limit_s):
                 return True
             position += 1
         return False

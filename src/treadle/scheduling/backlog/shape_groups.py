@@ -25,10 +25,39 @@ class Kin:
         self.blocked = 0
 
 
+class Prospects:
+    """The ready shapes that may yet have room, as a filter grows stricter. No ask may be woken meanwhile."""
+
+    def __init__(self, groups: list[ShapeGroup]) -> None:
+        self._groups = groups
+
+    def any_fits(self, only: NodeFilter) -> bool:
+        while self._groups and not _fits(self._groups[-1], only):
+            self._groups.pop()
+        return bool(self._groups)
+
+    def all_that_fit(self, only: NodeFilter, most: int) -> list[Entry] | None:
+        """The ready entries whose shape and time limit the filter lets in somewhere; `None` if they are many."""
+        self._groups = [group for group in self._groups if _fits(group, only)]
+        found: list[Entry] = []
+        for group in self._groups:
+            for limit_s in group.time_limits:
+                if not group.has_room(only, limit_s):
+                    break
+                if (most := most - len(group.by_time_limit[limit_s])) < 0:
+                    return None
+                found += [entry for entry in group.by_time_limit[limit_s] if entry.state is State.READY]
+        return found
+
+
+def _fits(group: ShapeGroup, only: NodeFilter) -> bool:
+    return bool(group.ready) and group.has_room(only, group.time_limits[0])
+
+
 class ShapeGroups:
     def __init__(self, index: NodeIndex) -> None:
         self._index = index
-        self._by_shape: dict[object, ShapeGroup] = {}
+        self._by_shape: dict[str, ShapeGroup] = {}
         self._by_capable: dict[int, Kin] = {}
         self._kin_of: dict[ShapeGroup, Kin] = {}
         self._open: dict[ShapeGroup, None] = {}
@@ -90,15 +119,11 @@ class ShapeGroups:
             self._open[group] = None
         return opened
 
-    def anything_fits(self, only: NodeFilter | None, refused: set[ShapeGroup] | None = None) -> bool:
-        """Whether any ready shape has room anywhere. If not, a pass can end without meeting every job.
-
-        `refused` remembers the groups that the filter keeps out, for as long as it grows no more lenient.
-        """
+    def anything_fits(self) -> bool:
+        """Whether any ready shape has room anywhere. If not, a pass can end without meeting every job."""
         closed, fits = [], False
         for group in self._open:
-            if group.ready and self._fits(group, only, refused):
-                fits = True
+            if fits := bool(group.ready) and group.vacancies.nth_with_room(0) is not None:
                 break
             if not group.vacancies.candidates:
                 closed.append(group)
@@ -106,25 +131,9 @@ class ShapeGroups:
             del self._open[group]
         return fits
 
-    def all_that_fit(self, only: NodeFilter, refused: set[ShapeGroup], most: int) -> list[Entry] | None:
-        """The ready entries whose shape and time limit the filter lets in somewhere; `None` if they are many."""
-        found: list[Entry] = []
-        for group in self._open:
-            for limit_s in group.time_limits if group.ready and self._fits(group, only, refused) else []:
-                if not group.has_room(only, limit_s):
-                    break
-                if (most := most - len(group.by_time_limit[limit_s])) < 0:
-                    return None
-                found += [entry for entry in group.by_time_limit[limit_s] if entry.state is State.READY]
-        return found
-
-    def _fits(self, group: ShapeGroup, only: NodeFilter | None, refused: set[ShapeGroup] | None) -> bool:
-        if refused is not None and group in refused:
-            return False
-        fits = group.has_room(only, group.time_limits[0])
-        if refused is not None and not fits:
-            refused.add(group)
-        return fits
+    def prospects(self) -> Prospects:
+        self._open = {group: None for group in self._open if group.vacancies.candidates}
+        return Prospects([group for group in self._open if group.ready])
 
     def _opened_on_each(self, nodes: list[Node]) -> list[tuple[ShapeGroup, int]]:
         opened: list[tuple[ShapeGroup, int]] = []

@@ -39,7 +39,7 @@ def rejection(node: Node, ask: Ask, ledger: Ledger) -> Rejection | None:
         return Rejection.OWNER
     if (ask.avoid_nodes or ask.on_nodes) and ask.excludes(node):
         return Rejection.AVOIDED
-    if ask.shape.labels and not ask.shape.labels.items() <= node.labels.items():
+    if ask.shape.labels and not ask.shape.matches_labels_of(node):
         return Rejection.LABEL
     if node.dedicated and node.is_dedicated_against(ask.shape.labels):
         return Rejection.DEDICATED

@@ -95,7 +95,7 @@ class IdleVacancies:
 
     def __init__(self, index: NodeIndex) -> None:
         self._index = index
-        self._by_shape: dict[object, Vacancies] = {}
+        self._by_shape: dict[str, Vacancies] = {}
         self._freed = 0
         """Nodes that have freed room, of which these have not been told yet."""
 

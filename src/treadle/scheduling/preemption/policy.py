@@ -17,6 +17,7 @@ from treadle.scheduling.work import Ask, Container, Job
 
 Parties = tuple[list[Queue], list[Queue]]
 """The claimants, which take turns in the order, and the donors that they take from."""
+LeafRank = tuple[bool, float]
 Tier = tuple[float, int]
 
 
@@ -72,7 +73,7 @@ class PreemptionPolicy(ABC):
         is_spared = victim.is_master or victim.job is ask.job or not victim.job.leaf.settings.preemptable
         return not is_spared and self.may_take(victim, ask)
 
-    def rank_leaf(self, leaf: Queue, ask: Ask) -> tuple[bool, float]:
+    def rank_leaf(self, leaf: Queue, ask: Ask) -> LeafRank:
         """Victims come first from the leaf that ranks highest."""
         if leaf.is_reclaimable:
             return True, _usage(leaf) / leaf.weight if leaf.weight else float("inf")

@@ -1,7 +1,7 @@
 """Whose tasks a policy takes first. A round asks that for every task on every node that it tries."""
 
 from treadle.scheduling.placement.ledger import Ledger
-from treadle.scheduling.preemption.policy import PreemptionPolicy, Tier
+from treadle.scheduling.preemption.policy import LeafRank, PreemptionPolicy, Tier
 from treadle.scheduling.queues.tree import Queue
 from treadle.scheduling.work import Ask, Job, Reach
 
@@ -12,12 +12,12 @@ class Ranking:
     def __init__(self, policy: PreemptionPolicy, ledger: Ledger) -> None:
         self.policy = policy
         self._last_trial_in = ledger.last_trial_in
-        self._leaves: dict[tuple[Queue, Reach | None, int], tuple[bool, float]] = {}
+        self._leaves: dict[tuple[Queue, Reach | None, int], LeafRank] = {}
         self._jobs: dict[tuple[Job, int], tuple[Tier, float]] = {}
         self._preemptor: Ask | None = None
         self._takeable: dict[tuple[Ask, int], bool] = {}
 
-    def of_leaf(self, leaf: Queue, ask: Ask) -> tuple[bool, float]:
+    def of_leaf(self, leaf: Queue, ask: Ask) -> LeafRank:
         key = leaf, ask.reach, self._last_trial_in.get(leaf, 0)
         if (rank := self._leaves.get(key)) is None:
             rank = self._leaves[key] = self.policy.rank_leaf(leaf, ask)

@@ -15,18 +15,21 @@ from treadle.scheduling.placement.placer import NodeFilter
 from treadle.scheduling.placement.plan import Plan
 from treadle.scheduling.placement.quotas import barred_models, passed_quota, quota_owners
 from treadle.scheduling.preemption.nominations import can_start_on
+from treadle.scheduling.preemption.policy import LeafRank, Tier
 from treadle.scheduling.preemption.ranking import Ranking
 from treadle.scheduling.preemption.starvation import Clock
 from treadle.scheduling.queues.allotments import Cap
 from treadle.scheduling.queues.tree import Queue
 from treadle.scheduling.work import Ask, Container, Job, User
 
-# The search ends once so many nodes would do. It meets the nodes of the likeliest victims first.
+# Once a node will do, the search compares it with fewer than so many. It meets the nodes of the likeliest victims first.
 ENOUGH_CHOICES: Final = 64
 
 Victim = list[Container]
 """What goes together: one container, a whole gang, or a master and its job's tasks."""
 Found = tuple[list[Node], list[Container]]
+Merit = tuple[LeafRank, Tier, int, float, float, int]
+"""Of a node and its victims. Higher is better."""
 
 
 class VictimSearch:
@@ -77,23 +80,35 @@ class VictimSearch:
         )
 
     def _best_node(self, allowed: int, taken: set[Container]) -> tuple[Node, list[Victim]] | None:
-        choices = []
         in_order = self._jobs_in_order()
         if (first_job := next(in_order, None)) is None:
             return None
+        best: tuple[Merit, Node, list[Victim]] | None = None
+        compared = 0
         for node in self._nodes_to_try(chain([first_job], in_order), allowed, taken):
-            victims = self._clear(node, taken) if self._is_open(node) else None
+            if not self._is_open(node):
+                continue
+            compared += best is not None
+            if compared == ENOUGH_CHOICES:
+                break
+            least_rank = None if best is None else best[0][0]
+            victims = self._clear(node, taken) if self._could_clear(node, least_rank) else None
             if victims == []:
                 return node, []
             if victims is not None:
-                jobs = [victim[0].ask.job for victim in victims]
-                leaf_rank = min(self._ranking.of_leaf(job.leaf, self._ask) for job in jobs)
-                tier, usage = min(map(self._ranking.of_job, jobs))
-                newest = min(victim[0].started_at for victim in victims)
-                choices.append(((leaf_rank, tier, -sum(map(len, victims)), usage, newest, -node.slot), node, victims))
-                if len(choices) == ENOUGH_CHOICES or (jobs == [first_job] and len(victims[0]) == 1):
+                merit = self._merit(node, victims)
+                if best is None or merit > best[0]:
+                    best = merit, node, victims
+                if [len(victim) for victim in victims] == [1] and victims[0][0].ask.job is first_job:
                     break
-        return max(choices)[1:] if choices else None
+        return None if best is None else (best[1], best[2])
+
+    def _merit(self, node: Node, victims: list[Victim]) -> Merit:
+        jobs = [victim[0].ask.job for victim in victims]
+        leaf_rank = min(self._ranking.of_leaf(job.leaf, self._ask) for job in jobs)
+        tier, usage = min(map(self._ranking.of_job, jobs))
+        newest = min(victim[0].started_at for victim in victims)
+        return leaf_rank, tier, -sum(map(len, victims)), usage, newest, -node.slot
 
     def _nodes_to_try(self, jobs: Iterator[Job], allowed: int, taken: set[Container]) -> Iterator[Node]:
         for job in jobs:
@@ -118,8 +133,6 @@ class VictimSearch:
 
     def _clear(self, node: Node, taken: set[Container]) -> list[Victim] | None:
         """The victims that let one task start on the node, taken in the policy's order; `None` if none do."""
-        if not self._could_clear(node):
-            return None
         plan, start = self._plan, self._plan.mark()
         victims: list[Victim] = []
         tried, gone, lacked = set(taken), set(taken), self._lacked(node)
@@ -144,12 +157,13 @@ class VictimSearch:
         plan.rewind(start)
         return self._without_needless(victims, [node])
 
-    def _could_clear(self, node: Node) -> bool:
-        """By amounts alone, which is far cheaper than a trial."""
-        room, here = node.free.copy(), self._ledger.containers_on[node].values()
-        takeable = set(filter(self._may_take, {container.ask for container in here}))
-        for container in here:
-            if container.ask in takeable:
+    def _could_clear(self, node: Node, least_rank: LeafRank | None) -> bool:
+        """By amounts alone, which is far cheaper than a trial. Only leaves of at least that rank may lose tasks."""
+        room = node.free.copy()
+        for container in self._ledger.containers_on[node].values():
+            victim = container.ask
+            ranks_high = least_rank is None or self._ranking.of_leaf(victim.job.leaf, self._ask) >= least_rank
+            if ranks_high and self._may_take(victim):
                 room.add(container.room)
         return self._ask.shape.size_on(node).fits_in(room)
 
