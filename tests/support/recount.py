@@ -195,7 +195,7 @@ def check_order(scheduler):
         for node in job.branch:
             ages[node].append(job.wins_ties - HEAD_START if job.wins_ties else job.sequence)
     for node in nodes:
-        below = [entry.ask for entry in entries if node in entry.ask.job.branch]
+        below = [entry.ask for entry in entries if node in entry.ask.job.branch[:-1]]
         assert node.wanted == Counter(name for ask in below for name in ask.shape.size.named)
         assert node.active == sum(job.admitted for job in scheduler.jobs.values() if node in job.branch)
         assert node.seniority == min(ages[node], default=NOT_WAITING), node.path

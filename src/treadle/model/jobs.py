@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from enum import StrEnum
-from typing import Final, Literal
+from sys import intern
+from typing import Any, Final, Literal
 
 from msgspec import Struct
 from msgspec.structs import force_setattr
@@ -87,6 +88,8 @@ class Event(Struct, frozen=True, omit_defaults=True, gc=False):
     def __post_init__(self) -> None:
         if self.kind is None and self.text == "released":  # Store format 1 has no kinds, and replays need this one.
             force_setattr(self, "kind", "released")
+        if self.kind == "submitted":  # The one event of most waiting jobs.
+            force_setattr(self, "text", intern(self.text))
 
 
 class Turn(Struct, frozen=True, array_like=True):
@@ -120,8 +123,8 @@ class Place(Struct, frozen=True, array_like=True):
     gpus: tuple[str, ...] = ()
 
 
-_NOTHING_IMPOSED: Final[Mapping[Control, Imposed]] = {}
-"""One for all jobs."""
+_EMPTY: Final[Mapping[Any, Any]] = {}
+"""One for all jobs, since 100,000 may wait."""
 
 
 class Cancellation(Struct):
@@ -203,7 +206,7 @@ class Progress(Struct, omit_defaults=True):
     rerun_as: str | None = None
     former_sizes: tuple[tuple[int, Size], ...] = ()
     """Oldest first: how many attempts had begun when its size was changed, and the size until then."""
-    digests: dict[str, str] = {}
+    digests: Mapping[str, str] = {}
     """What the tag of an image stood for when a node first looked, by the image's full name."""
     tally: Tally | None = None
     idle_reported_at: float | None = None
@@ -211,9 +214,9 @@ class Progress(Struct, omit_defaults=True):
     """These two keep one spell of idle GPUs from being told of twice."""
     members: int = 0
     """Attempts that held room beside an allocation's head. They are not among `attempts`."""
-    unjudged: dict[str, Outcome] = {}
+    unjudged: Mapping[str, Outcome] = {}
     """By a head's container: how its command failed, until its other nodes have answered."""
-    places: list[Place] = []
+    places: tuple[Place, ...] = ()
     """A step's, by rank, from its start."""
     port: int | None = None
     """Where a step's ranks meet. It is stored before any is launched, so one whose launch is lost can go alone."""
@@ -221,7 +224,9 @@ class Progress(Struct, omit_defaults=True):
     """Of the end that decided a step's result."""
 
     def __post_init__(self) -> None:
-        self.imposed = self.imposed or _NOTHING_IMPOSED
+        self.imposed = self.imposed or _EMPTY
+        self.digests = self.digests or _EMPTY
+        self.unjudged = self.unjudged or _EMPTY
         if self.waiting_for:
             on: On = "end" if self.followed else "success"
             groups = [[Condition(Dependency(job_id, on))] for job_id in self.waiting_for]

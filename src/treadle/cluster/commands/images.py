@@ -17,7 +17,7 @@ class ImageCommands:
         if (run := self._job_of(node, container)) is None or not DIGEST.fullmatch(digest):
             return None
         if reference not in run.progress.digests:
-            run.progress.digests[reference] = digest
+            run.progress.digests = {**run.progress.digests, reference: digest}
             self._note(run, f"its image's tag stands for {digest}", now)
         return run.progress.digests[reference]
 

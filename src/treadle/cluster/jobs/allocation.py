@@ -118,7 +118,8 @@ class AllocationRun(BatchRun):
 
     def end(self, attempt: Attempt, outcome: Outcome, now: float) -> None:
         if attempt.head is None:
-            self.progress.unjudged.pop(attempt.container, None)
+            unjudged = self.progress.unjudged
+            self.progress.unjudged = {head: unjudged[head] for head in unjudged if head != attempt.container}
             super().end(attempt, outcome, now)
         else:
             self._count_usage(attempt, replace(outcome, cause=Cause.EXITED))  # Its head tells how the task ended.

@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from heapq import heappop, heappush
 from itertools import chain
-from sys import intern
 
 from msgspec.structs import replace
 
@@ -65,7 +64,7 @@ class Jobs:
         earlier = self.dependencies.standings(submission, stored, now)
         record_awaits(submission, progress)
         run = self._enter(submission, progress, now)
-        run.note(now, "submitted", intern(f"submitted to {progress.queue}"))
+        run.note(now, "submitted", f"submitted to {progress.queue}")
         if cut := priority_notice(submission.spec.priority, progress.priority, progress.queue):
             run.note(now, "changed", cut)
         self.effects.submitted.append(run)
@@ -201,7 +200,7 @@ class Jobs:
     def end_attempt(self, attempt: Attempt, outcome: Outcome, now: float) -> None:
         run, outcome = self.by_id[attempt.job], as_it_counts(attempt, outcome)
         if isinstance(run, AllocationRun) and run.awaits_rest(attempt, outcome):
-            run.progress.unjudged.setdefault(attempt.container, outcome.timed(attempt.started_at, now))
+            run.progress.unjudged = {attempt.container: outcome.timed(attempt.started_at, now), **run.progress.unjudged}
             self.effects.changed[run.id] = run
             self.stop(attempt, OVER)
             return

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from treadle.cluster.steps.layout import free_in, lay_out
 from treadle.cluster.steps.run import StepRun
@@ -60,7 +60,7 @@ class StepBacklog:
             del self._lines[run.likeness()]
         return line
 
-    def _count(self, run: StepRun, places: list[Place], taken: bool) -> None:
+    def _count(self, run: StepRun, places: Sequence[Place], taken: bool) -> None:
         if run.step.overlap or taken == (run.id in self._holders):
             return
         self._holders ^= {run.id}

@@ -151,7 +151,7 @@ class Steps:
     def _start_those_that_fit(self, head: Attempt, backlog: StepBacklog, now: float) -> None:
         for run, places in backlog.take_those_that_fit():
             progress = run.progress
-            progress.places, progress.again = places, list(map(Turn, range(run.submission.tasks)))
+            progress.places, progress.again = tuple(places), list(map(Turn, range(run.submission.tasks)))
             progress.state, progress.started_at = JobState.RUNNING, now
         for run in list(backlog.unlaunched.values()):
             if run.can_launch and not (run.progress.attempts and self._has_sick_node(head)):

@@ -42,7 +42,7 @@ class ShapeGroup:
         for queue in ask.job.leaf.lineage:
             add_count(self.queues, queue, step)
         for name in ask.shape.size.named:
-            for node in ask.job.branch:
+            for node in ask.job.branch[:-1]:
                 add_count(node.wanted, name, step)
 
     def enter_contender(self, entry: Entry, sign: int) -> None:

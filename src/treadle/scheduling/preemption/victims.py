@@ -22,7 +22,7 @@ from treadle.scheduling.queues.allotments import Cap
 from treadle.scheduling.queues.tree import Queue
 from treadle.scheduling.work import Ask, Container, Job, User
 
-# Once a node will do, the search compares it with fewer than so many. It meets the nodes of the likeliest victims first.
+# The search compares so many nodes, from the first that will do. It meets the nodes of the likeliest victims first.
 ENOUGH_CHOICES: Final = 64
 
 Victim = list[Container]

@@ -35,7 +35,8 @@ class Scale:
 
 NO_SCALE: Final = Scale(Resources())
 _NO_CHILDREN: Final[Heap[Schedulable]] = Heap()
-"""These two serve all jobs, which are made with no path."""
+_NOTHING_BELOW: Final[dict[str, int]] = {}
+"""These three serve all jobs, which are made with no path."""
 
 
 class Contender:
@@ -100,7 +101,7 @@ class Schedulable(Contender):
         self.has_minimum = False
         self.pairs_minimum = False
         """YARN's files must name memory and vcores together. As in YARN, the policy then heeds one of the two."""
-        self.wanted: dict[str, int] = {}
+        self.wanted: dict[str, int] = {} if path else _NOTHING_BELOW
         """For each device or named resource, how many asks wait for it below."""
         self.part_of_cards = 1.0
         """Below 1 while cards are free that it, or a leaf below it, is starved of: the part that it has."""
