@@ -1,7 +1,6 @@
 """The cluster that a user's first command starts."""
 
 import os
-import resource
 import subprocess
 import sys
 
@@ -24,14 +23,11 @@ def own(site):
 
 @pytest.mark.parametrize("may_undo", [True, False], ids=["with privilege", "without"])
 def test_it_keeps_nothing_of_the_command_that_started_it(own, may_undo):
-    def confine():
-        os.nice(5)
-        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-        resource.setrlimit(resource.RLIMIT_CPU, (600, resource.RLIM_INFINITY if may_undo else 600))
-
+    limited = ["prlimit", f"--cpu=600:{'unlimited' if may_undo else 600}"]
+    confined = ["nice", "-5", "taskset", "--cpu-list", str(min(os.sched_getaffinity(0))), *limited]
     powerless = [program("setpriv"), "--bounding-set=-sys_nice,-sys_resource"] * (os.geteuid() == 0 and not may_undo)
-    first = [*powerless, TREADLE, "submit", "sleep", "600"]
-    subprocess.run(first, env=own.env, preexec_fn=confine, check=True, stdout=subprocess.DEVNULL)
+    first = [*confined, *powerless, TREADLE, "submit", "sleep", "600"]
+    subprocess.run(first, env=own.env, check=True, stdout=subprocess.DEVNULL)
     eventually(lambda: own.api.job("1").running)
     assert own("run", "--vcores", 0.1, "sh", "-c", PROBE).stdout == subprocess.getoutput(PROBE) + "\n"
     assert [attempt.outcome for attempt in own.api.attempts("1")] == [None]

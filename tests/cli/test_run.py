@@ -99,7 +99,7 @@ def test_cancel_ends_the_whole_tree(cluster):
 @pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP], ids=["ctrl-c", "hangup"])
 def test_a_signal_to_run_ends_the_whole_tree(cluster, number):
-    run = cluster.popen("run", "sh", "-c", TREE, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL))
+    run = cluster.popen("run", "sh", "-c", TREE, through=["env", f"--default-signal={number.name}"])
     pids = cluster.written("pids", 3)
     run.send_signal(number)
     run.communicate()

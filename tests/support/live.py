@@ -112,9 +112,12 @@ class Site:
         (self.folder / name).write_text(text)
         return self.folder / name
 
-    def popen(self, *arguments, program=TREADLE, **options):
+    def popen(self, *arguments, program=TREADLE, through=(), **options):
+        """`through` is a command that sets the process up. A `preexec_fn` can hang in a worker that has threads."""
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        return subprocess.Popen([program, *map(str, arguments)], cwd=self.folder, env=self.env, **streams | options)
+        return subprocess.Popen(
+            [*through, program, *map(str, arguments)], cwd=self.folder, env=self.env, **streams | options
+        )
 
     def __call__(self, *arguments, code=0):
         """Run a command, and check its exit code."""

@@ -1,18 +1,13 @@
 """A person at a terminal."""
 
-import fcntl
 import os
 import select
-import signal
 import termios
 
 from tests.support.live import PATIENCE_S
 
-
-def _as_in_the_foreground():
-    """Tests that were started with `&` ignore Ctrl-C, and the command would inherit that."""
-    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+# Tests that were started with `&` ignore Ctrl-C, and the command would inherit that.
+IN_THE_FOREGROUND = ("setsid", "--ctty", "env", "--default-signal=INT")
 
 
 class Terminal:
@@ -24,7 +19,7 @@ class Terminal:
         self.settings = termios.tcgetattr(self.slave)
         self.unread = b""
         options |= dict.fromkeys(("stdin", "stdout", "stderr"), self.slave)
-        self.process = site.popen(*arguments, **options, start_new_session=True, preexec_fn=_as_in_the_foreground)
+        self.process = site.popen(*arguments, **options, through=IN_THE_FOREGROUND)
 
     def resize(self, rows, columns):
         termios.tcsetwinsize(self.master, (rows, columns))
