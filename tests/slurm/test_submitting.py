@@ -151,6 +151,12 @@ def test_srun_joins_an_allocation_that_treadle_made(lab, bash):
     assert len(set(ran(bash, "", line).split())) == 2
 
 
+def test_srun_joins_an_allocation_that_is_no_array(lab):
+    line = "srun printenv TREADLE_JOB_ID; echo $TREADLE_JOB_ID"
+    said = lab("run", "--nodes", 2, "--", "sh", "-c", line).stdout
+    assert said.split() == [last_job(lab).id] * 3
+
+
 def test_no_directory_is_named_after_an_unexpanded_home(lab, bash):
     for words in ("sbatch -o '~/x' --wrap", "sbatch -e '/a/$USER/%j' --wrap"):
         assert "no shell has expanded" in bash(f"! {words} true").stderr

@@ -68,9 +68,11 @@ def _join_native_allocation() -> None:
         return
     if env.get("ENVIRONMENT") == variables.OF_A_SCRIPT["ENVIRONMENT"]:
         return
-    own = SomeTasks(env["TREADLE_JOB_ID"], env.get("TREADLE_TASK_INDEX"))
+    # A job of one task may be no array, and then an index would select nothing.
+    index = None if env.get("TREADLE_TASK_COUNT") == "1" else env.get("TREADLE_TASK_INDEX")
+    own = SomeTasks(env["TREADLE_JOB_ID"], index)
     for job in open_api().tasks(TasksQuery(jobs=(own,), states=(JobState.RUNNING,))).jobs:
-        if not job.spec.ends_with_reader:
+        if job.spec.is_allocation and not job.spec.ends_with_reader:
             env["SLURM_JOB_ID"] = job.tasks[0].id
             env.setdefault("SLURM_NTASKS", str(job.spec.ranks or job.spec.nodes))
 
