@@ -88,6 +88,14 @@ def test_each_task_of_an_array_is_listed_once(site, records, monkeypatch, per_pa
     assert listed(records, states=(JobState.FAILED, JobState.SUCCEEDED), since_s=103) == ["1/3 failed"]
 
 
+def test_waiting_tasks_are_listed_once_when_a_page_fills_just_before_their_array(records, monkeypatch):
+    monkeypatch.setattr(task_search, "TASKS_PER_PAGE", 2)
+    site = Recorded(records)
+    site.submit("1", array="0-1")
+    site.submit("2", array="0-9")
+    assert listed(records) == ["1/0 running", "1/1 running", "2/0 running", "2/1-9 waiting"]
+
+
 def test_a_cancelled_array_keeps_the_ends_of_its_tasks(site, records):
     site.cluster.jobs.cancel("1", "", site.now, "ann")
     for task in (7, 9, 17):

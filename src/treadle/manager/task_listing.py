@@ -111,8 +111,8 @@ class TaskListing:
         if progress.ending and (tasks := here & waiting.unbegun()):
             dropped = self._alike(array, tasks, progress.ending)
             yield replace(dropped, finished_s=progress.finished_at, cancelled_by=self._canceller())
-        # With the first page, so that a task which starts before the next is read is not missed.
-        for hindrance, alike in by_hindrance.items() if not found.indexes.start else ():
+        # With the page that covers index 0, so that a task which starts before the next is read is not missed.
+        for hindrance, alike in by_hindrance.items() if 0 in found.indexes else ():
             if tasks := chosen & alike:
                 is_held = self._why is not None and self._why.reason == "held"
                 why = self._why if hindrance is None or is_held else _HINDRANCES[hindrance]
