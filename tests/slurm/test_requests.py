@@ -42,6 +42,12 @@ def test_the_command_line_overrides_variables_and_those_the_script():
     assert request.values == {"job-name": "typed", "time": 120, "cpus-per-task": 3, "mem-per-cpu": 1024}
 
 
+def test_the_later_of_requeue_and_no_requeue_holds():
+    assert not asked("--requeue", script="--no-requeue").no_requeue
+    assert not asked("", script="--no-requeue", SBATCH_REQUEUE="1").no_requeue
+    assert asked("--requeue --no-requeue").no_requeue
+
+
 def test_each_command_has_its_own_variables():
     env = {"SBATCH_PARTITION": "b", "SALLOC_PARTITION": "a", "SLURM_PARTITION": "r", "SLURM_NTASKS": "4"}
     found = [(each.partition, each.ntasks) for each in (asked("", c, **env) for c in ("sbatch", "salloc", "srun"))]

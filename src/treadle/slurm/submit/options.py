@@ -112,7 +112,9 @@ class Request(Settings):
     dependency = Setting("-d --dependency LIST", str, "As in afterok:7,afterany:8.", "SLURM_DEPENDENCY")
     kill_on_invalid_dep = Setting("--kill-on-invalid-dep yes|no", one_of("yes", "no"), "Else it waits.", only="sbatch")
     array = Setting("-a --array INDEXES", str, "As in 1-100%4.", "ARRAY_INX", only="sbatch")
-    requeue = Setting("--requeue", flag, "It may run again: the default.", "REQUEUE", only="sbatch")
+    requeue = Setting(
+        "--requeue", flag, "It may run again: the default.", "REQUEUE", only="sbatch", undoes="no-requeue"
+    )
     no_requeue = Setting("--no-requeue", flag, "It never runs again.", "NO_REQUEUE", only="sbatch")
 
     chdir = Setting("-D --chdir --workdir DIR", str, "Where it starts.", "SLURM_WORKING_DIR SLURM_REMOTE_CWD")

@@ -27,11 +27,13 @@ class Setting(Generic[T]):
         only: str = "sbatch srun salloc",
         bare: str = "",
         rivals: str = "",
+        undoes: str = "",
     ) -> None:
         """`spelling` is as in `-N --nodes N`. `bare` stands for an optional value that is left out.
 
         Of `variables`, those with a command's prefix are that command's. If it has none such, it takes the others,
-        with its prefix added. Options with the same `rivals` exclude each other.
+        with its prefix added. Options with the same `rivals` exclude each other. `undoes` names an option that
+        this one takes back, if that was given earlier.
         """
         words = spelling.split()
         name, *aliases = (word[2:] for word in words if word.startswith("--"))
@@ -41,6 +43,7 @@ class Setting(Generic[T]):
         self.commands = only.split()
         self.bare = bare
         self.rivals = rivals
+        self.undoes = undoes
         self._variables = variables.split()
 
     def __get__(self, settings: "Settings", owner: type) -> T | None:
@@ -118,6 +121,7 @@ class Settings:
             if given.text == "":  # As a template leaves it when it has nothing to say.
                 self.values.pop(given.name, None)
                 continue
+            self.values.pop(row.undoes, None)
             if row.rivals:
                 self._displace_rivals(row, source)
             try:
