@@ -84,6 +84,18 @@ def test_a_selection_changes_only_the_jobs_that_were_meant(cluster, tmp_path):
     assert all(cancelled())
 
 
+def test_an_empty_filter_does_not_select_everything(cluster, tmp_path):
+    dee = person(cluster, "dee")
+    job = dee.submit(WAITS)
+    for command in ("cancel", "hold"):
+        said = commands_of(cluster, tmp_path, "dee")(command, "--queue", "", "--state", "waiting", code=2).stderr
+        assert "--queue is empty" in said
+    with pytest.raises(InputError, match="is empty"):
+        dee.cancel_selected(Selection(queue=""))
+    assert dee.job(job).state == "waiting"
+    dee.cancel(job)
+
+
 def test_a_large_selection_is_cancelled_and_audited_job_by_job(cluster, tmp_path):
     ann, bob = person(cluster, "ann"), person(cluster, "bob")
     first, others = ann.submit(WAITS), bob.submit(WAITS)

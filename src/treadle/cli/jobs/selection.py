@@ -76,6 +76,8 @@ def with_choice(only_one: bool = False) -> Callable[[Command], Command]:
         @wraps(command)
         def choosing(api: Api, /, **arguments: Any) -> None:
             chosen = Chosen(*map(arguments.pop, Chosen._fields))
+            if "" in chosen:  # As an unset variable leaves it. It would widen the selection.
+                raise InputError(f"--{Chosen._fields[chosen.index('')]} is empty; give it a value, or leave it out")
             if bool(chosen.ids) == any(chosen[1:]) or (only_one and len(chosen.ids) > 1):
                 what = "one job's id" if only_one else "the ids of jobs"
                 raise InputError(f"give {what}, or else select with --user, --name, --state or --queue")

@@ -45,6 +45,8 @@ async def cancel_selected(caller: Caller, selection: Selection) -> Cancelled:
     """A few at a time, each lot with its own commit, so that the manager goes on with its other work."""
     if selection == Selection():
         raise InputError("select jobs by user, name, states or queue; the user * is everyone")
+    if selection.queue == "":
+        raise InputError("the queue's name is empty; root selects every queue")
     who, commands = caller.who, caller.manager.cluster.jobs
     is_selected, said = (
         _test_for(selection, caller.view.queue_path(selection.queue or ROOT)),
