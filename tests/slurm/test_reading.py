@@ -14,6 +14,7 @@ from tests.support.live import eventually, until_exists
 from treadle.model.job_spec import JobSpec
 from treadle.protocol.api import LeafList, NodeList, TokenRequest
 from treadle.slurm.amounts import memory_text
+from treadle.slurm.cluster import open_api
 from treadle.slurm.main import run
 from treadle.slurm.nodes import nodes_of
 from treadle.slurm.partitions import Partitions
@@ -108,12 +109,21 @@ def test_scontrol_changes_what_it_can(lab, slurm):
     assert "MinJobAge               = 300 sec" in slurm("scontrol show config")
 
 
+def test_scontrol_says_when_a_priority_is_cut(lab, monkeypatch, capsys):
+    monkeypatch.setenv("TREADLE_TOKEN", lab.api.create_token(TokenRequest("daemon")).token)
+    monkeypatch.setenv("TREADLE_CLUSTER", json.loads((lab.state / "endpoints.json").read_text())["http"])
+    job = open_api().submit(JobSpec(["true"], hold=True))
+    assert run("scontrol", ["update", f"JobId={job}", "Priority=9"]) == 0
+    assert f"scontrol: warning: job {job}: the priority is cut from 9 to 0" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("line", "named"),
     [
         ("squeue -o %i%!", "%!"),
         ("squeue -O JobID,Colour", "Colour"),
         ("squeue --json", "--json"),
+        ("squeue --jobs=", "--jobs"),
         ("squeue -t blue", "BLUE"),
         ("squeue -M other", "other"),
         ("sacct -o ConsumedEnergy", "ConsumedEnergy"),

@@ -8,6 +8,8 @@ from treadle.client.api import Api
 from treadle.model.errors import InputError, NotFound, Refused, TreadleError, Unreachable, errors_in
 from treadle.model.hostlists import expand
 from treadle.model.jobs import JobState
+from treadle.model.queue_wording import priority_notice
+from treadle.model.reports import JobReport
 from treadle.model.task_reports import JobTasks
 from treadle.protocol.api import JobChange, TasksQuery
 from treadle.slurm.cluster import open_api
@@ -68,11 +70,16 @@ def _update_job(api: Api, values: dict[str, str]) -> int:
     def change(job: JobTasks, tasks: str | None) -> None:
         job_id, wanted = _whole(job, tasks), _job_change(job, values)
         if queue is not None:
-            api.move(job_id, queue)
+            _warn_if_cut(job.priority if wanted.priority is None else None, api.move(job_id, queue))
         if wanted != JobChange():
-            api.change(job_id, wanted)
+            _warn_if_cut(wanted.priority, api.change(job_id, wanted))
 
     return _for_each(api, [values["JobId"]], change)
+
+
+def _warn_if_cut(asked: int | None, job: JobReport) -> None:
+    if notice := priority_notice(asked, job.priority, job.queue):
+        complain("scontrol", f"job {job.id}: {notice}", "warning")
 
 
 def _job_change(job: JobTasks, values: dict[str, str]) -> JobChange:

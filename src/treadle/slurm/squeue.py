@@ -66,7 +66,7 @@ def main(arguments: list[str]) -> int:
     if parsed.words[int("jobs" in given or "steps" in given) :]:
         raise UsageError(f"Unrecognized option: {parsed.words[-1]}")
     check_clusters(given)
-    ids = parse_ids(",".join(filter(None, [given.get("jobs"), given.get("steps"), *parsed.words])))
+    ids = parse_ids(",".join([*listed_in(given, "jobs"), *listed_in(given, "steps"), *parsed.words]))
     if parsed.words and not ids:
         raise UsageError("Invalid job id: the list is empty")
     api = open_api()
