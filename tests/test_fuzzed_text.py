@@ -28,9 +28,10 @@ from treadle.model.hostlists import expand, fold
 from treadle.model.images import Reference, parse_image, parse_mount
 from treadle.model.placeholders import fill, literal
 from treadle.model.signals import parse_warning
+from treadle.slurm import values
 from treadle.slurm.columns import Field, Fields
 from treadle.slurm.ids import parse_id, parse_ids
-from treadle.slurm.submit import features, patterns, values
+from treadle.slurm.submit import features, patterns
 from treadle.slurm.submit.options import Request
 from treadle.slurm.submit.scripts import read_script
 from treadle.slurm.submit.shapes import shapes

@@ -11,8 +11,9 @@ from tests.support.needs import PROJECT
 from treadle.model.errors import InputError
 from treadle.model.placeholders import fill
 from treadle.model.signals import WarningSignal
+from treadle.slurm import values
 from treadle.slurm.errors import UsageError
-from treadle.slurm.submit import features, patterns, values
+from treadle.slurm.submit import features, patterns
 from treadle.slurm.submit.options import HARMLESS, Request
 from treadle.slurm.submit.scripts import read_script
 from treadle.slurm.submit.shapes import shapes

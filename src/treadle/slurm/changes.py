@@ -17,11 +17,10 @@ from treadle.slurm.errors import UsageError, complain
 from treadle.slurm.ids import parse_ids
 from treadle.slurm.jobs import selection
 from treadle.slurm.partitions import Partitions
-from treadle.slurm.submit.values import memory_mib, time_limit_s, whole
+from treadle.slurm.values import memory_mib, priority, time_limit_s, whole
 
 _LIVE: Final = (JobState.WAITING, JobState.RUNNING)
 _JOB_KEYS: Final = ("JobId", "TimeLimit", "Partition", "Priority", "Nice", "ArrayTaskThrottle", "MinMemoryNode")
-_priority: Final = whole(1 - (1 << 31), (1 << 31) - 1)
 
 Change = Callable[[JobTasks, str | None], object]
 """Takes a job, and the tasks that were named unless it was named as a whole."""
@@ -98,10 +97,10 @@ def _job_change(job: JobTasks, values: dict[str, str]) -> JobChange:
 
     if "MinMemoryNode" in values and not job.spec.nodes and job.spec.parts > 1:
         raise Refused("MinMemoryNode: this job's memory is for each rank; change it with `treadle update --memory`")
-    nice = read("Nice", _priority)
+    nice = read("Nice", priority)
     return JobChange(
         time_limit_s=read("TimeLimit", limit_s),
-        priority=read("Priority", _priority) if nice is None else -nice,
+        priority=read("Priority", priority) if nice is None else -nice,
         memory_mib=read("MinMemoryNode", memory_mib),
         throttle=read("ArrayTaskThrottle", whole(0, 1 << 31)),
     )

@@ -152,7 +152,7 @@ def _config() -> int:
 
 def _hosts(text: str | None) -> list[str]:
     if text and text.startswith("/"):
-        from treadle.slurm.submit.values import hosts_in_file
+        from treadle.slurm.values import hosts_in_file
 
         return hosts_in_file(text)
     if not (names := expand(text or os.environ.get("SLURM_JOB_NODELIST") or os.environ.get("SLURM_NODELIST") or "")):

@@ -44,7 +44,7 @@ def cpu_duration(seconds: float) -> str:
 
 def past_moment(text: str) -> float:
     """As `sacct` reads it: a time with no day is today's, and a day with no year is this year's."""
-    from treadle.slurm.submit.values import moment_s  # Late, since most calls name no time.
+    from treadle.slurm.values import moment_s  # Late, since most calls name no time.
 
     now = datetime.now()
     try:

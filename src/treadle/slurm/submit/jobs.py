@@ -21,7 +21,7 @@ from treadle.slurm.submit.dependencies import dependencies
 from treadle.slurm.submit.options import Request
 from treadle.slurm.submit.queues import queue_for
 from treadle.slurm.submit.shapes import gpu_model, named_nodes, shapes
-from treadle.slurm.submit.values import OCCASIONS_OF_MAIL_TYPE, Cards
+from treadle.slurm.values import OCCASIONS_OF_MAIL_TYPE, Cards
 
 Build = Callable[[dict[str, str], dict[str, Any]], JobSpec]
 """Makes a spec from Slurm's variables and the fields that describe the allocation."""

@@ -4,13 +4,12 @@ from typing import Final
 
 from treadle.model.job_spec import MAX_GANG
 from treadle.model.signals import signal_name
+from treadle.slurm import values
 from treadle.slurm.cluster import CLUSTER_NAME
-from treadle.slurm.submit import values
 from treadle.slurm.submit.settings import Setting, Settings
-from treadle.slurm.submit.values import cards, flag, lacking, memory_mib, one_of, whole
+from treadle.slurm.values import cards, flag, lacking, memory_mib, one_of, whole
 
 _RANKS: Final = whole(1, MAX_GANG)
-_PRIORITY: Final = whole(1 - (1 << 31), (1 << 31) - 1)
 _NO_PMI: Final = "Treadle has no PMI; start MPI programs with mpirun, which finds the allocation, and drop this option"
 
 # fmt: off
@@ -74,8 +73,8 @@ class Request(Settings):
     account = Setting("-A --account NAME", str, "Chooses the queue, if one has this name.", "ACCOUNT")
     qos = Setting("-q --qos NAME", str, "Likewise.", "QOS")
     clusters = Setting("-M --clusters NAME", one_of(CLUSTER_NAME, "all"), "Only this cluster.", "CLUSTERS")
-    nice = Setting("--nice [N]", _PRIORITY, "Lowers its priority within its queue.", bare="100")
-    priority = Setting("--priority N", _PRIORITY, "Within its queue, higher starts first.")
+    nice = Setting("--nice [N]", values.priority, "Lowers its priority within its queue.", bare="100")
+    priority = Setting("--priority N", values.priority, "Within its queue, higher starts first.")
     mail_type = Setting("--mail-type TYPES", values.mail_types, "Mail you at BEGIN, END, FAIL or ALL.")
     mail_user = Setting("--mail-user USER", str, "Ignored: mail goes to your own address at this site.")
 

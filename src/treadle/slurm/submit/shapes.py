@@ -7,7 +7,7 @@ from typing import NamedTuple
 from treadle.model.errors import InputError
 from treadle.model.job_spec import MAX_GANG
 from treadle.slurm.submit.options import Request
-from treadle.slurm.submit.values import Cards
+from treadle.slurm.values import Cards
 
 
 class Shape(NamedTuple):

@@ -50,6 +50,9 @@ def whole(least: int = 1, most: int = 1_000_000) -> Callable[[str], int]:
     return read
 
 
+priority: Final = whole(1 - (1 << 31), (1 << 31) - 1)
+
+
 def one_of(*choices: str, advice: str = "") -> Callable[[str], str]:
     def read(text: str) -> str:
         if text.lower() not in choices:
