@@ -14,8 +14,8 @@ from treadle.model.task_reports import JobTasks
 from treadle.protocol.api import JobChange, TasksQuery
 from treadle.slurm.cluster import open_api
 from treadle.slurm.errors import UsageError, complain
+from treadle.slurm.filters import selection
 from treadle.slurm.ids import parse_ids
-from treadle.slurm.jobs import selection
 from treadle.slurm.partitions import Partitions
 from treadle.slurm.values import memory_mib, priority, time_limit_s, whole
 

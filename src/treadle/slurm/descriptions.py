@@ -10,11 +10,12 @@ from treadle.model.reports import WindowReport
 from treadle.slurm.amounts import cpus_in, memory_text, total_of, tres_text
 from treadle.slurm.cluster import CLUSTER_NAME
 from treadle.slurm.getopt import VERSION
-from treadle.slurm.jobs import MIN_JOB_AGE_S, Job, gid_of, uid_of
+from treadle.slurm.jobs import MIN_JOB_AGE_S, Job
 from treadle.slurm.nodes import Node, availability
 from treadle.slurm.partitions import QOS, Partitions
 from treadle.slurm.squeue_fields import NULL
 from treadle.slurm.times import full_duration, moment_text
+from treadle.slurm.users import gid_of, uid_of
 
 CONFIG: Final = {
     "AccountingStorageType": "accounting_storage/slurmdbd",

@@ -1,31 +1,25 @@
 """A job as Slurm's commands see it: one task, or the tasks of an array that are alike."""
 
-import grp
-import pwd
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from os.path import join
 from typing import Final, NamedTuple
 
 from msgspec.structs import replace
 
-from treadle.client.api import Api
 from treadle.model.arrays import TaskArray
 from treadle.model.dependencies import Dependency
-from treadle.model.hostlists import expand, fold
+from treadle.model.hostlists import fold
 from treadle.model.job_spec import dependencies_of
 from treadle.model.jobs import JobState
 from treadle.model.placeholders import fill
 from treadle.model.resources import GPUS, MEMORY, VCORES, Size
 from treadle.model.task_reports import JobTasks, TaskReport
-from treadle.protocol.api import SomeTasks
 from treadle.slurm import states
 from treadle.slurm.amounts import cpus_in, gpu_gres, total_of
-from treadle.slurm.getopt import listed_in
 from treadle.slurm.ids import JobId
-from treadle.slurm.partitions import QOS, Partitions, account_of, accounts_of
+from treadle.slurm.partitions import Partitions, account_of
 
 MIN_JOB_AGE_S: Final = 300
 """How long `squeue` and `scontrol` list a job after its end, unless it is asked for by its id."""
@@ -195,59 +189,6 @@ def unfolded(jobs: Iterable[Job]) -> Iterator[Job]:
             yield each._replace(task=replace(each.task, tasks=str(index), count=1))
 
 
-def selection(ids: Iterable[JobId]) -> tuple[SomeTasks, ...]:
-    return tuple(SomeTasks(each.job, each.tasks) for each in ids)
-
-
-def user_names(typed: Iterable[str]) -> tuple[str, ...]:
-    """From names or numbers."""
-    return tuple(_name_of_uid(int(word)) if word.isascii() and word.isdigit() else word for word in typed)
-
-
-def _name_of_uid(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except (KeyError, OverflowError):
-        return str(uid)
-
-
-@cache
-def uid_of(user: str) -> str:
-    """The name, for a user whom this machine does not know."""
-    try:
-        return str(pwd.getpwnam(user).pw_uid)
-    except (KeyError, ValueError):
-        return user
-
-
-@cache
-def gid_of(group: str | None) -> str:
-    try:
-        return str(grp.getgrnam(group or "").gr_gid)
-    except (KeyError, ValueError):
-        return group or ""
-
-
 def _dependency_text(each: Dependency) -> str:
     job = JobId(each.job, None if each.task is None else str(each.task))
     return f"{_DEPENDENCY_TYPES[each.on]}:{job}" + f"+{each.delay_s / 60:g}" * bool(each.delay_s)
-
-
-def narrowed(jobs: Iterable[Job], given: Mapping[str, str | None]) -> list[Job]:
-    """By the options that `squeue`, `sacct` and `scancel` share, and that the manager does not apply."""
-    nodes, accounts, qos = (
-        set(expand(given.get("nodelist") or "")),
-        listed_in(given, "account"),
-        listed_in(given, "qos"),
-    )
-    return [
-        each
-        for each in jobs
-        if ("nodelist" not in given or not nodes.isdisjoint(each.task.nodes))
-        and (not accounts or any(name in accounts for name in accounts_of(each.job.queue)))
-        and (not qos or QOS in qos or accounts_of(each.job.queue)[-1] in qos)
-    ]
-
-
-def chosen_users(api: Api, given: Mapping[str, str | None]) -> tuple[str, ...]:
-    return (api.whoami().user,) if "me" in given else user_names(listed_in(given, "user"))

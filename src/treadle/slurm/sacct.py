@@ -13,9 +13,10 @@ from treadle.slurm.amounts import UNITS
 from treadle.slurm.cluster import check_clusters, open_api
 from treadle.slurm.columns import TABLE_OPTIONS, print_table
 from treadle.slurm.errors import UsageError
+from treadle.slurm.filters import chosen_queues, chosen_users, narrowed, selection
 from treadle.slurm.getopt import Option, listed_in
 from treadle.slurm.ids import JobId, parse_ids
-from treadle.slurm.jobs import Job, as_jobs, chosen_users, narrowed, selection, unfolded
+from treadle.slurm.jobs import Job, as_jobs, unfolded
 from treadle.slurm.partitions import Partitions
 from treadle.slurm.sacct_fields import FIELDS, Record
 from treadle.slurm.states import ACTIVE, parse_states, states_to_ask_for
@@ -92,7 +93,7 @@ def _find(api: Api, ids: list[JobId], given: Mapping[str, str | None]) -> list[J
         jobs=selection(ids),
         names=listed_in(given, "name"),
         users=() if "allusers" in given else users,
-        queues=tuple(map(partitions.path_of, listed_in(given, "partition"))),
+        queues=chosen_queues(partitions, given),
         states=states_to_ask_for(states) if states and (is_about_now or states.isdisjoint(ACTIVE)) else (),
         since_s=since_s,
         until_s=until_s,

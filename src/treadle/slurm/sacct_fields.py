@@ -8,10 +8,11 @@ from treadle.model.resources import MEMORY, Size
 from treadle.slurm.amounts import cpus_in, memory_text, tres_text
 from treadle.slurm.cluster import CLUSTER_NAME
 from treadle.slurm.columns import Field, Fields
-from treadle.slurm.jobs import Job, gid_of, uid_of
+from treadle.slurm.jobs import Job
 from treadle.slurm.partitions import QOS
 from treadle.slurm.steps import Step
 from treadle.slurm.times import cpu_duration, full_duration, moment_text
+from treadle.slurm.users import gid_of, uid_of
 
 
 class Record(NamedTuple):

@@ -15,9 +15,10 @@ from treadle.protocol.api import Selection, Signal, TasksQuery
 from treadle.slurm import getopt
 from treadle.slurm.cluster import check_clusters, open_api
 from treadle.slurm.errors import UsageError, complain
+from treadle.slurm.filters import chosen_queues, chosen_users, narrowed, selection
 from treadle.slurm.getopt import Option, listed_in
 from treadle.slurm.ids import JobId, parse_ids
-from treadle.slurm.jobs import Job, as_jobs, chosen_users, narrowed, selection
+from treadle.slurm.jobs import Job, as_jobs
 from treadle.slurm.partitions import Partitions
 from treadle.slurm.states import parse_states
 from treadle.slurm.steps import is_among, with_steps
@@ -81,7 +82,7 @@ def _cancel_whole_jobs(api: Api, given: Mapping[str, str | None]) -> None:
     if "PENDING" not in _states(given):
         return
     name = listed_in(given, "name") and glob.escape(given["name"] or "")
-    queues = tuple(map(Partitions(api).path_of, listed_in(given, "partition")))
+    queues = chosen_queues(Partitions(api), given)
     for user, queue in product(_users(api, [], given) or ["*"], queues or [None]):
         api.cancel_selected(Selection(user, name or None, (JobState.WAITING,) * ("state" in given), queue))
 
@@ -103,7 +104,7 @@ def _find(api: Api, ids: list[JobId], given: Mapping[str, str | None]) -> list[J
         jobs=selection(ids),
         names=listed_in(given, "name") and (given["name"] or "",),
         users=users,
-        queues=tuple(map(partitions.path_of, listed_in(given, "partition"))),
+        queues=chosen_queues(partitions, given),
         states=(JobState.WAITING, JobState.RUNNING),
     )
     return [job for job in narrowed(as_jobs(api.tasks(query).jobs, partitions), given) if job.state in states]

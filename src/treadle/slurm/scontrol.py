@@ -14,9 +14,10 @@ from treadle.slurm import changes, descriptions, getopt
 from treadle.slurm.cluster import CLUSTER_NAME, check_clusters, open_api
 from treadle.slurm.columns import natural_key
 from treadle.slurm.errors import UsageError
+from treadle.slurm.filters import selection
 from treadle.slurm.getopt import VERSION, Option
 from treadle.slurm.ids import parse_ids
-from treadle.slurm.jobs import MIN_JOB_AGE_S, as_jobs, selection
+from treadle.slurm.jobs import MIN_JOB_AGE_S, as_jobs
 from treadle.slurm.nodes import nodes_of
 from treadle.slurm.partitions import Partitions
 from treadle.slurm.times import moment_text

@@ -13,9 +13,10 @@ from treadle.slurm import getopt
 from treadle.slurm.cluster import CLUSTER_NAME, check_clusters, open_api
 from treadle.slurm.columns import print_columns
 from treadle.slurm.errors import UsageError
+from treadle.slurm.filters import chosen_queues, chosen_users, narrowed, selection
 from treadle.slurm.getopt import Option, listed_in
 from treadle.slurm.ids import JobId, parse_ids
-from treadle.slurm.jobs import MIN_JOB_AGE_S, Job, as_jobs, chosen_users, narrowed, selection, unfolded
+from treadle.slurm.jobs import MIN_JOB_AGE_S, Job, as_jobs, unfolded
 from treadle.slurm.partitions import Partitions
 from treadle.slurm.repeating import repeat
 from treadle.slurm.squeue_fields import JOB_FIELDS, STEP_FIELDS
@@ -104,7 +105,7 @@ def _find(api: Api, ids: list[JobId], given: Mapping[str, str | None]) -> list[J
         jobs=selection(ids),
         names=listed_in(given, "name"),
         users=chosen_users(api, given),
-        queues=tuple(map(partitions.path_of, listed_in(given, "partition"))),
+        queues=chosen_queues(partitions, given),
         states=states_to_ask_for(states),
         since_s=0 if ids else time.time() - MIN_JOB_AGE_S,
         estimates="start" in given,
