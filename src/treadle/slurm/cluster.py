@@ -7,8 +7,10 @@ from typing import Final
 from treadle.client.api import Api
 from treadle.client.locate import connect
 from treadle.slurm.errors import UsageError
+from treadle.slurm.getopt import Option
 
 CLUSTER_NAME: Final = "treadle"
+CLUSTERS_OPTION: Final = Option("clusters", "M", "NAMES", aliases=("cluster",))
 LOCATING: Final = ("TREADLE_CLUSTER", "TREADLE_SITE", "TREADLE_AUTHORITY", "TREADLE_TOKEN")
 """A job that gets none of its submitter's other variables needs these, to reach the same cluster."""
 

@@ -10,6 +10,8 @@ from treadle.slurm.errors import UsageError
 from treadle.slurm.getopt import Option
 
 Row = TypeVar("Row")
+NULL: Final = "(null)"
+"""What Slurm prints for a text that is not set."""
 MAX_WIDTH: Final = 10_000
 TABLE_OPTIONS: Final = (
     Option("noheader", "n", help="Print no headings."),

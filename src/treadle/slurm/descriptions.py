@@ -9,11 +9,11 @@ from treadle.model.hostlists import fold
 from treadle.model.reports import WindowReport
 from treadle.slurm.amounts import cpus_in, memory_text, total_of, tres_text
 from treadle.slurm.cluster import CLUSTER_NAME
-from treadle.slurm.getopt import VERSION
+from treadle.slurm.columns import NULL
+from treadle.slurm.getopt import RELEASE
 from treadle.slurm.jobs import MIN_JOB_AGE_S, Job
 from treadle.slurm.nodes import Node, availability
 from treadle.slurm.partitions import QOS, Partitions
-from treadle.slurm.squeue_fields import NULL
 from treadle.slurm.times import full_duration, moment_text
 from treadle.slurm.users import gid_of, uid_of
 
@@ -27,7 +27,7 @@ CONFIG: Final = {
     "MpiDefault": "none",
     "SelectType": "select/cons_tres",
     "SelectTypeParameters": "CR_CORE_MEMORY",
-    "SLURM_VERSION": VERSION.split()[1],
+    "SLURM_VERSION": RELEASE,
 }
 """What tools look for, as a Slurm that behaved like this would have it."""
 
@@ -76,7 +76,7 @@ def node_lines(node: Node, partitions: Partitions) -> Iterator[str]:
     yield f"ActiveFeatures={node.features}"
     yield f"Gres={node.gres()}"
     yield f"GresUsed={node.gres(used=True)}"
-    yield f"NodeAddr={report.address} NodeHostName={node.name} Version={VERSION.split()[1]}"
+    yield f"NodeAddr={report.address} NodeHostName={node.name} Version={RELEASE}"
     free_mib = node.memory_mib - node.used_memory_mib
     yield f"RealMemory={node.memory_mib} AllocMem={node.used_memory_mib} FreeMem={free_mib} Sockets={node.cpus}"
     flags = [flag.replace("no_respond", "not_responding").replace("maint", "maintenance") for flag in node.flags]

@@ -1,9 +1,12 @@
 """Failures, in Slurm's words and with its exit codes. Any other `TreadleError` exits with 1."""
 
 import sys
+from typing import Final
 
 from treadle.model.errors import InputError
 from treadle.model.text import printable
+
+UNREACHABLE: Final = "Unable to contact slurm controller (connect failure)"
 
 
 class UsageError(InputError):

@@ -7,8 +7,10 @@ from typing import Final, NamedTuple
 
 from treadle.slurm.errors import UsageError
 
-VERSION: Final = "slurm 22.05.8"
-"""The release whose behaviour the commands follow. Tools parse this line, so it has no other words."""
+RELEASE: Final = "22.05.8"
+"""The one whose behaviour the commands follow."""
+VERSION: Final = f"slurm {RELEASE}"
+"""Tools parse this line, so it has no other words."""
 
 
 class Option(NamedTuple):

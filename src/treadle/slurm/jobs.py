@@ -23,13 +23,6 @@ from treadle.slurm.partitions import Partitions, account_of
 
 MIN_JOB_AGE_S: Final = 300
 """How long `squeue` and `scontrol` list a job after its end, unless it is asked for by its id."""
-_DEPENDENCY_TYPES: Final = {
-    "success": "afterok",
-    "failure": "afternotok",
-    "end": "afterany",
-    "start": "after",
-    "each_task": "aftercorr",
-}
 
 
 class Job(NamedTuple):
@@ -191,4 +184,4 @@ def unfolded(jobs: Iterable[Job]) -> Iterator[Job]:
 
 def _dependency_text(each: Dependency) -> str:
     job = JobId(each.job, None if each.task is None else str(each.task))
-    return f"{_DEPENDENCY_TYPES[each.on]}:{job}" + f"+{each.delay_s / 60:g}" * bool(each.delay_s)
+    return f"{states.DEPENDENCY_TYPES[each.on]}:{job}" + f"+{each.delay_s / 60:g}" * bool(each.delay_s)

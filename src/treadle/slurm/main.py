@@ -12,7 +12,7 @@ from typing import Final, NoReturn
 
 from treadle.model.errors import TreadleError, Unreachable
 from treadle.slurm import cluster
-from treadle.slurm.errors import UsageError, complain
+from treadle.slurm.errors import UNREACHABLE, UsageError, complain
 from treadle.slurm.getopt import VERSION
 
 SUBMITTING: Final = ("sbatch", "srun", "salloc")
@@ -45,7 +45,7 @@ def run(command: str, arguments: list[str]) -> int:
     try:
         return int(module.main(arguments))
     except Unreachable as error:
-        complain(command, f"Unable to contact slurm controller (connect failure): {error}")
+        complain(command, f"{UNREACHABLE}: {error}")
     except TreadleError as error:
         complain(command, error)
         if isinstance(error, UsageError) and command in SUBMITTING:

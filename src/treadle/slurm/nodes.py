@@ -9,7 +9,7 @@ from treadle.model.nodes import NodeState
 from treadle.model.reports import LeafReport, NodeReport
 from treadle.model.resources import MEMORY, VCORES
 from treadle.slurm.amounts import cpus_in, gpu_gres
-from treadle.slurm.columns import natural_key
+from treadle.slurm.columns import NULL, natural_key
 from treadle.slurm.partitions import Partitions
 
 
@@ -70,14 +70,14 @@ class Node(NamedTuple):
 
     @property
     def features(self) -> str:
-        return ",".join(f"{key}={value}" for key, value in self.report.labels.items()) or "(null)"
+        return ",".join(f"{key}={value}" for key, value in self.report.labels.items()) or NULL
 
     def gres(self, used: bool = False) -> str:
         cards: Counter[str] = Counter()
         for gpu in self.report.hardware.gpus:
             if gpu.problem is None:
                 cards[gpu.model] += gpu.uuid in self.report.gpus_allocated or not used
-        return ",".join(gpu_gres(model, count) for model, count in cards.items()) or "(null)"
+        return ",".join(gpu_gres(model, count) for model, count in cards.items()) or NULL
 
 
 def nodes_of(api: Api, partitions: Partitions) -> list[Node]:

@@ -10,7 +10,7 @@ from treadle.client.api import Api
 from treadle.protocol.api import TasksQuery
 from treadle.slurm import getopt
 from treadle.slurm.amounts import UNITS
-from treadle.slurm.cluster import check_clusters, open_api
+from treadle.slurm.cluster import CLUSTERS_OPTION, check_clusters, open_api
 from treadle.slurm.columns import TABLE_OPTIONS, print_table
 from treadle.slurm.errors import UsageError
 from treadle.slurm.filters import chosen_queues, chosen_users, narrowed, selection
@@ -45,7 +45,7 @@ OPTIONS: Final = (
     Option("delimiter", "", "TEXT", "In place of |."),
     Option("units", "", "K|M|G|T|P", "For amounts of memory."),
     Option("noconvert"),
-    Option("clusters", "M", "NAMES", aliases=("cluster",)),
+    CLUSTERS_OPTION,
     # These change nothing here.
     *(Option("allclusters", "L"), Option("local"), Option("verbose", "v")),
 )

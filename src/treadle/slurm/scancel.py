@@ -13,7 +13,7 @@ from treadle.model.jobs import JobState
 from treadle.model.signals import SignalName, SignalTarget, signal_name
 from treadle.protocol.api import Selection, Signal, TasksQuery
 from treadle.slurm import getopt
-from treadle.slurm.cluster import check_clusters, open_api
+from treadle.slurm.cluster import CLUSTERS_OPTION, check_clusters, open_api
 from treadle.slurm.errors import UsageError, complain
 from treadle.slurm.filters import chosen_queues, chosen_users, narrowed, selection
 from treadle.slurm.getopt import Option, listed_in
@@ -40,7 +40,7 @@ OPTIONS: Final = (
     Option("full", "f", help="Send it to every process of the job."),
     Option("quiet", "Q", help="Say nothing of a job that has ended."),
     Option("verbose", "v", help="Name each job."),
-    Option("clusters", "M", "NAMES", aliases=("cluster",)),
+    CLUSTERS_OPTION,
     *(Option("ctld"), Option("hurry", "H")),  # These change nothing here.
 )
 

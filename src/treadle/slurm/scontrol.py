@@ -11,7 +11,7 @@ from treadle.model.hostlists import expand, fold
 from treadle.model.text import printable
 from treadle.protocol.api import TasksQuery, WindowsQuery
 from treadle.slurm import changes, descriptions, getopt
-from treadle.slurm.cluster import CLUSTER_NAME, check_clusters, open_api
+from treadle.slurm.cluster import CLUSTER_NAME, CLUSTERS_OPTION, check_clusters, open_api
 from treadle.slurm.columns import natural_key
 from treadle.slurm.errors import UsageError
 from treadle.slurm.filters import selection
@@ -32,7 +32,7 @@ USAGE: Final = """scontrol [OPTION]... COMMAND
   ping"""
 OPTIONS: Final = (
     Option("oneliner", "o", help="One line for each record."),
-    Option("clusters", "M", "NAME", aliases=("cluster",)),
+    CLUSTERS_OPTION,
     # These change nothing here.
     *(Option("all", "a"), Option("details", "d"), Option("hide"), Option("local")),
     *(Option("quiet", "Q"), Option("verbose", "v")),

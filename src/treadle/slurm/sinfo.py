@@ -9,10 +9,10 @@ from treadle.client.api import Api
 from treadle.model.hostlists import expand, fold
 from treadle.model.reports import LeafReport
 from treadle.slurm import getopt
-from treadle.slurm.cluster import CLUSTER_NAME, check_clusters, open_api
+from treadle.slurm.cluster import CLUSTER_NAME, CLUSTERS_OPTION, check_clusters, open_api
 from treadle.slurm.columns import Column, Field, Fields, print_columns, text_of
 from treadle.slurm.errors import UsageError
-from treadle.slurm.getopt import VERSION, Option, listed_in
+from treadle.slurm.getopt import RELEASE, Option, listed_in
 from treadle.slurm.nodes import Node, availability, nodes_of
 from treadle.slurm.partitions import Partitions
 from treadle.slurm.repeating import repeat
@@ -34,7 +34,7 @@ OPTIONS: Final = (
     Option("sort", "S", "LETTERS", "Such as P,-t."),
     Option("noheader", "h", help="Print no headings."),
     Option("iterate", "i", "SECONDS", "Print it again and again."),
-    Option("clusters", "M", "NAMES", aliases=("cluster",)),
+    CLUSTERS_OPTION,
     # These change nothing here.
     *(Option("all", "a"), Option("hide"), Option("local"), Option("noconvert"), Option("verbose", "v")),
 )
@@ -125,7 +125,7 @@ FIELDS: Final = Fields[Line](
     Field("AVAIL_FEATURES", _of_node(lambda node: node.features), "f Features"),
     Field("ACTIVE_FEATURES", _of_node(lambda node: node.features), "b features_act"),
     _always("CLUSTER", "V Cluster", CLUSTER_NAME),
-    _always("VERSION", "v Version", VERSION.split()[1]),
+    _always("VERSION", "v Version", RELEASE),
     _always("CORES", "Y Cores", 1),
     _always("THREADS", "Z Threads", 1),
     _always("WEIGHT", "w Weight", 1),

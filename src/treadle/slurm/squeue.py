@@ -10,9 +10,9 @@ from treadle.model.errors import Unreachable
 from treadle.model.text import printable
 from treadle.protocol.api import TasksQuery
 from treadle.slurm import getopt
-from treadle.slurm.cluster import CLUSTER_NAME, check_clusters, open_api
+from treadle.slurm.cluster import CLUSTER_NAME, CLUSTERS_OPTION, check_clusters, open_api
 from treadle.slurm.columns import print_columns
-from treadle.slurm.errors import UsageError
+from treadle.slurm.errors import UNREACHABLE, UsageError
 from treadle.slurm.filters import chosen_queues, chosen_users, narrowed, selection
 from treadle.slurm.getopt import Option, listed_in
 from treadle.slurm.ids import JobId, parse_ids
@@ -42,7 +42,7 @@ OPTIONS: Final = (
     Option("sort", "S", "LETTERS", "Such as P,-M."),
     Option("noheader", "h", help="Print no headings."),
     Option("iterate", "i", "SECONDS", "Print it again and again."),
-    Option("clusters", "M", "NAMES", aliases=("cluster",)),
+    CLUSTERS_OPTION,
     # These change nothing here.
     *(Option("all", "a"), Option("hide"), Option("local"), Option("only-job-state"), Option("verbose", "v")),
 )
@@ -74,7 +74,7 @@ def main(arguments: list[str]) -> int:
     try:
         return repeat(given, lambda: _show(api, ids, given))
     except Unreachable as error:  # Tools tell this line from a job that has gone.
-        return _load_error(f"Unable to contact slurm controller (connect failure): {error}")
+        return _load_error(f"{UNREACHABLE}: {error}")
 
 
 def _show(api: Api, ids: list[JobId], given: Mapping[str, str | None]) -> int:

@@ -6,7 +6,7 @@ from typing import Final
 from treadle.model.hostlists import fold
 from treadle.slurm.amounts import cpus_in, memory_text, tres_text
 from treadle.slurm.cluster import CLUSTER_NAME
-from treadle.slurm.columns import Field, Fields
+from treadle.slurm.columns import NULL, Field, Fields
 from treadle.slurm.jobs import Job
 from treadle.slurm.partitions import QOS
 from treadle.slurm.states import CODES
@@ -14,7 +14,6 @@ from treadle.slurm.steps import Step
 from treadle.slurm.times import moment_text, short_duration
 from treadle.slurm.users import gid_of, uid_of
 
-NULL: Final = "(null)"
 _STATE_ORDER: Final = {name: place for place, name in enumerate(CODES)}
 
 

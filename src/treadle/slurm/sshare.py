@@ -4,7 +4,7 @@ from typing import Final
 
 from treadle.slurm import getopt
 from treadle.slurm.associations import FIELDS, associations
-from treadle.slurm.cluster import check_clusters, open_api
+from treadle.slurm.cluster import CLUSTERS_OPTION, check_clusters, open_api
 from treadle.slurm.columns import TABLE_OPTIONS, print_table
 from treadle.slurm.errors import UsageError
 from treadle.slurm.getopt import Option, listed_in
@@ -14,7 +14,7 @@ OPTIONS: Final = (
     Option("accounts", "A", "NAMES", "Only these accounts."),
     Option("format", "o", "FIELDS", "Account, User and Cluster. For shares, see `treadle queues`."),
     *TABLE_OPTIONS,
-    Option("clusters", "M", "NAMES", aliases=("cluster",)),
+    CLUSTERS_OPTION,
     Option("Users", "U"),
 )
 

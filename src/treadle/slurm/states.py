@@ -1,8 +1,9 @@
-"""Slurm's names for the state of a job, and for the reason that it waits."""
+"""Slurm's names for the state of a job, the reason that it waits, and its dependencies."""
 
 from typing import Final
 
 from treadle.model.containers import Cause
+from treadle.model.dependencies import On
 from treadle.model.jobs import JobState
 from treadle.model.reports import Why
 from treadle.slurm.errors import UsageError
@@ -36,6 +37,13 @@ CODES: Final = {
 """All may be asked for, though no job here is ever in some of them."""
 ACTIVE: Final = ("PENDING", "RUNNING", "COMPLETING")
 
+DEPENDENCY_TYPES: Final[dict[On, str]] = {
+    "start": "after",
+    "end": "afterany",
+    "success": "afterok",
+    "failure": "afternotok",
+    "each_task": "aftercorr",
+}
 _PLAIN: Final = {
     JobState.WAITING: "PENDING",
     JobState.RUNNING: "RUNNING",

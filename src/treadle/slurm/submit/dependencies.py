@@ -5,17 +5,12 @@ from collections.abc import Iterator
 from typing import Final
 
 from treadle.client.api import Api
-from treadle.model.dependencies import Dependency, Depends, On
+from treadle.model.dependencies import Dependency, Depends
 from treadle.model.errors import InputError, Refused, suggestion
 from treadle.protocol.api import SomeTasks, TasksQuery
+from treadle.slurm.states import DEPENDENCY_TYPES
 
-_ON: Final[dict[str, On]] = {
-    "after": "start",
-    "afterany": "end",
-    "afterok": "success",
-    "afternotok": "failure",
-    "aftercorr": "each_task",
-}
+_ON: Final = {name: on for on, name in DEPENDENCY_TYPES.items()}
 _PARENT: Final = re.compile(r"0*([1-9][0-9]{0,14})(?:_([0-9]{1,15})|_\*)?(?:\+([0-9]{1,7}))?")
 
 
