@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from treadle.model.errors import InputError
 from treadle.store.batch import Batch
-from treadle.store.database import Database, tables_of
+from treadle.store.database import Database, marks, tables_of
 from treadle.store.records import Identity, Records
 from treadle.store.sqlite import Sqlite
 
@@ -48,5 +48,5 @@ def _copy(source: Database, target: Database) -> int:
         for table in tables_of(source.version):
             rows = source.scan(table)
             while chunk := list(islice(rows, 2000)):
-                target.write(f"INSERT INTO {table} VALUES ({', '.join('?' * len(chunk[0]))})", chunk)
+                target.write(f"INSERT INTO {table} VALUES ({marks(chunk[0])})", chunk)
     return int(target.query("SELECT COUNT(*) FROM submissions")[0][0])

@@ -1,7 +1,7 @@
 """What the store needs of a database."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from contextlib import AbstractContextManager
 from typing import Any, Final, Protocol
 
@@ -61,6 +61,11 @@ def migration_from(version: int) -> list[str]:
 def tables_of(version: int) -> list[str]:
     scripts = [FIRST_SCHEMA, *(script for to, script in MIGRATIONS.items() if to <= version)]
     return re.findall(r"CREATE TABLE (\w+)", "".join(scripts))
+
+
+def marks(values: Sized) -> str:
+    """`?, ?, ?`: a parameter for each value."""
+    return ", ".join("?" * len(values))
 
 
 class StoreFailed(TreadleError):

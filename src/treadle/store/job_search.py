@@ -9,6 +9,7 @@ import msgspec
 from treadle.model.job_spec import job_name
 from treadle.model.jobs import Attempt, JobState, Progress, Submission
 from treadle.store.batch import Batch
+from treadle.store.database import marks
 from treadle.store.records import Records
 from treadle.store.search_words import word_test
 from treadle.store.store import Store
@@ -95,7 +96,7 @@ def last_attempts(records: Records, job_id: str, tasks: Collection[int]) -> dict
     if not tasks:
         return {}
     rows = records.database.query(
-        f"SELECT MAX(serial) FROM attempts WHERE job = ? AND task IN ({', '.join('?' * len(tasks))}) GROUP BY task",
+        f"SELECT MAX(serial) FROM attempts WHERE job = ? AND task IN ({marks(tasks)}) GROUP BY task",
         [int(job_id), *tasks],
     )
     return {attempt.turn.task: attempt for attempt in records.attempts_at(job_id, [serial for (serial,) in rows])}

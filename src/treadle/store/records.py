@@ -16,11 +16,13 @@ from treadle.model.nodes import NodeRecord
 from treadle.model.notices import Notice
 from treadle.model.windows import WindowRecord
 from treadle.store.batch import WINDOW_FACT, Batch, Bulk, BulkRow, UsageKey
-from treadle.store.database import Database
+from treadle.store.database import Database, marks
 
 T = TypeVar("T")
 JOBS_PRUNED_AT_ONCE: Final = 500
 ATTEMPTS_PRUNED_AT_ONCE: Final = 20_000
+IN_QUEUE: Final = "SUBSTR(queue || '.', 1, LENGTH(?)) = ?"
+"""Whether a job is in a queue or below it. Both parameters are the queue's path and a dot."""
 _PARAMETERS_AT_ONCE: Final = 500
 _REVOKED: Final = msgspec.msgpack.encode(None)
 
@@ -71,7 +73,7 @@ class Records:
             some = ids[start : start + _PARAMETERS_AT_ONCE]
             rows = query(
                 "SELECT job, environment, s.body, p.body FROM submissions s JOIN progress p USING (job)"
-                f" WHERE job IN ({', '.join('?' * len(some))}) ORDER BY job",
+                f" WHERE job IN ({marks(some)}) ORDER BY job",
                 some,
             )
             self._read_bulk({digest for _, digest, _, _ in rows}, bulk)
@@ -88,7 +90,7 @@ class Records:
 
     def steps(self, job_ids: Sequence[str], after: int, limit: int) -> list[tuple[Submission, Progress]]:
         jobs = [int(job_id) for job_id in job_ids if _is_id(job_id)] or [0]
-        wanted = f"job IN ({', '.join('?' * len(jobs))}) AND step > ?"
+        wanted = f"job IN ({marks(jobs)}) AND step > ?"
         return self._steps_where(f"{wanted} ORDER BY step LIMIT ?", *jobs, after, limit)
 
     def ended_counts(self) -> list[tuple[str, JobState, int]]:
@@ -147,8 +149,7 @@ class Records:
         self, after: int, limit: int, user: str | None, queue: str, since: float = 0.0
     ) -> list[tuple[Submission, Progress]]:
         """Without those that ended before `since`."""
-        in_queue = "SUBSTR(queue || '.', 1, LENGTH(?)) = ?"
-        wanted = f"job > ? AND owner = COALESCE(?, owner) AND {in_queue} AND (finished_at IS NULL OR finished_at >= ?)"
+        wanted = f"job > ? AND owner = COALESCE(?, owner) AND {IN_QUEUE} AND (finished_at IS NULL OR finished_at >= ?)"
         return self.jobs_where(f"{wanted} ORDER BY job LIMIT ?", after, user, f"{queue}.", f"{queue}.", since, limit)
 
     def jobs_alive_since(self, since: float, first: int, limit: int) -> list[tuple[Submission, Progress]]:
@@ -167,7 +168,7 @@ class Records:
         found = []
         for start in range(0, len(serials), _PARAMETERS_AT_ONCE):
             some = serials[start : start + _PARAMETERS_AT_ONCE]
-            source = f"attempts WHERE job = ? AND serial IN ({', '.join('?' * len(some))}) ORDER BY serial"
+            source = f"attempts WHERE job = ? AND serial IN ({marks(some)}) ORDER BY serial"
             found += self.select(Attempt, source, int(job_id), *some)
         return found
 
@@ -227,14 +228,14 @@ class Records:
             "NOT EXISTS (SELECT 1 FROM submissions WHERE environment = ?)"
             " AND NOT EXISTS (SELECT 1 FROM environment_bases WHERE base = ?)"
         )
-        statement = f"SELECT base FROM environment_bases WHERE digest IN ({', '.join('?' * len(digests))})"
+        statement = f"SELECT base FROM environment_bases WHERE digest IN ({marks(digests)})"
         bases = {base for (base,) in self.database.query(statement, list(digests))} if digests else set()
         for table, some in (("environment_bases", digests), ("environments", digests | bases)):
             self.database.write(f"DELETE FROM {table} WHERE digest = ? AND {unused}", [[each] * 3 for each in some])
 
     def _prune_steps(self, jobs: list[int]) -> list[str]:
         """Some of them, ahead of their jobs."""
-        statement = f"SELECT step FROM steps WHERE job IN ({', '.join('?' * len(jobs))}) LIMIT ?"
+        statement = f"SELECT step FROM steps WHERE job IN ({marks(jobs)}) LIMIT ?"
         steps = self.database.query(statement, [*jobs, JOBS_PRUNED_AT_ONCE]) if jobs else []
         self.database.write("DELETE FROM attempts WHERE job = ?", steps)
         self.database.write("DELETE FROM steps WHERE step = ?", steps)
@@ -247,7 +248,7 @@ class Records:
     def _read_bulk(self, digests: set[str], known: dict[str, BulkRow]) -> dict[str, BulkRow]:
         """Adds these rows, and their bases, to those that are known."""
         if wanted := [digest for digest in digests if digest not in known]:
-            statement = f"SELECT digest, body FROM environments WHERE digest IN ({', '.join('?' * len(wanted))})"
+            statement = f"SELECT digest, body FROM environments WHERE digest IN ({marks(wanted)})"
             known |= {digest: self._decode(body, BulkRow) for digest, body in self.database.query(statement, wanted)}
             if any(digest not in known for digest in wanted):
                 raise InputError(f"the store {self.database.name} is corrupt: a job's environment is missing")

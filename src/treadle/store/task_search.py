@@ -15,7 +15,8 @@ from treadle.model.job_spec import own_ids
 from treadle.model.jobs import Attempt, Progress, Submission
 from treadle.model.task_sets import TaskSet
 from treadle.protocol.api import SomeTasks, TasksQuery
-from treadle.store.records import Records
+from treadle.store.database import marks
+from treadle.store.records import IN_QUEUE, Records
 
 JOBS_PER_PAGE: Final = 400
 TASKS_PER_PAGE: Final = 2000
@@ -81,7 +82,7 @@ def array_listed(submission: Submission) -> TaskArray | None:
     spec = submission.spec
     if spec.gang or submission.application or (spec.array is None and submission.tasks == 1):
         return None
-    return TaskArray([range(submission.tasks)]) if spec.array is None else TaskArray.parse(spec.array)
+    return TaskArray.counting(submission.tasks) if spec.array is None else TaskArray.parse(spec.array)
 
 
 def has_own_ids(submission: Submission) -> bool:
@@ -131,7 +132,7 @@ def _ids_of_job_before(records: Records, number: int) -> range:
 
 
 def _among(column: str, values: Sequence[object]) -> _Test:
-    return _Test(f"{column} IN ({', '.join('?' * len(values))})" if values else "1 = 0", values)
+    return _Test(f"{column} IN ({marks(values)})" if values else "1 = 0", values)
 
 
 def _tests(query: TasksQuery, records: Records, named: Sequence[int]) -> list[_Test]:
@@ -152,7 +153,7 @@ def _tests(query: TasksQuery, records: Records, named: Sequence[int]) -> list[_T
         tests.append(_Test(f"(SELECT {names.sql} FROM job_names n WHERE n.job = s.job)", query.names))
         sources.insert(0, _Test(f"SELECT job FROM job_names WHERE {names.sql}", query.names))
     if query.queues:
-        below = " OR ".join(["SUBSTR(queue || '.', 1, LENGTH(?)) = ?"] * len(query.queues))
+        below = " OR ".join([IN_QUEUE] * len(query.queues))
         tests.append(_Test(f"({below})", [f"{path}." for path in query.queues for _ in range(2)]))
     if query.jobs:
         return [_among("job", named), *tests]
