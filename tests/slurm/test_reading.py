@@ -77,6 +77,7 @@ def test_how_tasks_ended(lab, slurm):
     assert slurm(f"squeue -h -t F -o %r -j {ids}") == ["NonZeroExitCode"] * 2
     shown = lab.json("tasks", f"{jobs[0]}/3", jobs[1], "--state", "failed")["jobs"]
     assert [task["exit_code"] for job in shown.values() for task in job["tasks"]] == [3, 137]
+    assert list(lab.json("tasks", jobs[1], "--user", "*")["jobs"]) == [jobs[1]]
 
 
 def test_scancel_takes_only_what_is_named(lab, slurm):

@@ -4,7 +4,7 @@ import time
 
 import click
 
-from treadle.cli.jobs.selection import STATES
+from treadle.cli.jobs.selection import EVERYONE, STATES
 from treadle.cli.options import TIMESTAMP, with_api
 from treadle.cli.output.printing import json_option, print_json, print_table
 from treadle.cli.output.tables import local_time
@@ -24,7 +24,7 @@ Words = tuple[str, ...]
 @click.option("--all", "-a", "ended_too", is_flag=True, help="Ended tasks too, as with ids.")
 @click.option("--since", type=TIMESTAMP, help="Also those that ended since a local date and time, or so long ago.")
 @click.option("--until", type=TIMESTAMP, help="Only of the jobs submitted by then.")
-@click.option("--user", "-u", multiple=True, help="Select this user's.")
+@click.option("--user", "-u", multiple=True, help="Select this user's; '*' is everyone's.")
 @click.option("--name", multiple=True, help="Select by the job's whole name.")
 @click.option("--state", type=click.Choice(STATES), multiple=True, help="Select by the task's state.")
 @click.option("--queue", "-q", multiple=True, help="Select those in this queue or below it.")
@@ -48,6 +48,7 @@ def tasks(
     """
     usual = () if ids or ended_too or since is not None else (JobState.WAITING, JobState.RUNNING)
     jobs = tuple(SomeTasks(job, chosen if slash else None) for job, slash, chosen in (i.partition("/") for i in ids))
+    user = () if EVERYONE in user else user
     found = api.tasks(TasksQuery(jobs, name, user, queue, tuple(map(JobState, state)) or usual, since or 0.0, until))
     if found.unknown:
         raise NotFound(f"there is no job {found.unknown[0][:40]}; `treadle jobs --all` lists those that are kept")
