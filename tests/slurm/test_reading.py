@@ -163,10 +163,13 @@ def test_a_cleared_environment_finds_the_cluster(bash):
     assert bash('env -i "$(command -v sinfo)" -h -o %P').stdout == "main*\n"
 
 
-def test_with_no_cluster_ones_own_is_used(site):
+def test_with_no_cluster_ones_own_is_started_with_its_settings(site):
     site.name_no_cluster()
+    (site.folder / ".config/treadle").mkdir(parents=True)
+    site.write(".config/treadle/config.toml", '[agent]\nname = "mine"\n')
     sinfo = with_slurm(site).folder / "slurm-bin/sinfo"
     eventually(lambda: subprocess.check_output([sinfo, "-ho%D"], env={}) == b"1\n")
+    assert subprocess.check_output([sinfo, "-ho%N"], env={}) == b"mine\n"
     assert site.state.exists()
 
 

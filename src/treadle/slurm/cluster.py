@@ -23,7 +23,10 @@ def open_api() -> Api:
     missing = {name: value for name, value in remembered.items() if name not in os.environ}
     os.environ.update(missing)
     try:
-        return Api(connect(None, create=True))
+        connection = connect(None, create=True)
+        if missing:  # The first dial may start the user's own cluster, which needs them to find its settings.
+            connection.open()
+        return Api(connection)
     finally:
         for name in missing:  # Or jobs would inherit them.
             del os.environ[name]
