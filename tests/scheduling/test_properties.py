@@ -37,10 +37,17 @@ def test_every_victim_is_the_twins_and_a_settled_cluster_preempts_no_more(seed, 
 
 @pytest.mark.parametrize(
     ("seed", "theme", "events"),
-    [pytest.param(36, "models", 50, marks=pytest.mark.slow), (23, "policies", 50), (73, "caps", 60)],
+    [
+        pytest.param(36, "models", 50, marks=pytest.mark.slow),
+        (23, "policies", 50),
+        (73, "caps", 60),
+        (4, "masters", 60),
+    ],
 )
 def test_streams_that_meet_rare_cases(seed, theme, events):
-    """A preemptor beside cores kept for GPUs, a minimum of GPUs that no node has, and a round that reorders jobs."""
+    """A preemptor beside cores kept for GPUs, a minimum of GPUs that no node has, a round that reorders jobs, and a
+    victim's job whose newest container is its master.
+    """
     agrees_with_the_twin(Stream(seed, theme, nodes=4, preemption=True), events)
 
 

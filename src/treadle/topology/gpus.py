@@ -146,6 +146,9 @@ class GpuAllocator:
     def model_of(self, uuid: str) -> str:
         return self._cards[uuid].gpu.model if uuid in self._cards else ""
 
+    def free_on(self, uuid: str) -> int:
+        return self._cards[uuid].free()
+
     def free_by_model(self) -> dict[str, int]:
         free: Counter[str] = Counter()
         for card in self._cards.values():

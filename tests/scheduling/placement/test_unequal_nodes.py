@@ -164,3 +164,12 @@ def test_a_label_gives_the_rack_of_a_node_that_has_none_of_its_own():
     sim.advance(5)
     fill(sim, "gang", None, 2, 8, gang=True, same="rack")
     assert sim.job("gang").nodes == {"b": 1, "c": 1}
+
+
+def test_a_part_of_a_card_does_not_count_on_the_rest_of_one_that_it_cannot_use():
+    sim = cluster([node("mixed", gpus=["A100", "T4", "T4"]), node("small", gpus=["T4"])])
+    sim.submit("first", gpus=0.7, gpu_model="a100")
+    sim.advance()
+    sim.submit("second", gpus=0.3, gpu_model="t4")
+    sim.advance()
+    assert [attempt.node for attempt in sim.launched] == ["mixed", "small"]

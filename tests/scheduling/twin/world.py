@@ -45,7 +45,7 @@ class Node:
 
     @property
     def labels(self):
-        return self.spec.labels | self.relabelled
+        return {key: value for key, value in (self.spec.labels | self.relabelled).items() if value is not None}
 
 
 @dataclass(eq=False)

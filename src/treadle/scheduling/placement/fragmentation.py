@@ -8,6 +8,9 @@ from typing import Final
 
 from treadle.model.resources import GPUS, MILLI, Resources
 from treadle.scheduling.nodes.node import Node
+from treadle.scheduling.placement.feasibility import lack
+from treadle.scheduling.placement.plan import assignment_on
+from treadle.scheduling.work import Ask
 
 # In thousandths of a card. Smaller differences are noise, and are left to packing to decide.
 STEP: Final = 50
@@ -40,8 +43,9 @@ class GpuDemand:
         self._cards = sum(self.shares.values())
         self._too_small.clear()
 
-    def stranded_by(self, size: Resources, node: Node) -> int:
-        """How many steps more are stranded with a task of `size` on the node, which has room for it."""
+    def stranded_by(self, ask: Ask, node: Node) -> int:
+        """How many steps more are stranded with one of its tasks on the node, which has room for it."""
+        size = ask.shape.size
         free, gpus = node.free, size.get(GPUS)
         free_gpus = free.get(GPUS)
         if not free_gpus or not self._cards:
@@ -49,7 +53,7 @@ class GpuDemand:
         more = self._unfed(free_gpus - gpus, free.memory - size.memory, free.millicores - size.millicores)
         more -= self._unfed(free_gpus, free.memory, free.millicores)
         if part := gpus % MILLI:
-            rest = next((rest for rest in node.gpu_rests if rest >= part), MILLI)
+            rest = _rest_to_share(node, ask, part)
             more += self._wasted(rest - part) - self._wasted(rest)
         return max(0, int(more / STEP + 0.5))
 
@@ -68,3 +72,11 @@ class GpuDemand:
         if rest not in self._too_small:
             self._too_small[rest] = sum(count for share, count in self.shares.items() if share > rest) / self._cards
         return rest * self._too_small[rest]
+
+
+def _rest_to_share(node: Node, ask: Ask, part: int) -> int:
+    """What is free on the card of which it would take a part. Where cards differ, the fullest may not suit it."""
+    gpus, wants = node.machine.gpus, ask.shape.wants
+    if not (gpus.is_mixed() or wants.gpu_memory_mib) or lack(node, ask) is not None:
+        return next((rest for rest in node.gpu_rests if rest >= part), MILLI)
+    return next(gpus.free_on(uuid) for uuid, share in assignment_on(node, ask).gpus.items() if share == part)

@@ -192,7 +192,7 @@ class Placer:
         least, choices = 0, 0
         for nodes in self._fullest_first(ask, vacancies, bits):
             for node in vacancies.with_room(nodes):
-                stranded = self.gpu_demand.stranded_by(ask.shape.size, node)
+                stranded = self.gpu_demand.stranded_by(ask, node)
                 if (best is None or stranded < least) and self._takes(node, ask, only):
                     best, least = node, stranded
                 choices += 1

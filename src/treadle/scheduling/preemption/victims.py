@@ -85,7 +85,7 @@ class VictimSearch:
             return None
         best: tuple[Merit, Node, list[Victim]] | None = None
         compared = 0
-        for node in self._nodes_to_try(chain([first_job], in_order), allowed, taken):
+        for node, newest in self._nodes_to_try(chain([first_job], in_order), allowed, taken):
             if not self._is_open(node):
                 continue
             compared += best is not None
@@ -99,8 +99,8 @@ class VictimSearch:
                 merit = self._merit(node, victims)
                 if best is None or merit > best[0]:
                     best = merit, node, victims
-                if [len(victim) for victim in victims] == [1] and victims[0][0].ask.job is first_job:
-                    break
+                if newest is not None and victims == [[newest]] and newest.ask.job is first_job:
+                    break  # No other node can do better.
         return None if best is None else (best[1], best[2])
 
     def _merit(self, node: Node, victims: list[Victim]) -> Merit:
@@ -110,18 +110,22 @@ class VictimSearch:
         newest = min(victim[0].started_at for victim in victims)
         return leaf_rank, tier, -sum(map(len, victims)), usage, newest, -node.slot
 
-    def _nodes_to_try(self, jobs: Iterator[Job], allowed: int, taken: set[Container]) -> Iterator[Node]:
+    def _nodes_to_try(
+        self, jobs: Iterator[Job], allowed: int, taken: set[Container]
+    ) -> Iterator[tuple[Node, Container | None]]:
+        """Each with the newest container there of the first job that has one."""
         for job in jobs:
             if not allowed:
                 return
             for container in reversed(job.containers.values()):
                 if has(allowed, container.node) and container not in self._gone and container not in taken:
                     allowed ^= container.node.bit
-                    yield container.node
+                    yield container.node, container
         # Victims elsewhere help only against a maximum or a rack's tags.
         ask = self._ask
         if ask.constraint or ask.gang or owner_at_maximum(ask) or quota_owners(ask) or owners_of_maximums(ask):
-            yield from self._ledger.index.nodes(allowed)
+            for node in self._ledger.index.nodes(allowed):
+                yield node, None
 
     def _jobs_in_order(self) -> Iterator[Job]:
         """The jobs that can spare a container, in the policy's order, then the youngest first."""
