@@ -11,7 +11,7 @@ from treadle.cluster.jobs.allocation import OVER
 from treadle.cluster.steps.run import StepRun
 from treadle.config.settings.schema import ManagerSettings
 from treadle.manager.agents.allocations import allocation_launches
-from treadle.model.containers import Cause
+from treadle.model.containers import Cause, Outcome
 from treadle.model.errors import Forbidden, InputError, Refused
 from treadle.model.job_spec import JobSpec, Step
 from treadle.model.principal import Principal
@@ -379,3 +379,14 @@ def test_whatever_happens_room_is_never_overdrawn_and_all_comes_back(seed):
     sim.advance(3)
     runs = sim.cluster.view.jobs_and_steps.values()
     assert all(run.progress.state.is_final for run in runs) and free(sim) == 12 and not sim.cluster.view.ranks
+
+
+def test_a_step_has_ended_when_its_last_rank_did_however_late_the_news_comes():
+    sim = cluster(1)
+    fill(sim, "a", slots=2, nodes=1, ranks=2)
+    run = step(sim, 2)
+    sim.advance(40)
+    for rank, took_s in zip(run.attempts(), (5, 2), strict=True):
+        sim.cluster.nodes.container_ended("n0", rank.container, Outcome(Cause.EXITED, 0, took_s=took_s), sim.now)
+    sim.advance()
+    assert run.progress.ended_at - run.progress.started_at == 5

@@ -102,6 +102,26 @@ def test_a_tasks_length_does_not_depend_on_its_nodes_clock():
     assert sim.launched[0].outcome.ended_at == 2
 
 
+def test_a_job_has_ended_when_its_last_task_did_however_late_the_news_comes():
+    sim = cluster(1)
+    sim.submit("job", tasks=2)
+    sim.advance(40)
+    for attempt, took_s in zip(sim.launched, (5, 2), strict=True):
+        sim.cluster.nodes.container_ended("n0", attempt.container, Outcome(Cause.EXITED, 0, took_s=took_s), 40)
+    assert (sim.job("job").state, sim.job("job").finished_s) == ("succeeded", 5)
+
+
+def test_a_job_that_is_cancelled_between_its_tasks_ends_then():
+    sim = cluster(1, slots=1)
+    sim.submit("job", tasks=2, throttle=1)
+    sim.advance(10)
+    sim.cluster.jobs.change("job", ADMIN, sim.now, held=True)
+    sim.end("job")
+    sim.advance(30)
+    sim.cancel("job")
+    assert sim.job("job").finished_s == 40
+
+
 def test_a_launch_that_never_arrived_is_made_again_as_the_same_attempt():
     sim = cluster(1)
     sim.submit("job")

@@ -91,7 +91,7 @@ class TaskListing:
         if progress.state is JobState.CANCELLED:
             whole.cancelled_by = progress.cancelled_by
         if progress.state.is_final and (len(attempts) != 1 or job.application):
-            whole.finished_s, whole.exit_code = progress.finished_at, progress.exit_code
+            whole.finished_s, whole.exit_code = progress.ended_at, progress.exit_code
         whole.stopping |= progress.ending is not None and not progress.state.is_final
         return whole
 

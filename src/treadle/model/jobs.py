@@ -232,6 +232,11 @@ class Progress(Struct, omit_defaults=True):
             groups = [[Condition(Dependency(job_id, on))] for job_id in self.waiting_for]
             self.awaits, self.waiting_for = Awaits(groups), ()
 
+    @property
+    def ended_at(self) -> float | None:
+        """For reports. `finished_at` is when the manager learnt of it, which after an outage is much later."""
+        return next((event.at_s for event in reversed(self.timeline) if event.kind == "ended"), self.finished_at)
+
     def former_size_of(self, attempt: "Attempt") -> tuple[int, Size] | None:
         """Its entry in `former_sizes`, if it began before the job got its present size."""
         return next((former for former in self.former_sizes if 0 <= attempt.serial < former[0]), None)

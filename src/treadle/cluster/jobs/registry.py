@@ -212,6 +212,7 @@ class Jobs:
             outcome = run.outcome_of(attempt, outcome)
         attempt.outcome = outcome.timed(attempt.started_at, now)
         self.effects.ended.append(attempt)
+        run.hear_of_end(attempt.outcome, now)
         run.end(attempt, outcome, now)
         if isinstance(run, AllocationRun):
             self._end_allocation(run, attempt, outcome, now)
@@ -368,7 +369,7 @@ class Jobs:
             progress.exit_code = 0
         elif state is JobState.FAILED and progress.failed > 1 and isinstance(run, BatchRun):
             progress.message = f"{progress.failed} of {run.array.count} tasks failed, first {progress.message}"
-        run.note(now, "ended", state.value)
+        run.note_end(now)
         self.ended_in[progress.queue][state] += 1
         self.applications_ended += self.applications.pop(run.id, None) is not None
         self._scheduler.remove_job(run.job, now)

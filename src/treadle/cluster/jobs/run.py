@@ -23,6 +23,8 @@ class JobRun(ABC):
 
     ask: Ask
     """For what the job's spec describes: its tasks, or its master."""
+    _last_end = (-math.inf, -math.inf)
+    """When it last heard that an attempt had ended, and the latest end that it has heard of."""
 
     def __init__(self, submission: Submission, progress: Progress, job: Job) -> None:
         self.id = submission.id
@@ -160,6 +162,14 @@ class JobRun(ABC):
         timeline.append(Event(now, text, kind))
         if len(timeline) > MAX_TIMELINE:
             del timeline[MAX_TIMELINE // 4]
+
+    def hear_of_end(self, outcome: Outcome, now: float) -> None:
+        self._last_end = now, max(self._last_end[1], outcome.ended_at or now)
+
+    def note_end(self, now: float) -> None:
+        """A job that ends with its attempts has ended when the last did, however late the news has come."""
+        heard_at, ended_at = self._last_end
+        self.note(ended_at if heard_at == now else now, "ended", self.progress.state.value)
 
     def _count_start(self, attempt: Attempt) -> None:
         progress = self.progress

@@ -77,6 +77,7 @@ class Steps:
         run = self.by_id[attempt.job]
         del self.attempts[attempt.container]
         attempt.outcome = outcome.timed(attempt.started_at, now)
+        run.last_end_at = max(run.last_end_at, attempt.outcome.ended_at or now)
         self._jobs.effects.step_attempts.append(attempt)
         if (head := self._jobs.attempts.get(run.origin.head)) and _ends_allocation(run, attempt, outcome):
             self._jobs.stop(head, Stopping(outcome.cause, f"step {run.origin.number}: {outcome.message}"))
@@ -195,7 +196,7 @@ class Steps:
         if has_succeeded:
             progress.exit_code, progress.cause, progress.message = 0, Cause.EXITED, ""
         progress.state = progress.ending = JobState.SUCCEEDED if has_succeeded else progress.ending or JobState.FAILED
-        progress.finished_at, progress.again = now, []
+        progress.finished_at, progress.again = run.last_end_at or now, []
         del self.of_head[run.origin.head][run.id]
         self._jobs.effects.steps[run.id] = run
 

@@ -23,6 +23,8 @@ class StepRun:
         self.succeeded_tasks = TaskSet()
         """It stays empty, since no job can depend on a step."""
         self.running: dict[str, Attempt] = {}
+        self.last_end_at = 0.0
+        """Of the ranks that have ended in this term."""
 
     @property
     def unstarted(self) -> int:

@@ -62,7 +62,7 @@ def job_report(
         time_limit_s=progress.time_limit_s,
         submitted_s=submission.submitted_at,
         started_s=progress.started_at,
-        finished_s=progress.finished_at,
+        finished_s=progress.ended_at,
         tasks=TaskCounts(total, waiting, len(running), progress.succeeded, progress.failed, cancelled),
         running=len(running),
         preempted=progress.preempted,
@@ -98,7 +98,7 @@ def step_report(submission: Submission, progress: Progress) -> StepReport:
         size=submission.size,
         submitted_s=submission.submitted_at,
         started_s=progress.started_at,
-        finished_s=progress.finished_at,
+        finished_s=progress.ended_at,
         usage=Usage(round(progress.cpu_s, 3), 0, progress.peak_memory_mib),
     )
 

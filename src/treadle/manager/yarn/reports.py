@@ -68,7 +68,7 @@ class Reports:
             startTime=_ms(submission.submitted_at),
             submitTime=_ms(submission.submitted_at),
             launchTime=_ms(progress.started_at),
-            finishTime=_ms(progress.finished_at),
+            finishTime=_ms(progress.ended_at),
             final_application_status=_FINAL_STATUS.get(verdict, "APP_UNDEFINED"),
             app_resource_Usage=self._usage(submission.id, state.resource_seconds),
             currentApplicationAttemptId=gateway.ids.attempt(submission.id, master.number),
