@@ -1,14 +1,17 @@
 """The cluster that a user's first command starts."""
 
 import os
+import signal
 import subprocess
 import sys
 
 import pytest
 
 from tests.agent.rig import needs_root
-from tests.support.live import eventually
+from tests.support.live import PATIENCE_S, eventually, until_exists
 from tests.support.needs import TREADLE, program
+from treadle.client.transport import open_unix, peer_of
+from treadle.config.state_dir import StateDir
 
 pytestmark = pytest.mark.slow
 PROBE = "nice; grep Cpus_allowed_list /proc/self/status; ulimit -St; ulimit -Ht"
@@ -71,3 +74,23 @@ def test_a_process_that_only_mentions_up_is_not_waited_for(own):
     ) as other:
         assert own.popen("run", "echo", "now").communicate(timeout=60) == ("now\n", "")
         other.communicate(b"\n")
+
+
+def test_a_command_that_waits_starts_it_again_after_a_crash(own):
+    run = own.popen("run", "--count", 2, "--throttle", 1, "sh", "-c", f"echo >>begun; {until_exists('go')}; echo done")
+    own.written("begun")
+    with open_unix(StateDir(own.state).api_socket) as connection:
+        os.kill(peer_of(connection)[0], signal.SIGKILL)
+    own.release("go")
+    assert (run.communicate(timeout=PATIENCE_S)[0], run.returncode) == ("done\ndone\n", 0)
+
+
+def test_a_command_that_waits_does_not_undo_a_down(own):
+    run = own.popen("run", "sh", "-c", f"echo >>begun; {until_exists('go')}")
+    own.written("begun")
+    own("down")
+    assert "still waiting" in run.stderr.readline() and not StateDir(own.state).is_claimed()
+    own.release("go")
+    own("jobs")
+    run.communicate(timeout=PATIENCE_S)
+    assert run.returncode == 0

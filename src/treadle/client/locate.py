@@ -1,6 +1,7 @@
 """Finding the cluster that a command is for: the one named, else that of `treadle login`, else the site's."""
 
 import os
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Final
@@ -8,11 +9,12 @@ from urllib.parse import urlsplit
 
 from treadle.client.autostart import ensure_running
 from treadle.client.connection import Connection, Dialled
+from treadle.client.daemon_process import is_background
 from treadle.client.failover import CONNECT_TIMEOUT_S, ManagerDialer, Search, ask_agent
-from treadle.client.transport import open_tcp, open_unix
+from treadle.client.transport import open_tcp, open_unix, peer_of
 from treadle.config.source import read_source
 from treadle.config.state_dir import StateDir, config_home
-from treadle.model.errors import Forbidden, InputError, Unreachable
+from treadle.model.errors import Forbidden, InputError, TreadleError, Unreachable
 from treadle.protocol.files import Access, Address
 
 SITE_FILE: Final = "/etc/treadle/site.toml"
@@ -108,15 +110,21 @@ def _to_personal(create: bool) -> Connection:
     directory = StateDir.personal()
     if not create and not directory.store.exists():
         raise Unreachable("you have no cluster yet; `treadle run -- CMD` starts one, and --cluster names another")
-    started = False
+    is_first, was_background = True, False
 
     def dial() -> Dialled:
-        # Only at first: a command that is waiting must not undo a `treadle down`.
-        nonlocal started
-        if not started:
+        # A command that is waiting must not undo a `treadle down`, nor stand in for a `treadle up` and its options.
+        nonlocal is_first, was_background
+        if is_first:
             ensure_running(directory, for_a_job=create)
-            started = True
-        return _dial(directory)
+        elif was_background and directory.was_left_by_a_crash():
+            was_background = False
+            with suppress(TreadleError):  # Then it waits, as for any manager that is down.
+                ensure_running(directory)
+        is_first = False
+        connection, token = _dial(directory)
+        was_background = is_background(peer_of(connection)[0])
+        return connection, token
 
     return Connection(str(directory.path), dial, "; any other command, such as `treadle jobs`, starts it again")
 

@@ -88,6 +88,9 @@ class StateDir:
         """Whether its agent has a record of any that the manager has not seen end."""
         return any(self.agent.glob("containers/*"))
 
+    def was_left_by_a_crash(self) -> bool:
+        return not self.is_claimed() and self.endpoints.exists()
+
     def is_claimed(self) -> bool:
         """For other processes to ask: closing the file would drop the caller's own lock."""
         try:
