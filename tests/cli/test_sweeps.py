@@ -158,3 +158,10 @@ def test_a_rerun_and_an_output_file_leave_the_environment_as_it_was(site):
     site.ended(site("rerun", 1, "--failed").stdout.strip())
     assert lines(site.folder / "out2") == ["c 2"]
     assert "cannot write the output to '.'" in site("run", "--output", ".", "--", "true", code=126).stderr
+
+
+def test_values_are_filled_into_the_variables_that_are_given_and_not_into_inherited_ones(cluster):
+    cluster.env["INHERITED"] = "{lr}"
+    done = cluster("run", "--grid", "lr=1,$(2)", "--env", "LR=at {lr}", "--", "sh", "-c", 'echo "$LR $INHERITED"')
+    del cluster.env["INHERITED"]
+    assert (sorted(done.stdout.splitlines()), done.stderr) == (["at $(2) {lr}", "at 1 {lr}"], "")

@@ -69,6 +69,8 @@ def test_a_user_is_told_of_a_job_that_went_to_another_queue():
     said = routing_notice(QueueTree(config(queue("adhoc"))), "job 7 is", "Adhoc", "root.ann")
     assert said == "job 7 is in root.ann, since the queue file has no queue Adhoc; did you mean 'adhoc'?"
     assert routing_notice(QueueTree(config(queue("adhoc"))), "job 7 is", "root.adhoc", "root.adhoc") is None
+    said = routing_notice(QueueTree(config(queue("adhoc"))), "job 7 is", "gpu", "root.gpu")
+    assert said == "job 7 is in root.gpu, which is not in the queue file"
 
 
 def test_a_restriction_is_not_lifted_by_moving_the_job_to_a_queue_that_its_owner_administers():

@@ -139,7 +139,8 @@ def _check_length(spec: JobSpec) -> None:
     ]
     # A character takes up to four bytes, and each text costs a little more than its own.
     swept = {name: 4 * max(map(len, values)) for name, values in spec.grid.items()}
-    filled_in = sum(swept.get(name, 0) for name in [*placeholders(spec.command), *swept, *swept]) if swept else 0
+    named = placeholders([*spec.command, *spec.explicit_values()]) if swept else []
+    filled_in = sum(swept.get(name, 0) for name in [*named, *swept, *swept])
     for name in names_in([*spec.files(), *spec.env_templates.values()]):
         filled_in += swept.get(name, MOST_BYTES.get(name, 0))
     length = len("".join(texts).encode(errors="replace")) + sum(map(len, spec.binary_env)) + filled_in

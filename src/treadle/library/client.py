@@ -10,6 +10,7 @@ from typing import Any, Unpack
 from treadle.client.api import Api
 from treadle.client.job_options import JobOptions
 from treadle.client.output import OutputCopy, Write
+from treadle.client.slips import likely_slips
 from treadle.client.spec_builder import build_change, build_spec
 from treadle.client.step import as_step
 from treadle.library.discovery import ClusterName, open_api
@@ -50,7 +51,10 @@ class Client:
 
     def submit(self, command: Command, **options: Unpack[JobOptions]) -> "Job":
         """Returns once the job is on disk. Its tasks get this process's directory and environment."""
-        return Job(self, self._api.submit(build_spec(command, options), log.warning))
+        spec = build_spec(command, options)
+        for slip in likely_slips(spec):
+            log.warning(slip)
+        return Job(self, self._api.submit(spec, log.warning))
 
     def step(
         self,

@@ -350,6 +350,10 @@ class JobSpec(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
         kept = JobSpec([name], **{field: getattr(self, field) for field in HISTORY_FIELDS})
         return replace(kept, name=name or None, bitstream=self.bitstream and replace(self.bitstream, path=""))
 
+    def explicit_values(self) -> list[str]:
+        """Of the variables that were given on purpose. A sweep's values are filled in there too."""
+        return [self.env[name] for name in self.explicit_env if name in self.env]
+
     def files(self) -> list[str]:
         """The patterns that name its tasks' standard streams."""
         return [pattern for pattern in (self.output, self.error, self.input_file) if pattern is not None]

@@ -17,8 +17,8 @@ _LISTS: Final = ("hostlist", "ranks_per_node", "vcores_per_node", "step_hostlist
 MOST_BYTES: Final = dict.fromkeys(NAMES, 1 << 10) | {"queue": 16 << 10} | dict.fromkeys(_LISTS, MAX_LIST_BYTES)
 """Of each one's value."""
 
-_ESCAPES: Final = {"lbrace": "{", "dollar": "$"}
-_ESCAPED: Final = str.maketrans({mark: f"{{{name}}}" for name, mark in _ESCAPES.items()})
+ESCAPES: Final = {"lbrace": "{", "dollar": "$"}
+_ESCAPED: Final = str.maketrans({mark: f"{{{name}}}" for name, mark in ESCAPES.items()})
 _PLACEHOLDER: Final = re.compile(r"(?<!\$)\{(\w*)(?::0([0-9]{1,2}))?\}")
 
 
@@ -39,7 +39,7 @@ def fill(pattern: str, values: Mapping[str, str]) -> str:
     """`{task:03}` pads with zeros. Braces that name no value stay."""
 
     def value(found: re.Match[str]) -> str:
-        text = values.get(found[1], _ESCAPES.get(found[1]))
+        text = values.get(found[1], ESCAPES.get(found[1]))
         return found[0] if text is None else text.zfill(int(found[2] or 0))
 
     return _PLACEHOLDER.sub(value, pattern)

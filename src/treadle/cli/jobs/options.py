@@ -11,11 +11,11 @@ from treadle.cli.jobs.files import read_job_file, read_list
 from treadle.cli.options import AMOUNT, DURATION, FILE, MEMORY, PAIR, TIME_LIMIT, Command, all_of
 from treadle.client.console import note
 from treadle.client.environment import undo_locale_coercion
+from treadle.client.slips import likely_slips
 from treadle.client.spec_builder import BadOption, build_spec
-from treadle.model.errors import InputError, suggestion
+from treadle.model.errors import InputError
 from treadle.model.job_spec import OPTIONS, JobSpec
 from treadle.model.options import Kind, Option
-from treadle.model.sweeps import placeholders
 
 TYPED = click.core.ParameterSource.COMMANDLINE
 
@@ -97,7 +97,8 @@ def spec_from(command: Sequence[str], options: dict[str, Any]) -> JobSpec:
     except BadOption as error:
         flag = OPTIONS[error.option][1].flags.split()[0] if error.option in OPTIONS else error.option
         raise InputError(f"{flag}: {error.problem}") from None
-    _warn_of_mistyped_placeholders(spec)
+    for slip in likely_slips(spec):
+        note(slip)
     return spec
 
 
@@ -120,13 +121,6 @@ def _as_in_python(value: Any, option: Option) -> object:
 
 def _repeated_name(pairs: Iterable[tuple[str, object]]) -> str | None:
     return next((name for name, count in Counter(name for name, _ in pairs).items() if count > 1), None)
-
-
-def _warn_of_mistyped_placeholders(spec: JobSpec) -> None:
-    """Braces that name no value stay in the command, so only one that is close to a name is remarked on."""
-    for name in dict.fromkeys(placeholders([*spec.command, *spec.files()])):
-        if name and name not in spec.grid and (hint := suggestion(name, spec.grid)):
-            note(f"{{{name}}} names no value of the grid, and stays as it is{hint}")
 
 
 def _variable(setting: str) -> tuple[str, str]:

@@ -15,7 +15,7 @@ from treadle.model.job_spec import JobSpec, job_name, own_id
 from treadle.model.jobs import Attempt
 from treadle.model.placeholders import fill, fill_variables
 from treadle.model.resources import MEMORY, VCORES, Size
-from treadle.model.sweeps import command_for, values_at, variable_for
+from treadle.model.sweeps import command_for, filled, values_at, variable_for
 from treadle.model.task_variables import inherited, size_variables, sized_pools, with_their_list
 from treadle.protocol.agent import Launch, LaunchImage, LiveApplications
 
@@ -75,15 +75,17 @@ def launch(
     pools = {} if submission.application else size_variables(size[VCORES], common)
     templates = spec.env_templates
     filled_in = with_their_list(fill_variables(templates, identity.values), common) if templates else {}
+    swept = values_at(spec.grid, turn.task)
+    given = {name: filled(common[name], swept) for name in spec.explicit_env if name in common} if swept else {}
     made = Launch(
         container=attempt.container,
         job=run.id,
         task=turn.task,
         attempt=turn.number,
         user=submission.user,
-        command=command_for(spec.command, values_at(spec.grid, turn.task)) if spec.grid else spec.command,
+        command=command_for(spec.command, swept) if swept else spec.command,
         cwd=spec.cwd,
-        env={**common, **pools, **filled_in, **identity.env, **rank.env},
+        env={**common, **given, **pools, **filled_in, **identity.env, **rank.env},
         explicit_env=(*spec.explicit_env, *filled_in),
         binary_env=spec.binary_env,
         shell=spec.shell,

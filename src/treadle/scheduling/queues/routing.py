@@ -46,7 +46,7 @@ def route(tree: QueueTree, who: Principal, requested: str | None) -> str:
 
 
 def routing_notice(tree: QueueTree, job_is: str, requested: str | None, path: str) -> str | None:
-    """What to tell a user whose job is not in the queue that they named, or is in one that looks like a slip."""
+    """What to tell a user whose job is not in the queue that they named, or is in one that was made for it."""
     if requested is None or requested == "default":
         return None
     config, named = tree.config, requested.removeprefix("root.")
@@ -61,7 +61,7 @@ def routing_notice(tree: QueueTree, job_is: str, requested: str | None, path: st
     if path != f"root.{named}":
         why = f"the queue file has no queue {named}" if is_unknown else f"the placement rules do not choose {named}"
         return f"{job_is} in {path}, since {why}{hint}"
-    if hint and not config.own_queues_only:
+    if is_unknown and not config.own_queues_only:
         return f"{job_is} in {path}, which is not in the queue file{hint}"
     return None
 
