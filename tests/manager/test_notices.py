@@ -195,6 +195,16 @@ def test_a_flood_is_counted_and_delays_neither_a_node_nor_another_user():
     assert "99,000" in text_of(notices[-1])
 
 
+def test_a_full_mailbox_does_not_hold_up_the_mail_of_a_later_topic():
+    outbox = Outbox([])
+    for lane in [("gpus", "ann"), ("jobs", "bob")]:
+        outbox.add(Lane("mail", *lane), "event", 0, lambda: ("text", b"null"))
+    outbox.put_off(outbox.next("mail"))
+    assert outbox.next("mail").lane.subject == "bob"
+    outbox.remove(outbox.next("mail"))
+    assert outbox.next("mail").lane.subject == "ann"
+
+
 def test_each_trouble_of_a_node_and_each_idle_spell_is_told_once():
     sim = cluster([node("n", gpus=1)], node_timeout_s=60)
     settings, troubles = ManagerSettings(webhook="http://127.0.0.1/"), {}

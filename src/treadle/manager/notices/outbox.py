@@ -27,6 +27,8 @@ class Outbox:
         self.has_news = {channel: asyncio.Event() for channel in get_args(Channel)}
         self._lanes: dict[tuple[Channel, Topic], dict[Lane, deque[Notice]]] = {kind: {} for kind in MOST_IN_A_LANE}
         """The lane whose turn it is comes first."""
+        self._topics: dict[Channel, list[Topic]] = {channel: list(get_args(Topic)) for channel in get_args(Channel)}
+        """The most urgent first, but for those that have failed since the last delivery."""
         self._counts: Counter[tuple[Channel, Topic]] = Counter()
         self._unsaved: dict[int, Notice] = {}
         self._removed: list[Notice] = []
@@ -49,23 +51,23 @@ class Outbox:
         self._unsaved[notice.id] = notice
 
     def next(self, channel: Channel) -> Notice | None:
-        for topic in get_args(Topic):
+        for topic in self._topics[channel]:
             for waiting in self._lanes.get((channel, topic), {}).values():
                 return waiting[0]
         return None
 
     def put_off(self, notice: Notice) -> None:
-        """The topic's other lanes go first."""
-        lanes = self._lanes[notice.lane.channel, notice.lane.topic]
-        if waiting := lanes.pop(notice.lane):
-            lanes[notice.lane] = waiting
+        """All others go first, so that one full mailbox holds nobody up."""
+        self._end_turn(notice)
+        self._topics[notice.lane.channel].sort(key=lambda topic: topic == notice.lane.topic)
 
     def remove(self, notice: Notice) -> None:
         """One that `next` gave."""
         kind = notice.lane.channel, notice.lane.topic
         self._lanes[kind][notice.lane].popleft()
         self._counts[kind] -= 1
-        self.put_off(notice)
+        self._end_turn(notice)
+        self._topics[notice.lane.channel] = list(get_args(Topic))
         self._unsaved.pop(notice.id, None)
         self._removed.append(notice)
 
@@ -75,6 +77,11 @@ class Outbox:
         for notice in self._removed:
             batch.remove_notice(notice)
         self._unsaved, self._removed = {}, []
+
+    def _end_turn(self, notice: Notice) -> None:
+        lanes = self._lanes[notice.lane.channel, notice.lane.topic]
+        if waiting := lanes.pop(notice.lane):
+            lanes[notice.lane] = waiting
 
     def _append(self, notice: Notice) -> Notice:
         kind = notice.lane.channel, notice.lane.topic
