@@ -125,6 +125,7 @@ def test_scontrol_says_when_a_priority_is_cut(lab, monkeypatch, capsys):
         ("squeue -O JobID,Colour", "Colour"),
         ("squeue --json", "--json"),
         ("squeue --jobs=", "--jobs"),
+        ("scancel -u *", "Invalid user name"),
         ("squeue -t blue", "BLUE"),
         ("squeue -M other", "other"),
         ("sacct -o ConsumedEnergy", "ConsumedEnergy"),

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from treadle.client.api import Api
+from treadle.model.errors import InputError
 from treadle.model.hostlists import expand
 from treadle.protocol.api import SomeTasks
 from treadle.slurm.getopt import listed_in
@@ -17,7 +18,9 @@ def selection(ids: Iterable[JobId]) -> tuple[SomeTasks, ...]:
 
 
 def chosen_users(api: Api, given: Mapping[str, str | None]) -> tuple[str, ...]:
-    return (api.whoami().user,) if "me" in given else user_names(listed_in(given, "user"))
+    if "*" in (users := listed_in(given, "user")):  # The manager would take it for everyone.
+        raise InputError("Invalid user name: *")
+    return (api.whoami().user,) if "me" in given else user_names(users)
 
 
 def chosen_queues(partitions: Partitions, given: Mapping[str, str | None]) -> tuple[str, ...]:
