@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tests.support.clusters import cluster, node
 from tests.support.live import until_exists
 from treadle.manager.state.recording import usage_of
-from treadle.manager.usage_csv import used_text
+from treadle.manager.usage_tables import used_text
 from treadle.model.hardware import Gpu, Hardware
 from treadle.protocol.api import UsageRow
 

@@ -13,7 +13,7 @@ from typing import Final
 from treadle.manager.loop import Manager
 from treadle.manager.slices import in_slices
 from treadle.manager.state.recording import GPU_MODEL, MEASURED, USED, usage_of, use_of
-from treadle.manager.usage_csv import MEASURABLE
+from treadle.manager.usage_tables import MEASURABLE
 from treadle.model.errors import InputError
 from treadle.model.jobs import running_usage
 from treadle.model.resources import FPGAS, GPUS, MEMORY, VCORES

@@ -1,7 +1,9 @@
 """Running the parts of a daemon side by side."""
 
 import asyncio
-from collections.abc import Awaitable, Coroutine
+import threading
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -23,3 +25,22 @@ async def within(result: Awaitable[T], timeout_s: float) -> T:
     """Python 3.11's `wait_for` swallows a cancellation that comes together with the result, and its caller lives on."""
     async with asyncio.timeout(timeout_s):
         return await result
+
+
+def in_own_thread(work: Callable[[], None], name: str) -> Future[None]:
+    """For work that may hang. It then holds up neither a pool of threads, nor the daemon's exit."""
+    done = Future[None]()
+    done.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            work()
+            done.set_result(None)
+        except Exception as error:
+            done.set_exception(error)
+
+    try:
+        threading.Thread(target=run, name=name, daemon=True).start()
+    except RuntimeError:  # The machine has no room for a thread.
+        run()
+    return done

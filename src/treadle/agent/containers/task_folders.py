@@ -7,8 +7,7 @@ import asyncio
 import os
 import stat
 import tempfile
-import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
@@ -24,7 +23,9 @@ from treadle.agent.removal import remove_tree
 from treadle.agent.supervisor.script import script_files
 from treadle.agent.supervisor.spec import Account
 from treadle.model.errors import InputError, os_errors_as
+from treadle.protocol.tasks import in_own_thread
 
+_THREAD: Final = "treadle-folder"
 REMOVAL_PATIENCE_S: Final = 10.0
 """Then the task's room is given away, and the removal goes on."""
 
@@ -49,12 +50,12 @@ class TaskFolders:
 
     async def make(self, accepted: Accepted, account: Account) -> None:
         if folder := accepted.folder:
-            making = self._making[folder] = _in_own_thread(partial(_make, Path(folder), accepted, account))
+            making = self._making[folder] = in_own_thread(partial(_make, Path(folder), accepted, account), _THREAD)
             await asyncio.wrap_future(making)
 
     async def remove(self, accepted: Accepted) -> None:
         if folder := accepted.folder:
-            removal = _in_own_thread(partial(_remove, Path(folder), self._making.pop(folder, None)))
+            removal = in_own_thread(partial(_remove, Path(folder), self._making.pop(folder, None)), _THREAD)
             with suppress(TimeoutError):
                 async with asyncio.timeout(REMOVAL_PATIENCE_S):
                     await asyncio.wrap_future(removal)
@@ -69,26 +70,7 @@ class TaskFolders:
                 _remove(path, None)
 
         if strays:
-            _in_own_thread(remove_all)
-
-
-def _in_own_thread(work: Callable[[], None]) -> Future[None]:
-    """A large tree or a dead disk then holds up neither other tasks, nor the agent's exit."""
-    done = Future[None]()
-    done.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            work()
-            done.set_result(None)
-        except Exception as error:
-            done.set_exception(error)
-
-    try:
-        threading.Thread(target=run, name="treadle-folder", daemon=True).start()
-    except RuntimeError:  # The machine has no room for a thread.
-        run()
-    return done
+            in_own_thread(remove_all, _THREAD)
 
 
 def _checked_scratch(scratch: Path) -> Path:

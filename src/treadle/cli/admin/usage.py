@@ -9,7 +9,7 @@ import click
 from treadle.cli.options import with_api
 from treadle.cli.output.printing import json_option, print_json, print_table
 from treadle.client.api import Api
-from treadle.manager.usage_csv import PLAIN_FIELDS, USED_HEADINGS, gpu_models_in, usage_csv, used_text
+from treadle.manager.usage_tables import PLAIN_FIELDS, USED_HEADINGS, gpu_models_in, usage_csv, used_text
 from treadle.model.text import printable
 from treadle.protocol.api import UsageQuery
 

@@ -3,35 +3,23 @@
 import asyncio
 import smtplib
 import ssl
-from concurrent.futures import Future
 from contextlib import closing, suppress
 from email.message import EmailMessage
 from email.utils import formatdate
-from threading import Thread
+from functools import partial
 from typing import Final
 
 from treadle.config.settings.notices import MailSettings
 from treadle.manager.notices.errors import TryLater, Undeliverable
 from treadle.manager.notices.wording import text_of
 from treadle.model.notices import Notice
+from treadle.protocol.tasks import in_own_thread
 
 TIMEOUT_S: Final = 30.0
 
 
 async def send(settings: MailSettings, notice: Notice) -> None:
-    """In a thread of its own, which a manager that stops need not wait for."""
-    sent: Future[None] = Future()
-
-    def run() -> None:
-        if sent.set_running_or_notify_cancel():
-            try:
-                _send(settings, notice)
-                sent.set_result(None)
-            except Exception as error:
-                sent.set_exception(error)
-
-    Thread(target=run, name="mail", daemon=True).start()
-    await asyncio.wrap_future(sent)
+    await asyncio.wrap_future(in_own_thread(partial(_send, settings, notice), "mail"))
 
 
 def _send(settings: MailSettings, notice: Notice) -> None:

@@ -11,7 +11,7 @@ from msgspec import Struct
 from treadle.manager.pages.overview import resources_in
 from treadle.manager.pages.visit import PageNumber, Visit, sheet_of
 from treadle.manager.usage import COLUMNS, usage_rows
-from treadle.manager.usage_csv import USED_HEADINGS, gpu_models_in, usage_csv, used_text
+from treadle.manager.usage_tables import USED_HEADINGS, gpu_models_in, usage_csv, used_text
 from treadle.model.errors import InputError
 from treadle.protocol.api import UsageQuery, UsageRow
 
