@@ -7,6 +7,7 @@ import logging
 import os
 import re
 import subprocess
+import time
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -21,6 +22,7 @@ DAEMON_LEAF: Final = "treadle-daemon"
 
 _V1_CONTROLLERS: Final[tuple[str, ...]] = (*ENFORCEABLE, "cpuacct")
 _UNIFIED: Final = "cgroup"
+_EXIT_PATIENCE_S: Final = 10.0
 
 log = logging.getLogger(__name__)
 
@@ -102,10 +104,7 @@ class CgroupRoot:
                 if [child.name for child in home.iterdir() if child.is_dir()] == [DAEMON_LEAF]:
                     for name in _words(home / "cgroup.subtree_control"):
                         write_setting(f"{home}/cgroup.subtree_control", f"-{name}")
-                    for pid in _words(home / DAEMON_LEAF / "cgroup.procs"):
-                        with suppress(ProcessLookupError):
-                            write_setting(f"{home}/cgroup.procs", pid)
-                    (home / DAEMON_LEAF).rmdir()
+                    _dissolve(home / DAEMON_LEAF)
 
     def _open_unified(self, own: Path) -> dict[str, Path]:
         home = own.parent if own.name == DAEMON_LEAF else own
@@ -124,6 +123,16 @@ class CgroupRoot:
                 with suppress(OSError):
                     write_setting(f"{home}/cgroup.subtree_control", f"+{name}")
         return dict.fromkeys((_UNIFIED, *ENFORCEABLE), home)
+
+
+def _dissolve(leaf: Path) -> None:
+    """Into its parent. A process that is exiting, as idle supervisors now are, cannot be moved, so this waits."""
+    cgroup, deadline = CgroupV2({_UNIFIED: str(leaf)}), time.monotonic() + _EXIT_PATIENCE_S
+    while not cgroup.remove() and time.monotonic() < deadline:
+        for pid in _words(leaf / "cgroup.procs"):
+            with suppress(ProcessLookupError):
+                write_setting(f"{leaf.parent}/cgroup.procs", pid)
+        time.sleep(0.01)
 
 
 def _works(probe: AnyCgroup, limits: Limits) -> bool:
