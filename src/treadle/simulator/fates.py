@@ -21,20 +21,20 @@ class TaskRun(NamedTuple):
     """It was preempted, lost or stopped, and did not end by itself."""
 
 
-class Wait(Struct, frozen=True, gc=False):
+class Wait(Struct, frozen=True, gc=False, array_like=True):
     """A time during which some tasks waited. If they never started, it ends at infinity."""
 
     spells: tuple[tuple[float, float], ...]
     tasks: int = 1
 
 
-class Work(Struct, frozen=True, gc=False):
+class Work(Struct, frozen=True, gc=False, array_like=True):
     waits: tuple[Wait, ...]
     length_s: float | None
     """How long the job takes with nothing in its way, as far as it has run."""
 
 
-class Fate(Struct, frozen=True, gc=False):
+class Fate(Struct, frozen=True, gc=False, array_like=True):
     id: str
     queue: str
     """Of a rejected job: the one that it was meant for, or else `root`."""

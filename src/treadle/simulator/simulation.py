@@ -5,11 +5,12 @@ from array import array
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import chain, pairwise
+from itertools import pairwise
 from pathlib import Path
 from sys import intern
+from typing import cast
 
-from msgspec import Struct
+from msgspec import Struct, msgpack, structs
 
 from treadle.cluster.cluster import Cluster
 from treadle.cluster.effects import Effects, StopOrder
@@ -66,16 +67,18 @@ class Simulation:
         self.warnings: list[str] = []
         self._folder = folder
         self._scenario_jobs = scenario.jobs
-        self._jobs: dict[str, ScenarioJob] = {}
-        """Those that have arrived."""
+        self._lengths_s: dict[str, float] = {}
+        """Of the tasks of those that have arrived."""
         self._places: dict[str, int] = {}
         """The order in which jobs are reported."""
         self.keeps_ended = True
         """If not, a job that ends leaves only its fate, and is not in the result. Then no other may refer to it."""
-        self._fates: list[Fate | None] = [None] * len(scenario.jobs)
+        self._fates: list[bytes | Fate | None] = [None] * len(scenario.jobs)
+        """Packed, in a quarter of the memory, until the backlog has gone."""
+        self._preempted = 0
         self._kinds: set[JobKind] = set()
         self._used = Use()
-        """These three are of the jobs that have left."""
+        """These four are of the jobs that have left."""
         self._rejected: dict[str, JobReport] = {}
         self._refused_reloads = 0
         self._masters: dict[str, StandInMaster] = {}
@@ -119,9 +122,10 @@ class Simulation:
         view = self.cluster.view
         live = view.job_reports(self.now, detailed=sum(not job.progress.ending for job in view.jobs.values()) <= 100)
         reports = {job.id: live.of(job.submission, job.progress) for job in view.jobs.values()} | self._rejected
-        for job_id in self._masters.keys() & self._jobs.keys():
-            _show_as_tasks(reports[job_id], self._jobs[job_id].count, view.size_of(self._jobs[job_id].spec()))
-        preempted = sum(job.preempted for job in chain[JobReport | Fate](reports.values(), filter(None, self._fates)))
+        for job_id in self._masters.keys() & self._lengths_s.keys():
+            scripted = self._scenario_jobs[self._places[job_id]]
+            _show_as_tasks(reports[job_id], scripted.count, view.size_of(scripted.spec()))
+        preempted = self._preempted + sum(job.preempted for job in reports.values())
         return Result(
             queues=view.queue_reports(self.now),
             jobs={job_id: reports[job_id] for job_id in sorted(reports, key=self._places.__getitem__)},
@@ -136,7 +140,7 @@ class Simulation:
             attempts[attempt.job].append(attempt)
         for job_id, own in attempts.items():
             self._enter_use(used, view.jobs[job_id], own)
-        fates = self._fates + [None] * (len(self._places) - len(self._fates))
+        fates = self._unpacked_fates() + [None] * (len(self._places) - len(self._fates))
         for job in result.jobs.values():
             fates[self._places[job.id]] = self._fate(job, attempts[job.id])
         changes = list(pairwise([*self._capacities, (self.now, [])]))
@@ -180,9 +184,19 @@ class Simulation:
         attempts = self._ended.pop(run.id, [])
         self._enter_use(self._used, run, attempts)
         self._kinds.add(_kind_of(run))
-        self._fates[self._places.pop(run.id)] = self._fate(job_report(run.submission, run.progress), attempts)
-        del self._jobs[run.id]
+        fate = self._fate(job_report(run.submission, run.progress), attempts)
+        self._fates[self._places.pop(run.id)] = msgpack.encode(fate)
+        self._preempted += fate.preempted
+        del self._lengths_s[run.id]
         self.cluster.jobs.forget(run.id)
+
+    def _unpacked_fates(self) -> list[Fate | None]:
+        """One by one and in place, so that both forms are never held whole."""
+        for place, packed in enumerate(self._fates):
+            if isinstance(packed, bytes):
+                fate = msgpack.decode(packed, type=Fate)
+                self._fates[place] = structs.replace(fate, queue=intern(fate.queue))
+        return cast(list[Fate | None], self._fates)
 
     def _enter_use(self, used: Use, run: JobView, attempts: list[Attempt]) -> None:
         for attempt in attempts:
@@ -195,7 +209,7 @@ class Simulation:
         kept = (task for task in tasks if not (task.outcome and task.outcome.cause in (Cause.PREEMPTED, Cause.LOST)))
         return Fate(
             job.id,
-            self._meant_for(job) if is_rejected else intern(job.queue),
+            self._meant_for(job) if is_rejected else job.queue,
             job.state,
             job.submitted_s,
             job.started_s,
@@ -234,7 +248,7 @@ class Simulation:
         if self._masters:
             tell_masters(self._masters, effects)
             self._stop_at_once()
-            for job_id in filter(self._jobs.__contains__, effects.changed):
+            for job_id in filter(self._lengths_s.__contains__, effects.changed):
                 job = self.cluster.view.applications.get(job_id)
                 (self._masters_awaited.add if job and not job.master else self._masters_awaited.discard)(job_id)
 
@@ -249,7 +263,7 @@ class Simulation:
 
     def _plan_end(self, attempt: Attempt) -> None:
         limit_s = self.cluster.view.jobs[attempt.job].progress.time_limit_s
-        lasts_s, outcome = end_of_task(_length_s(self._jobs[attempt.job]), limit_s)
+        lasts_s, outcome = end_of_task(self._lengths_s[attempt.job], limit_s)
         self.end_after(lasts_s, attempt, outcome)
 
     def _end(self, node: str, container: str, outcome: Outcome) -> None:
@@ -281,7 +295,7 @@ class Simulation:
 
     def _submit(self, job: ScenarioJob, place: int) -> None:
         self._plan_arrival()
-        self._jobs[job.id], self._places[job.id] = job, place
+        self._lengths_s[job.id], self._places[job.id] = _length_s(job), place
         spec, who = job.spec(), Principal(job.user, job.groups, is_admin=True)
         stored = self._rejected_before(spec)
         try:

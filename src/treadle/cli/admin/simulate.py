@@ -16,7 +16,7 @@ from treadle.client.console import note
 from treadle.model.errors import InputError, os_errors_as
 from treadle.model.units import MAX_DURATION_S
 from treadle.protocol.history import History
-from treadle.scheduling.garbage_collection import collect_rarely
+from treadle.scheduling.garbage_collection import collect_the_old_too
 from treadle.simulator import report
 from treadle.simulator.comparison import Comparison
 from treadle.simulator.history_file import save_history
@@ -61,7 +61,7 @@ def simulate(
 
     Example: treadle simulate --since 3d --compare new.toml --report change.html
     """
-    collect_rarely()
+    collect_the_old_too()
     if page and page.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--report writes a page, so its name must end in .html, which {page} does not")
     if save and (file or save.suffix.lower() != ".json"):
