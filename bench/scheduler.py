@@ -31,7 +31,7 @@ from treadle.simulator.scenario import Scenario
 from treadle.simulator.simulation import Result, Simulation
 
 # Nodes, levels of ten queues each, and what Hadoop 3.1.1's FairScheduler placed per second on an idle 2-core machine.
-SIZES = {"S": (100, 1, 113_000), "M": (1_000, 2, 84_000), "L": (10_000, 3, 38_000)}
+SIZES = {"S": (100, 1, 104_000), "M": (1_000, 2, 84_000), "L": (10_000, 3, 49_000)}
 TASKS_PER_NODE = 64
 TASK = Shape(Resources(2048, 1000))
 NODES_PER_RACK = 40
@@ -199,7 +199,7 @@ def churn(quick: bool) -> Iterator[Row]:
 
 
 def memory(quick: bool) -> Iterator[Row]:
-    size, yarn_mib = ("M", 80) if quick else ("L", 763)
+    size, yarn_mib = ("M", 80) if quick else ("L", 733)
     tracemalloc.start()
     site = crowded_site(size)
     site.scheduler.schedule(0)
