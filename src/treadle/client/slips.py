@@ -17,9 +17,10 @@ def likely_slips(spec: JobSpec) -> Iterator[str]:
             mistyped = True
             yield f"{{{name}}} names no value of the grid, and stays as it is{hint}"
     for name, values in spec.grid.items():
-        is_read = any(variable_for(name) in text for text in (*texts, spec.script.decode(errors="replace")))
+        variable = variable_for(name)
+        is_read = variable.encode(errors="replace") in spec.script or any(variable in text for text in texts)
         if not (mistyped or name == EACH or name in named or is_read or len(values) == 1):
-            yield f"the command has no {{{name}}}, so tasks get that value only as ${variable_for(name)}"
+            yield f"the command has no {{{name}}}, so tasks get that value only as ${variable}"
     yield from _in_file_names(spec)
 
 
