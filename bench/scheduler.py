@@ -374,7 +374,7 @@ SECTIONS = {
 
 
 def main(arguments: list[str] | None = None) -> None:
-    collect_rarely()  # As the manager and the simulator do.
+    collect_rarely()  # As the manager does.
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="smaller sizes, and one run of each")
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
