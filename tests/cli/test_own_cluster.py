@@ -10,8 +10,9 @@ import pytest
 from tests.agent.rig import needs_root
 from tests.support.live import PATIENCE_S, eventually, until_exists
 from tests.support.needs import TREADLE, program
-from treadle.client.transport import open_unix, peer_of
+from treadle.client.transport import open_unix
 from treadle.config.state_dir import StateDir
+from treadle.protocol.unix import peer_of
 
 pytestmark = pytest.mark.slow
 PROBE = "nice; grep Cpus_allowed_list /proc/self/status; ulimit -St; ulimit -Ht"
@@ -80,7 +81,7 @@ def test_a_command_that_waits_starts_it_again_after_a_crash(own):
     run = own.popen("run", "--count", 2, "--throttle", 1, "sh", "-c", f"echo >>begun; {until_exists('go')}; echo done")
     own.written("begun")
     with open_unix(StateDir(own.state).api_socket) as connection:
-        os.kill(peer_of(connection)[0], signal.SIGKILL)
+        os.kill(peer_of(connection).pid, signal.SIGKILL)
     own.release("go")
     assert (run.communicate(timeout=PATIENCE_S)[0], run.returncode) == ("done\ndone\n", 0)
 

@@ -13,9 +13,10 @@ from typing import BinaryIO, Final
 from treadle.client.api import Api
 from treadle.client.connection import Connection
 from treadle.client.daemon_process import is_background, is_more_limited, is_running, starting_foreground_pid
-from treadle.client.transport import ANSWER_TIMEOUT_S, open_unix, peer_of, read_response, send_request
+from treadle.client.transport import ANSWER_TIMEOUT_S, open_unix, read_response, send_request
 from treadle.config.state_dir import StateDir
 from treadle.model.errors import TreadleError
+from treadle.protocol.unix import peer_of
 
 START_TIMEOUT_S: Final = 120.0
 HANDOVER_S: Final = 10.0
@@ -121,7 +122,7 @@ def _daemon_pid(directory: StateDir) -> int | None:
         probe.settimeout(ANSWER_TIMEOUT_S)
         send_request(probe, "GET", "/healthz", {})
         if read_response(probe)[0] == 200:
-            return peer_of(probe)[0]
+            return peer_of(probe).pid
     return None
 
 

@@ -13,11 +13,12 @@ from weakref import WeakKeyDictionary
 import msgspec
 
 from treadle.client.connection import Dialled
-from treadle.client.transport import open_tcp, peer_of, read_response, send_request
+from treadle.client.transport import open_tcp, read_response, send_request
 from treadle.config.state_dir import short_path
 from treadle.model.errors import Forbidden, Unreachable
 from treadle.protocol.files import Access, Address
 from treadle.protocol.tls import MANAGER_NAME, client_context
+from treadle.protocol.unix import peer_of
 
 CONNECT_TIMEOUT_S: Final = 2.0
 SEARCH_INTERVAL_S: Final = 2.0
@@ -77,7 +78,7 @@ def ask_agent(path: Path) -> Access:
         agent.settimeout(10)
         agent.connect(name)
         # Whoever answers is sent our commands and environment, so it must not be just any user who got there first.
-        _, uid = peer_of(agent)
+        uid = peer_of(agent).uid
         if uid not in (0, os.geteuid()) and not _is_root_seen_from_an_image(uid, path):
             raise Forbidden(f"{path} is neither root's nor yours, so it cannot be trusted")
         answer = agent.makefile("rb").read()

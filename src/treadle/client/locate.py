@@ -11,11 +11,12 @@ from treadle.client.autostart import ensure_running
 from treadle.client.connection import Connection, Dialled
 from treadle.client.daemon_process import is_background
 from treadle.client.failover import CONNECT_TIMEOUT_S, ManagerDialer, Search, ask_agent
-from treadle.client.transport import open_tcp, open_unix, peer_of
+from treadle.client.transport import open_tcp, open_unix
 from treadle.config.source import read_source
 from treadle.config.state_dir import StateDir, config_home
 from treadle.model.errors import Forbidden, InputError, TreadleError, Unreachable
 from treadle.protocol.files import Access, Address
+from treadle.protocol.unix import peer_of
 
 SITE_FILE: Final = "/etc/treadle/site.toml"
 FAILOVER_PATIENCE_S: Final = 15.0
@@ -123,7 +124,7 @@ def _to_personal(create: bool) -> Connection:
                 ensure_running(directory)
         is_first = False
         connection, token = _dial(directory)
-        was_background = is_background(peer_of(connection)[0])
+        was_background = is_background(peer_of(connection).pid)
         return connection, token
 
     return Connection(str(directory.path), dial, "; any other command, such as `treadle jobs`, starts it again")

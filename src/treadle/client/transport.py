@@ -1,7 +1,6 @@
 """Sockets to a manager, and one HTTP request on such a socket."""
 
 import socket
-import struct
 from collections.abc import Callable, Mapping
 from http.client import HTTPException, HTTPResponse, IncompleteRead, RemoteDisconnected
 from pathlib import Path
@@ -22,12 +21,6 @@ def open_unix(path: Path) -> socket.socket:
         connection.close()
         raise
     return connection
-
-
-def peer_of(connection: socket.socket) -> tuple[int, int]:
-    """The pid and uid at the other end of a Unix socket. The pid is 0 for one in another namespace."""
-    pid, uid, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-    return pid, uid
 
 
 def open_tcp(host: str, port: int, timeout_s: float) -> socket.socket:

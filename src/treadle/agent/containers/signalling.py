@@ -9,10 +9,10 @@ import msgspec
 from msgspec.structs import replace
 
 from treadle.agent.containers.container import Container
-from treadle.agent.isolation.linux import peer_of
 from treadle.model.errors import TreadleError
 from treadle.protocol.agent import SendSignal, SignalSent
 from treadle.protocol.session import CHUNK_BYTES, Exited, Failed
+from treadle.protocol.unix import peer_of
 
 PATIENCE_S: Final = 5.0
 """For a task that is just starting. The manager waits longer."""

@@ -8,7 +8,7 @@ import socket
 import struct
 from collections.abc import Collection, Iterable, Mapping
 from functools import cache
-from typing import Final, NamedTuple
+from typing import Final
 
 from treadle.model.errors import TreadleError
 
@@ -150,16 +150,6 @@ def _strings(items: list[str]) -> "ctypes.Array[ctypes.c_char_p]":
     if len(encoded) != len(items):
         raise ValueError("embedded null byte")
     return (ctypes.c_char_p * (len(items) + 1))(*encoded)
-
-
-class Peer(NamedTuple):
-    pid: int
-    uid: int
-    gid: int
-
-
-def peer_of(connection: socket.socket) -> Peer:
-    return Peer(*struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)))
 
 
 def receive_with_fds(connection: socket.socket, most_bytes: int, most_fds: int) -> tuple[bytes, list[int]]:

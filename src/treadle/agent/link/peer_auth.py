@@ -11,11 +11,11 @@ from typing import Final
 
 import msgspec
 
-from treadle.agent.isolation.linux import peer_of
 from treadle.config.state_dir import short_path
 from treadle.model.errors import InputError
 from treadle.protocol.agent import IssueUserToken, ToAgent, UserTokenIssued
 from treadle.protocol.framing import Channel, socket_of
+from treadle.protocol.unix import peer_of
 from treadle.security.identity import unix_user
 
 ANSWER_TIMEOUT_S: Final = 3.0

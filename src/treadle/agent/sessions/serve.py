@@ -13,7 +13,7 @@ import msgspec
 
 from treadle.agent.containers.container import Container
 from treadle.agent.containers.record import MAX_MESSAGE_LENGTH
-from treadle.agent.isolation.linux import peer_of, receive_with_fds
+from treadle.agent.isolation.linux import receive_with_fds
 from treadle.agent.link.connection import Dial
 from treadle.agent.sessions import streams
 from treadle.agent.sessions.port_forward import forward_port
@@ -39,6 +39,7 @@ from treadle.protocol.session import (
     Window,
 )
 from treadle.protocol.tasks import first_to_end
+from treadle.protocol.unix import peer_of
 
 _POLL_S: Final = 0.01
 _LAST_OUTPUT_BYTES: Final = 1 << 20
@@ -135,7 +136,7 @@ class _Session:
         control.setblocking(False)
         try:
             control.connect(started.control_socket)
-            if peer_of(control)[0] != started.supervisor:
+            if peer_of(control).pid != started.supervisor:
                 raise TreadleError(_ENDED)
             socket.send_fds(control, [msgspec.msgpack.encode(action)], fds)
             answer, given = await self._receive(control)

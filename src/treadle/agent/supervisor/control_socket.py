@@ -14,6 +14,7 @@ import msgspec
 from treadle.agent.isolation import linux
 from treadle.protocol.agent import SendSignal
 from treadle.protocol.session import MAX_REQUEST_BYTES, AttachInput, Exec, Exited, Failed, Opened
+from treadle.protocol.unix import peer_of
 
 END_OF_INPUT: Final = b"."
 
@@ -66,7 +67,7 @@ class ControlSocket:
 
     def _accept(self) -> None:
         connection, _ = self._listener.accept()
-        if linux.peer_of(connection).uid != os.geteuid():
+        if peer_of(connection).uid != os.geteuid():
             connection.close()
             return
         connection.setblocking(False)
